@@ -1,0 +1,164 @@
+"""The built-in kernels on the CPU, through the compiled sweeps."""
+
+from functools import partial
+
+import numpy as np
+
+from widemargin.kernels import duplicates
+from widemargin.kernels.base import KernelFunction, Matrix, Precision, Terms, tile_width
+from widemargin.kernels.layout import Layout, squared_norms
+from widemargin.kernels.panels import (
+    GROUP,
+    POWER,
+    DenseColumns,
+    DenseRows,
+    SparseColumns,
+    SparseRows,
+    pack_dense,
+    pack_sparse,
+)
+from widemargin.kernels.sweeps import RUN, mirror, sweep_product, sweep_tile
+from widemargin.runtime.scratch import Scratch
+from widemargin.runtime.simd import LANES
+from widemargin.runtime.team import Team
+
+Rows = DenseRows | SparseRows
+Columns = DenseColumns | SparseColumns
+
+_SECONDS_PER_SWEEP = 0.05  # between chances to notice Ctrl-C
+_SECONDS_PER_COPY = 1e-9  # of a value across the diagonal of a tile
+_COLUMN_ENTRIES = 1 << 19  # packed at a time: they are read once a panel, so they should be cached
+_MIN_COLUMNS = 512  # fewer would not repay filling the panels
+
+
+class _Sweeper:
+    """One kernel on one data set's layout."""
+
+    def __init__(self, function: KernelFunction, X: Matrix) -> None:
+        self._formula = formula = function.formula()
+        self._layout = Layout(X, centre=function.kind == "rbf")
+        self._source = self._layout.arrange(X)
+        self._scratch = Scratch()
+        self.seconds_per_value = 1e-10 + 1e-11 * self._layout.cost
+        with np.errstate(over="ignore", invalid="ignore"):
+            sizes = squared_norms(self._source) * formula.scale**2 + 2 * abs(formula.bias)
+            if formula.function == POWER:
+                self.magnitudes = max(1, formula.degree) * sizes**formula.degree
+            else:
+                self.magnitudes = 1 + sizes
+
+    def _pack(self, rows: np.ndarray, precision: Precision, scratch: Scratch) -> Columns:
+        source, count = self._source, -(-len(rows) // GROUP) * GROUP
+        biases = scratch.get("biases", count, precision)
+        if isinstance(source, DenseRows):
+            values = scratch.get("columns", count * self._layout.width, precision)
+            dense = DenseColumns(values.reshape(count, self._layout.width), biases)
+            pack_dense(self._formula, source, rows, dense)
+            return dense
+        entries = int((source.starts[rows + 1] - source.starts[rows]).sum())
+        sparse = SparseColumns(
+            scratch.get("columns", entries, precision),
+            scratch.get("features", entries, np.uint32),
+            scratch.get("starts", count + 1, np.int64),
+            biases,
+        )
+        pack_sparse(self._formula, source, rows, sparse)
+        return sparse
+
+    def _panel(self, precision: Precision) -> tuple[np.ndarray, np.ndarray]:
+        # A sparse panel touches only as many pages as its rows have features.
+        size = (self._layout.width + 2) * LANES[precision]
+        slots = self._scratch.get("slots", self._layout.width, np.uint32)
+        return self._scratch.get("panel", size, precision), slots
+
+    def _accumulate(
+        self,
+        source: Rows,
+        rows: np.ndarray,
+        columns: Columns,
+        count: int,
+        weights: np.ndarray | Terms,
+        out: np.ndarray,
+        team: Team,
+    ) -> None:
+        """Add K(rows, columns) @ weights to out[panel, output, lane], in bounded pieces."""
+        precision, width = columns.biases.dtype.type, out.shape[2]
+        panel_seconds = LANES[np.float32] * (count + 32) * self.seconds_per_value
+        step = max(16, int(_SECONDS_PER_SWEEP / panel_seconds))
+        for first in range(0, len(out), step):
+            part, sums = rows[first * width : (first + step) * width], out[first : first + step]
+
+            def work(tickets: np.ndarray, part: np.ndarray = part, sums: np.ndarray = sums) -> None:
+                space = self._scratch.get("run", RUN * width, precision), *self._panel(precision)
+                sweep_product(
+                    self._formula, source, part, columns, count, weights, sums, *space, tickets
+                )
+
+            team.share(work, len(sums) * panel_seconds)
+
+
+class FusedGram(_Sweeper):
+    """See `Gram`."""
+
+    def __init__(self, function: KernelFunction, X: Matrix) -> None:
+        super().__init__(function, X)
+        self.fastest: Precision = np.float32
+
+    def product_seconds(self, rows: int, columns: int) -> float:
+        return rows * columns * self.seconds_per_value
+
+    def tile(self, rows: np.ndarray, precision: Precision, team: Team) -> np.ndarray:
+        columns = self._pack(rows, precision, self._scratch)
+        height, width = len(columns.biases), tile_width(len(rows), precision)
+        space = self._scratch.get("tile", height * width * np.dtype(precision).itemsize, np.uint8)
+        out = space.view(precision).reshape(height, width)
+
+        seconds = out.nbytes / 4 * self.seconds_per_value
+        upper = seconds > _SECONDS_PER_COPY * out.size and len(rows) > 128
+
+        def work(tickets: np.ndarray) -> None:
+            space = self._panel(precision)
+            sweep_tile(self._formula, self._source, rows, columns, out, upper, *space, tickets)
+
+        team.share(work, seconds)
+        if upper:
+            team.share(partial(mirror, out, len(rows)), _SECONDS_PER_COPY * out.size / 2)
+        return out
+
+    def product(
+        self,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        weights: np.ndarray,
+        precision: Precision,
+        team: Team,
+    ) -> np.ndarray:
+        out = np.zeros((-(-len(rows) // LANES[precision]), 1, LANES[precision]))
+        step = max(_MIN_COLUMNS, int(_COLUMN_ENTRIES / (self._layout.cost + 64)))
+        for first in range(0, len(columns), step):
+            part = slice(first, first + step)
+            packed, count = self._pack(columns[part], precision, self._scratch), len(columns[part])
+            self._accumulate(self._source, rows, packed, count, weights[part], out, team)
+        return out.reshape(-1)[: len(rows)]
+
+    def representatives(self) -> np.ndarray:
+        return duplicates.representatives(self._source, len(self.magnitudes), self._layout.width)
+
+
+class FusedExpansion(_Sweeper):
+    """See `Expansion`. The support vectors are packed once, for every call."""
+
+    def __init__(self, function: KernelFunction, vectors: Matrix, weights: Terms) -> None:
+        super().__init__(function, vectors)
+        self._count, self._outputs = vectors.shape[0], weights.width
+        self._columns = self._pack(np.arange(self._count), np.float64, Scratch())
+        one_each = weights.width == 1 and len(weights.values) == self._count
+        self._weights = weights.values if one_each else weights
+        del self._source
+
+    def __call__(self, X: Matrix, team: Team) -> np.ndarray:
+        n, width = X.shape[0], LANES[np.float64]
+        out = np.zeros((-(-n // width), self._outputs, width))
+        source, rows = self._layout.arrange(X), np.arange(n)
+        self._accumulate(source, rows, self._columns, self._count, self._weights, out, team)
+        return out.transpose(0, 2, 1).reshape(-1, self._outputs)[:n]

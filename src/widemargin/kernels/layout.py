@@ -1,0 +1,169 @@
+"""How data is laid out for the panels: what is subtracted, and whether it is dense or sparse.
+
+The layout follows the values, not the container, so an array and a CSR matrix with the same
+contents give the same model.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.kernels.base import Matrix
+from widemargin.kernels.panels import DenseRows, SparseRows
+from widemargin.runtime.jit import compiled
+
+SPARSE_PENALTY = 3.3  # the cost of a stored entry, in dense entries
+_SAMPLE_ROWS = 127
+_FEW_ENTRIES = 1 << 15  # in so little data, a sparse copy takes longer to make than it saves
+_CHUNK_ENTRIES = 1 << 16
+
+
+def frozen(array: np.ndarray, dtype: type | None = None) -> np.ndarray:
+    """A read-only view: Numba would compile again for each mix of writable and not."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+def _survey(sample: Matrix, centre: bool) -> tuple[np.ndarray, np.ndarray, int]:
+    """The columns to shift, their medians, and how many non-zeros the sample then has."""
+    height, columns, elsewhere = sample.shape[0], None, 0
+    if not centre or not height:
+        stored = sample.data if sp.issparse(sample) else sample
+        return np.zeros(0, np.intp), np.zeros(0), int(np.count_nonzero(stored))
+    if sp.issparse(sample):  # only a column that is half full can have a median other than zero
+        entries = sample.tocoo()
+        columns, counts = np.unique(entries.col, return_counts=True)
+        columns = columns[counts >= height // 2]
+        kept = np.isin(entries.col, columns)
+        sample, elsewhere = (
+            np.zeros((height, len(columns))),
+            int(np.count_nonzero(entries.data[~kept])),
+        )
+        sample[entries.row[kept], columns.searchsorted(entries.col[kept])] = entries.data[kept]
+    medians = np.sort(sample, axis=0)[height // 2].astype(np.float64)
+    moved, count = medians.nonzero()[0], int(np.count_nonzero(sample != medians) + elsewhere)
+    return moved if columns is None else columns[moved], medians[moved], count
+
+
+@compiled
+def _count_entries(X: np.ndarray, shift: np.ndarray, starts: np.ndarray) -> None:
+    for i in range(len(X)):
+        count = 0
+        for k in range(len(shift)):
+            count += X[i, k] != shift[k]
+        starts[i + 1] = starts[i] + count
+
+
+@compiled
+def _copy_entries(
+    X: np.ndarray, shift: np.ndarray, values: np.ndarray, features: np.ndarray
+) -> None:
+    size = np.uintp(0)
+    for i in range(len(X)):
+        for k in range(len(shift)):
+            # A zero is written and then overwritten, which is quicker than a branch.
+            values[size] = X[i, k] - shift[k]
+            features[size] = k
+            size += np.uintp(X[i, k] != shift[k])
+
+
+class Layout:
+    """Chosen once from the training rows or the support vectors, then applied to any rows.
+
+    With `centre`, each column's median is subtracted. That keeps distances accurate far from
+    the origin, and turns columns that mostly hold one value, whichever it is, into sparse ones.
+    """
+
+    def __init__(self, X: Matrix, centre: bool) -> None:
+        n, d = X.shape
+        sample = X[:: max(math.isqrt(n) // 3, n // _SAMPLE_ROWS + 1)] if n else X
+        self._moved, self._offsets, entries = _survey(sample, centre)
+        self._used: np.ndarray | None = None
+        self.width: int = d
+        sparse_cost = SPARSE_PENALTY * entries / max(1, sample.shape[0])
+        self.sparse = max(n, 1) * d > _FEW_ENTRIES and sparse_cost + 8 < d
+        self.cost = sparse_cost if self.sparse else float(d)  # of a kernel value, in dense entries
+        if self.sparse and sp.issparse(X) and d > max(X.nnz, _FEW_ENTRIES):
+            self._used = np.unique(X.indices)
+            self.width = len(self._used) + 1
+
+    @cached_property
+    def _shift(self) -> np.ndarray:
+        shift = np.zeros(self.width)
+        shift[self._moved] = self._offsets
+        return frozen(shift)
+
+    def shift_times(self, weights: Matrix) -> np.ndarray:
+        """shift @ weights, for a matrix with a row for each feature."""
+        rows = (
+            sp.csc_array(weights)[self._moved].toarray()
+            if sp.issparse(weights)
+            else weights[self._moved]
+        )
+        return self._offsets @ rows
+
+    def shifted(self, X: Matrix) -> Matrix:
+        if not len(self._moved):
+            return X
+        if not sp.issparse(X):
+            X = X.astype(np.float64)
+            X[:, self._moved] -= self._offsets
+            return X
+        n = X.shape[0]
+        starts = np.arange(n + 1) * len(self._moved)
+        return X - sp.csr_array(
+            (np.tile(self._offsets, n), np.tile(self._moved, n), starts), X.shape
+        )
+
+    def _renumbered(self, features: np.ndarray) -> np.ndarray:
+        """Close the gaps in a vast feature space. Unseen features share one last number."""
+        if self._used is None:
+            return features
+        numbers = np.searchsorted(self._used, features)
+        numbers[np.append(self._used, -1)[numbers] != features] = len(self._used)
+        return numbers
+
+    def arrange(self, X: Matrix) -> DenseRows | SparseRows:
+        """X as the panels read it. Dense rows that stay dense are not copied."""
+        if not self.sparse:
+            return DenseRows(frozen(X.toarray() if sp.issparse(X) else X), self._shift)
+        if sp.issparse(X) or self._used is not None:
+            X = self.shifted(X if sp.issparse(X) else sp.csr_array(X))
+            values, features, starts = X.data, self._renumbered(X.indices), X.indptr
+        else:
+            X = frozen(X)
+            starts = np.zeros(len(X) + 1, np.int64)
+            _count_entries(X, self._shift, starts)
+            values, features = np.empty(starts[-1] + 1), np.empty(starts[-1] + 1, np.int32)
+            _copy_entries(X, self._shift, values, features)
+        return SparseRows(
+            frozen(values[: starts[-1]], np.float64),
+            frozen(features[: starts[-1]], np.int32).view(np.uint32),
+            frozen(starts, np.int64),
+        )
+
+
+@compiled
+def _sparse_norms(source: SparseRows, out: np.ndarray) -> None:
+    for i in range(len(out)):
+        norm = 0.0
+        for value in source.values[source.starts[i] : source.starts[i + 1]]:
+            norm += value * value
+        out[i] = norm
+
+
+def squared_norms(source: DenseRows | SparseRows) -> np.ndarray:
+    """|x - shift|^2 for each row."""
+    if isinstance(source, SparseRows):
+        norms = np.empty(len(source.starts) - 1)
+        _sparse_norms(source, norms)
+        return norms
+    norms = np.empty(len(source.values))
+    step = _CHUNK_ENTRIES // len(source.shift) + 1
+    for start in range(0, len(norms), step):
+        part = source.values[start : start + step] - source.shift
+        np.einsum("ij,ij->i", part, part, out=norms[start : start + step])
+    return norms

@@ -1,0 +1,219 @@
+"""Kernel values between one panel and a run of columns, computed in registers.
+
+A *panel* is one vector's worth of data rows, transposed so that a single load fetches one
+feature of them all; its first vector holds their biases. The *columns* are the other side's
+rows, one after another. Each feature of a column is multiplied into the panel's vector for that
+feature, so a sparse column costs its non-zeros only, and the kernel function is applied before
+the sums leave the registers.
+
+Every kernel is `function(u.v + bias(u) + bias(v))`, where `u = scale * (x - shift)`.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widemargin.runtime.jit import by_type, compiled, helper, reduction
+from widemargin.runtime.simd import exp2, full, if_greater, lanes, load, store
+
+POWER, EXP2, TANH = range(3)
+GROUP = 4  # dense columns that share each load from the panel; their number is padded to this
+
+
+class Formula(NamedTuple):
+    function: int  # POWER, EXP2, or TANH of an argument already multiplied by 2 log2(e)
+    degree: int
+    scale: float
+    bias: float  # bias(u) = bias + bias_per_norm * |u|^2
+    bias_per_norm: float
+
+
+class DenseRows(NamedTuple):
+    values: np.ndarray
+    shift: np.ndarray
+
+
+class SparseRows(NamedTuple):
+    """The arrays of a CSR matrix from which the shift is already taken."""
+
+    values: np.ndarray
+    features: np.ndarray
+    starts: np.ndarray
+
+
+class DenseColumns(NamedTuple):
+    values: np.ndarray
+    biases: np.ndarray
+
+
+class SparseColumns(NamedTuple):
+    values: np.ndarray
+    features: np.ndarray
+    starts: np.ndarray
+    biases: np.ndarray
+
+
+@helper
+def _finish(formula: Formula, x: Any, like: np.ndarray) -> Any:
+    if formula.function == EXP2:
+        return exp2(x)
+    if formula.function == TANH:
+        return 1.0 - 2.0 / (exp2(if_greater(x, 60.0, 60.0, x)) + 1.0)
+    power = full(like, 1.0)
+    degree = formula.degree
+    while degree > 0:
+        if degree & 1:
+            power *= x
+        x *= x
+        degree >>= 1
+    return power
+
+
+@reduction
+def pack_dense(formula: Formula, source: DenseRows, rows: np.ndarray, out: DenseColumns) -> None:
+    for j in range(len(out.values)):
+        row = rows[j] if j < len(rows) else rows[0]
+        norm = 0.0
+        for k in range(len(source.shift)):
+            u = (source.values[row, k] - source.shift[k]) * formula.scale
+            out.values[j, k] = u
+            norm += u * u
+        out.biases[j] = formula.bias + formula.bias_per_norm * norm
+
+
+@helper
+def _fill_dense(
+    source: DenseRows, formula: Formula, rows: np.ndarray, panel: np.ndarray, slots: np.ndarray
+) -> None:
+    width = lanes(panel)
+    norms = full(panel, 0.0)
+    for k in range(len(source.shift)):
+        shift = source.shift[k]
+        for lane in range(len(rows)):
+            value = source.values[np.uintp(rows[lane]), k]
+            panel[np.uintp((k + 1) * width + lane)] = (value - shift) * formula.scale
+    for k in range(len(source.shift)):
+        u = load(panel, (k + 1) * width)
+        norms += u * u
+    store(panel, 0, formula.bias + formula.bias_per_norm * norms)
+
+
+@helper
+def _evaluate_dense(
+    columns: DenseColumns,
+    formula: Formula,
+    panel: np.ndarray,
+    slots: np.ndarray,
+    first: int,
+    last: int,
+    out: np.ndarray,
+    at: int,
+    stride: int,
+) -> None:
+    values, biases = columns
+    bias = load(panel, 0)
+    for j in range(first, last, GROUP):
+        j0, j1, j2, j3 = np.uintp(j), np.uintp(j + 1), np.uintp(j + 2), np.uintp(j + 3)
+        s0, s1, s2, s3 = bias + biases[j0], bias + biases[j1], bias + biases[j2], bias + biases[j3]
+        for k in range(values.shape[1]):
+            u = load(panel, (k + 1) * lanes(panel))
+            s0 += u * values[j0, k]
+            s1 += u * values[j1, k]
+            s2 += u * values[j2, k]
+            s3 += u * values[j3, k]
+        store(out, at, _finish(formula, s0, out))
+        store(out, at + stride, _finish(formula, s1, out))
+        store(out, at + 2 * stride, _finish(formula, s2, out))
+        store(out, at + 3 * stride, _finish(formula, s3, out))
+        at += GROUP * stride
+
+
+@compiled
+def pack_sparse(formula: Formula, source: SparseRows, rows: np.ndarray, out: SparseColumns) -> None:
+    size = 0
+    for j in range(len(out.biases)):
+        out.starts[j] = size
+        norm = 0.0
+        if j < len(rows):
+            for entry in range(source.starts[rows[j]], source.starts[rows[j] + 1]):
+                u = source.values[entry] * formula.scale
+                out.values[size] = u
+                out.features[size] = source.features[entry]
+                norm += u * u
+                size += 1
+        out.biases[j] = formula.bias + formula.bias_per_norm * norm
+    out.starts[len(out.biases)] = size
+
+
+@helper
+def _fill_sparse(
+    source: SparseRows, formula: Formula, rows: np.ndarray, panel: np.ndarray, slots: np.ndarray
+) -> None:
+    """Give a vector to each feature that the rows have; `slots` says where, from the second.
+
+    The other features have slot 0, a vector of zeros, which keeps the panel in the cache
+    however many features there are.
+    """
+    width = lanes(panel)
+    zeros = full(panel, 0.0)
+    store(panel, width, zeros)
+    used = 0
+    for lane in range(len(rows)):
+        norm = 0.0
+        for entry in range(source.starts[rows[lane]], source.starts[rows[lane] + 1]):
+            feature = source.features[np.uintp(entry)]
+            if slots[feature] == 0:
+                used += width
+                slots[feature] = used
+                store(panel, width + used, zeros)
+            u = source.values[np.uintp(entry)] * formula.scale
+            panel[np.uintp(width + slots[feature] + lane)] = u
+            norm += u * u
+        panel[lane] = formula.bias + formula.bias_per_norm * norm
+
+
+@helper
+def _evaluate_sparse(
+    columns: SparseColumns,
+    formula: Formula,
+    panel: np.ndarray,
+    slots: np.ndarray,
+    first: int,
+    last: int,
+    out: np.ndarray,
+    at: int,
+    stride: int,
+) -> None:
+    values, features, starts, biases = columns
+    width = lanes(panel)
+    bias = load(panel, 0)
+    for j in range(first, last):
+        # Two sums, so that one addition need not wait for the last.
+        even, odd = bias, full(panel, biases[j])
+        entry, end = starts[j], starts[j + 1]
+        while entry + 1 < end:
+            e0, e1 = np.uintp(entry), np.uintp(entry + 1)
+            even += load(panel, width + slots[features[e0]]) * values[e0]
+            odd += load(panel, width + slots[features[e1]]) * values[e1]
+            entry += 2
+        if entry < end:
+            even += load(panel, width + slots[features[entry]]) * values[entry]
+        store(out, at, _finish(formula, even + odd, out))
+        at += stride
+
+
+@helper
+def _clear_sparse(source: SparseRows, rows: np.ndarray, slots: np.ndarray) -> None:
+    for lane in range(len(rows)):
+        for entry in range(source.starts[rows[lane]], source.starts[rows[lane] + 1]):
+            slots[source.features[np.uintp(entry)]] = 0
+
+
+@helper
+def _clear_dense(source: DenseRows, rows: np.ndarray, slots: np.ndarray) -> None:
+    pass
+
+
+fill_panel = by_type({DenseRows: _fill_dense, SparseRows: _fill_sparse})
+clear_panel = by_type({DenseRows: _clear_dense, SparseRows: _clear_sparse})
+evaluate = by_type({DenseColumns: _evaluate_dense, SparseColumns: _evaluate_sparse})

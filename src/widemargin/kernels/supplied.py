@@ -1,0 +1,180 @@
+"""Kernels whose values come from elsewhere: a stored matrix, or a function of two sets of rows."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.kernels.base import Matrix, Precision, tile_width
+from widemargin.kernels.layout import frozen
+from widemargin.runtime.jit import compiled
+from widemargin.runtime.team import Team, take_ticket
+
+_SIDE = 1024  # of the pieces in which a function is asked for values
+_PIECE = 512  # rows of a product with a stored matrix that one thread takes at a time
+
+PairFunction = Callable[[Any, Any], Any]
+
+
+def take(X: Any, rows: np.ndarray | slice) -> Any:
+    """Some rows of whatever a kernel function accepts: a matrix, a data frame or a sequence."""
+    if hasattr(X, "iloc"):
+        return X.iloc[rows]
+    return X[rows] if hasattr(X, "shape") or isinstance(rows, slice) else [X[row] for row in rows]
+
+
+def count_rows(X: Any) -> int:
+    return X.shape[0] if hasattr(X, "shape") else len(X)
+
+
+def call(function: PairFunction, A: Any, B: Any) -> np.ndarray:
+    values = function(A, B)
+    values = np.ascontiguousarray(values.toarray() if sp.issparse(values) else values, np.float64)
+    shape = count_rows(A), count_rows(B)
+    if values.shape != shape:
+        raise ValueError(
+            f"The kernel function returned shape {values.shape} for {shape[0]} and {shape[1]} "
+            f"rows; it must return one value for each pair, shape {shape}."
+        )
+    if not np.isfinite(values).all():
+        raise ValueError("The kernel function returned NaN or infinity.")
+    return values
+
+
+def _weighted_sums(
+    function: PairFunction, A: Any, B: Any, weights: Matrix, team: Team
+) -> np.ndarray:
+    n, m = count_rows(A), count_rows(B)
+    out = np.zeros((n, weights.shape[1]))
+    for j in range(0, m, _SIDE):
+        columns = take(B, slice(j, j + _SIDE))
+        for i in range(0, n, _SIDE):
+            team.checkpoint()
+            values = call(function, take(A, slice(i, i + _SIDE)), columns)
+            out[i : i + _SIDE] += values @ weights[j : j + _SIDE]
+    return out
+
+
+class _SuppliedGram:
+    magnitudes: np.ndarray
+    seconds_per_value: float
+    fastest: Precision = np.float64
+
+    def product_seconds(self, rows: int, columns: int) -> float:
+        return rows * columns * self.seconds_per_value
+
+    def representatives(self) -> np.ndarray:
+        return np.arange(len(self.magnitudes))
+
+
+class FunctionGram(_SuppliedGram):
+    """See `Gram`. The function is called on bounded pieces."""
+
+    def __init__(self, function: PairFunction, X: Any) -> None:
+        self._function, self._X = function, X
+        self.seconds_per_value = 1e-8
+        n = count_rows(X)
+        pieces = (take(X, slice(i, i + 128)) for i in range(0, n, 128))
+        self.magnitudes = np.concatenate([abs(call(function, A, A)).max(axis=1) for A in pieces])
+
+    def tile(self, rows: np.ndarray, precision: Precision, team: Team) -> np.ndarray:
+        out, part = np.zeros((len(rows), tile_width(len(rows), precision))), take(self._X, rows)
+        for i in range(0, len(rows), 256):
+            team.checkpoint()
+            out[i : i + 256, : len(rows)] = call(
+                self._function, take(self._X, rows[i : i + 256]), part
+            )
+        return out
+
+    def product(
+        self,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        weights: np.ndarray,
+        precision: Precision,
+        team: Team,
+    ) -> np.ndarray:
+        A, B = take(self._X, rows), take(self._X, columns)
+        return _weighted_sums(self._function, A, B, sp.csr_array(weights[:, None]), team).ravel()
+
+
+class FunctionExpansion:
+    """See `Expansion`."""
+
+    def __init__(self, function: PairFunction, vectors: Any, weights: sp.csr_array) -> None:
+        self._function, self._vectors, self._weights = function, vectors, weights
+
+    def __call__(self, X: Any, team: Team) -> np.ndarray:
+        return _weighted_sums(self._function, X, self._vectors, self._weights, team)
+
+
+@compiled
+def _gather(K: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(rows)):
+        row = K[rows[i]]
+        for j in range(len(rows)):
+            out[i, j] = row[np.uintp(rows[j])]
+
+
+@compiled
+def _gather_product(
+    K: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    weights: np.ndarray,
+    out: np.ndarray,
+    tickets: np.ndarray,
+) -> None:
+    while True:
+        start = take_ticket(tickets) * _PIECE
+        if start >= len(rows):
+            return
+        part, sums = rows[start : start + _PIECE], out[start : start + _PIECE]
+        for j in range(len(columns)):
+            column = K[columns[j]]  # K is symmetric, and its rows are contiguous
+            for i in range(len(part)):
+                sums[i] += weights[j] * column[np.uintp(part[i])]
+
+
+class StoredGram(_SuppliedGram):
+    """See `Gram`. The matrix is read where it lies."""
+
+    def __init__(self, K: np.ndarray) -> None:
+        self._K = frozen(K)
+        self.seconds_per_value = 1e-9
+        self.magnitudes = np.maximum(abs(K.diagonal()), abs(K[0]), dtype=np.float64)
+
+    def tile(self, rows: np.ndarray, precision: Precision, team: Team) -> np.ndarray:
+        out = np.zeros((len(rows), tile_width(len(rows), precision)))
+        _gather(self._K, rows, out)
+        return out
+
+    def product(
+        self,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        weights: np.ndarray,
+        precision: Precision,
+        team: Team,
+    ) -> np.ndarray:
+        out = np.zeros(len(rows))
+        for j in range(0, len(columns), _SIDE):
+            work = partial(
+                _gather_product, self._K, rows, columns[j : j + _SIDE], weights[j : j + _SIDE], out
+            )
+            team.share(work, self.product_seconds(len(rows), min(len(columns), _SIDE)))
+        return out
+
+
+class StoredExpansion:
+    """See `Expansion`. X holds the kernel values against every training row."""
+
+    def __init__(self, support: np.ndarray, weights: sp.csr_array) -> None:
+        self._support, self._weights = support, weights
+
+    def __call__(self, X: np.ndarray, team: Team) -> np.ndarray:
+        step = _SIDE * _SIDE // (len(self._support) + 1) + 1
+        pieces = (X[i : i + step].take(self._support, axis=1) for i in range(0, len(X), step))
+        return np.concatenate([piece @ self._weights for piece in pieces])

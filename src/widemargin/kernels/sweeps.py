@@ -1,0 +1,116 @@
+"""The two passes over many rows: storing a tile of K, and multiplying by K without storing it.
+
+Threads take one panel at a time. A row's result depends on that row and the columns alone,
+so it is the same whichever thread, panel or lane computes it.
+"""
+
+import numpy as np
+
+from widemargin.kernels.base import Terms
+from widemargin.kernels.panels import (
+    DenseColumns,
+    DenseRows,
+    Formula,
+    SparseColumns,
+    SparseRows,
+    clear_panel,
+    evaluate,
+    fill_panel,
+)
+from widemargin.runtime.jit import by_type, compiled, helper
+from widemargin.runtime.simd import add_into, full, lanes, load
+from widemargin.runtime.team import take_ticket
+
+RUN = 32  # columns whose values are summed in the working precision before a float64 addition
+
+
+@compiled
+def sweep_tile(
+    formula: Formula,
+    source: DenseRows | SparseRows,
+    rows: np.ndarray,
+    columns: DenseColumns | SparseColumns,
+    out: np.ndarray,
+    upper: bool,
+    panel: np.ndarray,
+    slots: np.ndarray,
+    tickets: np.ndarray,
+) -> None:
+    """out[j, i] = K(rows[i], columns[j]); with `upper`, only as much as `mirror` needs."""
+    width = lanes(panel)
+    while True:
+        start = take_ticket(tickets) * width
+        if start >= len(rows):
+            return
+        part = rows[start : start + width]
+        fill_panel((source, formula, part, panel, slots))
+        last = start + width if upper and start + width < len(out) else len(out)
+        evaluate((columns, formula, panel, slots, 0, last, out, start, out.shape[1]))
+        clear_panel((source, part, slots))
+
+
+@compiled
+def mirror(tile: np.ndarray, count: int, tickets: np.ndarray) -> None:
+    """Complete a symmetric tile from the panels on and above its diagonal."""
+    width = lanes(tile)
+    while True:
+        start = take_ticket(tickets) * width
+        if start >= count:
+            return
+        for first in range(0, start, 16):
+            for i in range(start, start + width if start + width < count else count):
+                for j in range(16):
+                    tile[np.uintp(i), np.uintp(first + j)] = tile[np.uintp(first + j), np.uintp(i)]
+
+
+@helper
+def _add_one_output(
+    weights: np.ndarray, first: int, last: int, run: np.ndarray, out: np.ndarray, at: int
+) -> None:
+    total = full(run, 0.0)
+    for j in range(first, last):
+        total += load(run, (j - first) * lanes(run)) * weights[np.uintp(j)]
+    add_into(out, at, total)
+
+
+@helper
+def _add_terms(
+    weights: Terms, first: int, last: int, run: np.ndarray, out: np.ndarray, at: int
+) -> None:
+    for j in range(first, last):
+        values = load(run, (j - first) * lanes(run))
+        for term in range(weights.starts[j], weights.starts[j + 1]):
+            output = weights.outputs[np.uintp(term)]
+            add_into(out, at + output * lanes(run), values * weights.values[np.uintp(term)])
+
+
+_add = by_type({np.ndarray: _add_one_output, Terms: _add_terms})
+
+
+@compiled
+def sweep_product(
+    formula: Formula,
+    source: DenseRows | SparseRows,
+    rows: np.ndarray,
+    columns: DenseColumns | SparseColumns,
+    count: int,
+    weights: np.ndarray | Terms,
+    out: np.ndarray,
+    run: np.ndarray,
+    panel: np.ndarray,
+    slots: np.ndarray,
+    tickets: np.ndarray,
+) -> None:
+    """Add K(rows, the first `count` columns) @ weights to out[panel, output, lane]."""
+    width = lanes(panel)
+    while True:
+        start = take_ticket(tickets) * width
+        if start >= len(rows):
+            return
+        part = rows[start : start + width]
+        fill_panel((source, formula, part, panel, slots))
+        for first in range(0, count, RUN):
+            last = first + RUN if first + RUN < count else count
+            evaluate((columns, formula, panel, slots, first, last, run, 0, width))
+            _add((weights, first, last, run, out, start * out.shape[1]))
+        clear_panel((source, part, slots))

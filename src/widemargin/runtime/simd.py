@@ -1,0 +1,250 @@
+"""Explicit vectors for compiled code.
+
+A `Vector` fills a few machine registers with float32 or float64 lanes. It is one of LLVM's
+portable vector types, so the same source becomes AVX-512, AVX2 or NEON. Vectors take
+`+ - * /` with each other and with scalars, which are spread over the lanes.
+Array offsets count elements from the start of a contiguous array, whatever its shape.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+
+def _vector_bytes() -> int:
+    """Four vectors of sums, and one of operands, must fit in the processor's registers."""
+    features = config.CPU_FEATURES
+    if features is None:
+        features = binding.get_host_cpu_features().flatten()
+    return 256 if "+avx512f" in features and config.ENABLE_AVX else 64
+
+
+VECTOR_BYTES = _vector_bytes()
+LANES = {np.float32: VECTOR_BYTES // 4, np.float64: VECTOR_BYTES // 8}
+_I32 = ir.IntType(32)
+_BOUNDSCHECK = bool(config.BOUNDSCHECK)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: types.Float) -> None:
+        self.dtype = dtype
+        self.lanes = VECTOR_BYTES * 8 // dtype.bitwidth
+        super().__init__(f"Vector({dtype} x {self.lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        lane = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
+
+
+def _spread(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
+    if isinstance(given, Vector):
+        return value
+    empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
+    first = builder.insert_element(
+        empty, context.cast(builder, value, given, vector.dtype), _I32(0)
+    )
+    return builder.shuffle_vector(first, empty, ir.VectorType(_I32, vector.lanes)(None))
+
+
+def _operands(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
+    vector = _vector_among(*signature.args)
+    return [
+        _spread(context, builder, value, given, vector)
+        for value, given in zip(values, signature.args, strict=True)
+    ]
+
+
+def _vector_among(*given: Any) -> Any:
+    return next((each for each in given if isinstance(each, Vector)), None)
+
+
+def _define_operator(symbol: Callable[..., Any], instruction: str) -> None:
+    @infer_global(symbol)
+    class Typing(AbstractTemplate):
+        def generic(self, given: Any, _: Any) -> Any:
+            vector = _vector_among(*given)
+            return None if vector is None else vector(*given)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = _operands(context, builder, signature, values)
+        return getattr(builder, instruction)(*operands, flags=["contract"])
+
+    for pair in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        lower_builtin(symbol, *pair)(emit)
+
+
+for _name in ("add", "sub", "mul"):
+    _define_operator(getattr(operator, _name), f"f{_name}")
+    _define_operator(getattr(operator, f"i{_name}"), f"f{_name}")
+_define_operator(operator.truediv, "fdiv")
+
+
+def _pointer(context: Any, builder: Any, signature: Any, values: Any, count: int) -> Any:
+    """Where `count` elements begin, given an array and an offset as the first two arguments."""
+    array = context.make_array(signature.args[0])(context, builder, values[0])
+    offset = context.cast(builder, values[1], signature.args[1], types.intp)
+    if _BOUNDSCHECK:
+        for index in (offset, builder.add(offset, offset.type(count - 1))):
+            cgutils.do_boundscheck(context, builder, index, array.nitems)
+    run = ir.VectorType(context.get_value_type(signature.args[0].dtype), count)
+    return builder.bitcast(builder.gep(array.data, [offset]), run.as_pointer()), run
+
+
+@intrinsic
+def lanes(_: Any, array: Any) -> Any:
+    """How many elements of this array one vector holds."""
+
+    def emit(context: Any, *_: Any) -> Any:
+        return context.get_constant(types.intp, Vector(array.dtype).lanes)
+
+    return types.intp(array), emit
+
+
+@intrinsic
+def full(_: Any, array: Any, value: Any) -> Any:
+    """A vector of the array's type with `value` in every lane."""
+    vector = Vector(array.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _spread(context, builder, values[1], signature.args[1], vector)
+
+    return vector(array, value), emit
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    vector = Vector(array.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer, run = _pointer(context, builder, signature, values, vector.lanes)
+        return builder.load(pointer, align=4, typ=run)
+
+    return vector(array, offset), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointer, _ = _pointer(context, builder, signature, values, vector.lanes)
+        builder.store(values[2], pointer, align=4)
+
+    return (types.void(array, offset, vector), emit) if array.dtype == vector.dtype else None
+
+
+@intrinsic
+def add_into(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """Add the lanes to as many elements of a float64 array."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointer, run = _pointer(context, builder, signature, values, vector.lanes)
+        total = builder.fadd(builder.load(pointer, align=4, typ=run), builder.fpext(values[2], run))
+        builder.store(total, pointer, align=4)
+
+    return types.void(array, offset, vector), emit
+
+
+@intrinsic
+def if_greater(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """Lane by lane, `then if left > right else otherwise`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        a, b, yes, no = _operands(context, builder, signature, values)
+        return builder.select(builder.fcmp_ordered(">", a, b), yes, no)
+
+    return _vector_among(left, right)(left, right, then, otherwise), emit
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+@intrinsic
+def maximum(_: Any, left: Any, right: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _larger(builder, *_operands(context, builder, signature, values))
+
+    return _vector_among(left, right)(left, right), emit
+
+
+def _largest(builder: Any, value: Any) -> Any:
+    while (half := value.type.count // 2) >= 1:
+        low, high = (
+            builder.shuffle_vector(value, value, ir.VectorType(_I32, half)(list(part)))
+            for part in (range(half), range(half, 2 * half))
+        )
+        value = _larger(builder, low, high)
+    return builder.extract_element(value, _I32(0))
+
+
+@intrinsic
+def largest(_: Any, vector: Any) -> Any:
+    """The largest lane."""
+    return vector.dtype(vector), lambda _, builder, __, values: _largest(builder, values[0])
+
+
+@intrinsic
+def locate(_: Any, vector: Any, offsets: Any) -> Any:
+    """Finish an argmax: the first largest lane's number, plus that lane of `offsets`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        top = _spread(context, builder, _largest(builder, values[0]), vector.dtype, vector)
+        hits = builder.bitcast(
+            builder.fcmp_unordered("==", values[0], top), ir.IntType(vector.lanes)
+        )
+        lane = builder.zext(builder.cttz(hits, cgutils.true_bit), cgutils.intp_t)
+        offset = builder.fptosi(builder.extract_element(values[1], lane), cgutils.intp_t)
+        return builder.add(offset, lane)
+
+    return types.intp(vector, offsets), emit
+
+
+@cache
+def _exp2_series(degree: int) -> list[float]:
+    """Coefficients of 2**x on [-1/2, 1/2]: Taylor's, with the tail folded into lower terms."""
+    slope = np.polynomial.Polynomial([math.log(2) ** k / math.factorial(k) for k in range(1, 20)])
+    series = slope.convert(domain=[-0.5, 0.5], kind=np.polynomial.Chebyshev).truncate(degree)
+    return [1.0, *np.real(series.convert(kind=np.polynomial.Polynomial).coef)]
+
+
+@intrinsic
+def exp2(_: Any, vector: Any) -> Any:
+    """2**x to a few units in the last place, for x far from overflow.
+
+    Tiny results are held at 2**-60 (float32) or 2**-500, because products of smaller ones
+    would be denormal, which is slow.
+    """
+    bits = vector.dtype.bitwidth
+    mantissa, degree, floor = (23, 5, -60.0) if bits == 32 else (52, 11, -500.0)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def constant(value: float) -> Any:
+            scalar = context.get_constant(vector.dtype, value)
+            return _spread(context, builder, scalar, vector.dtype, vector)
+
+        x = _larger(builder, values[0], constant(floor))
+        # Adding this leaves round(x) in the low bits of the mantissa.
+        shifter = constant(1.5 * 2.0**mantissa)
+        shifted = builder.fadd(x, shifter)
+        fraction = builder.fsub(x, builder.fsub(shifted, shifter))
+        *lower, top = _exp2_series(degree)
+        series = constant(top)
+        for coefficient in reversed(lower):
+            series = builder.fmul(series, fraction, flags=["contract"])
+            series = builder.fadd(series, constant(coefficient), flags=["contract"])
+        integers = ir.VectorType(ir.IntType(bits), vector.lanes)
+        exponent = builder.shl(builder.bitcast(shifted, integers), integers(mantissa))
+        return builder.bitcast(builder.add(builder.bitcast(series, integers), exponent), x.type)
+
+    return vector(vector), emit

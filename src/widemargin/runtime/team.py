@@ -1,0 +1,123 @@
+"""Threads that take whole tasks while there are enough, and then help with those left."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import cache
+from typing import Any, Self, TypeVar
+
+import joblib
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_SECONDS_TO_WAKE = 1e-4  # less work than this is done before another thread could start on it
+
+
+@cache
+def _cores() -> int:
+    return joblib.cpu_count()  # heeds affinity and container quotas, but takes a while
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Threads for `n_jobs`: None is all that this process may use, -1 all cores, -2 all but one."""
+    if n_jobs is not None:
+        return n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
+    # joblib and Dask tell each worker process its share of the cores through this variable.
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    if share.isdecimal() and int(share) > 0:
+        return min(int(share), _cores())
+    backend, _ = joblib.parallel.get_active_backend()
+    return 1 if backend.nesting_level else _cores()
+
+
+@intrinsic
+def take_ticket(_: Any, tickets: Any) -> Any:
+    """The next number from a counter that threads share. For compiled code."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        counter = context.make_array(tickets)(context, builder, values[0]).data
+        return builder.atomic_rmw("add", counter, context.get_constant(types.int64, 1), "monotonic")
+
+    return types.int64(tickets), emit
+
+
+class Team:
+    """The threads of one fit or prediction. None outlives it, so forking afterwards is safe."""
+
+    def __init__(self, n_jobs: int | None = 1) -> None:
+        self._n_jobs = n_jobs
+        self._size = 0
+        self._pool: ThreadPoolExecutor | None = None
+        self._busy = 1
+        self._cancelled = False
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cancelled = True
+        if self._pool is not None:
+            self._pool.shutdown(cancel_futures=True)
+
+    @property
+    def size(self) -> int:
+        self._size = self._size or thread_count(self._n_jobs)
+        return self._size
+
+    def _start(self) -> ThreadPoolExecutor:
+        self._pool = self._pool or ThreadPoolExecutor(self.size, "widemargin")
+        return self._pool
+
+    def checkpoint(self) -> None:
+        """End a task whose result nobody awaits any more, after Ctrl-C or an error elsewhere."""
+        if self._cancelled:
+            raise CancelledError
+
+    def map(self, task: Callable[[T], R], items: Sequence[T], at_once: int) -> list[R]:
+        """`task` on every item, started in order, no more than `at_once` at a time."""
+        if min(len(items), at_once) <= 1 or self.size == 1:
+            return [task(item) for item in items]
+        results: list[Any] = [None] * len(items)
+        waiting = iter(range(len(items)))
+
+        def drain() -> None:
+            try:
+                for index in waiting:
+                    self.checkpoint()
+                    results[index] = task(items[index])
+            except CancelledError:
+                pass
+            except BaseException:
+                self._cancelled = True
+                raise
+            finally:
+                with self._lock:
+                    self._busy -= 1
+
+        count = self._busy = min(len(items), at_once, self.size)
+        for future in [self._start().submit(drain) for _ in range(count)]:
+            future.result()
+        self._busy = 1
+        return results
+
+    def share(self, work: Callable[[np.ndarray], None], seconds: float) -> None:
+        """Run `work(tickets)` here and on idle threads; `seconds` is its rough time on one.
+
+        Each call takes numbered pieces with `take_ticket` until none is left. A piece must
+        come out the same whoever does it.
+        """
+        self.checkpoint()
+        tickets = np.zeros(1, np.int64)
+        wanted = int(seconds / _SECONDS_TO_WAKE) - 1
+        count = min(wanted, self.size - self._busy) if wanted > 0 else 0
+        helpers = [self._start().submit(work, tickets) for _ in range(count)]
+        work(tickets)
+        for future in helpers:
+            if not future.cancel():
+                future.result()

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+from sklearn.metrics.pairwise import pairwise_kernels
+
+from widemargin.kernels import make_expansion, make_gram
+from widemargin.kernels.base import KernelFunction, Terms
+from widemargin.runtime.team import Team
+
+
+@given(
+    kind=st.sampled_from(["linear", "poly", "rbf", "sigmoid"]),
+    n=st.integers(1, 330),
+    d=st.sampled_from([1, 7, 150, 400]),
+    density=st.sampled_from([0.03, 1.0]),
+    container=st.sampled_from([np.asarray, sp.csr_array]),
+    precision=st.sampled_from([np.float32, np.float64]),
+    seed=st.integers(0, 99),
+)
+def test_tiles_and_products_match_scikit_learn(kind, n, d, density, container, precision, seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n, d)) * (random.random((n, d)) < density)
+    K = pairwise_kernels(X, metric=kind, filter_params=True, gamma=1 / d, degree=3, coef0=0.5)
+    gram = make_gram(KernelFunction(kind, 1 / d, 3, 0.5), container(X), 0)
+    rows, columns = random.integers(n, size=n), random.integers(n, size=n // 2 + 1)
+    weights, close = (
+        random.normal(size=len(columns)),
+        100 * np.finfo(precision).eps * (1 + abs(K).max()),
+    )
+    with Team(2) as team:
+        tile = gram.tile(rows, precision, team)[:n, :n]
+        np.testing.assert_allclose(tile, K[np.ix_(rows, rows)], atol=close)
+        product = gram.product(rows, columns, weights, precision, team)
+        np.testing.assert_allclose(product, K[np.ix_(rows, columns)] @ weights, atol=close * n)
+
+
+def test_columns_that_mostly_hold_one_value_take_the_sparse_path():
+    X = np.where(np.random.default_rng(0).random((600, 200)) < 0.05, 1.0, -1.0)
+    plain = np.random.default_rng(0).normal(size=X.shape)
+    function = KernelFunction("rbf", 0.01)
+    gram = make_gram(function, X, 0)
+    assert gram.seconds_per_value < make_gram(function, plain, 0).seconds_per_value / 3
+    tile = gram.tile(np.arange(600), np.float64, Team())[:600, :600]
+    np.testing.assert_allclose(tile, np.exp(-0.01 * cdist(X, X, "sqeuclidean")), atol=1e-14)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
+def test_rbf_stays_exact_between_neighbours_far_from_the_centre(container):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(50, 2)) + random.choice([0, 1e9], (50, 1))
+    tile = make_gram(KernelFunction("rbf"), container(X), 0).tile(np.arange(50), np.float64, Team())
+    np.testing.assert_allclose(tile[:50, :50], np.exp(-cdist(X, X, "sqeuclidean")), atol=1e-12)
+
+
+def test_features_that_no_support_vector_has_count_in_the_distance():
+    width = 2**31 - 2
+    vectors = sp.csr_array(([1.0, 2.0], [5, width - 1], [0, 1, 2]), (2, width))
+    query = sp.csr_array(([1.0, 3.0, -3.0], [5, 77, 99], [0, 3]), (1, width))
+    weights = Terms(np.ones(2), np.arange(2), np.arange(3), 2)
+    expansion = make_expansion(KernelFunction("rbf", 0.1), vectors, np.arange(2), weights)
+    np.testing.assert_allclose(expansion(query, Team()), np.exp([[-1.8, -2.3]]))
+
+
+@pytest.mark.parametrize("density", [0.05, 1.0])
+def test_representatives_are_the_first_equal_rows(density):
+    random = np.random.default_rng(0)
+    X = (random.normal(size=(80, 100)) * (random.random((80, 100)) < density))[
+        random.integers(80, size=900)
+    ]
+    _, firsts, inverse = np.unique(X + 0.0, axis=0, return_index=True, return_inverse=True)
+    found = make_gram(KernelFunction("rbf"), X, 0).representatives()
+    np.testing.assert_array_equal(found, firsts[inverse.ravel()])
