@@ -1,0 +1,1 @@
+"""Arrays in, one result record out. Nothing here knows of labels, estimators or files."""

@@ -1,0 +1,190 @@
+"""The outer loop: one problem, solved a block at a time and then certified.
+
+Every round picks some variables, improves them with the others held, and updates the others'
+g with one product over the variables that moved. The pick is either a *block*, small enough
+for a stored tile, or a *shortlist* of all that are likely to move, which is solved by this same
+loop. Shortlists are the shrinking: a variable that moves many times inside one costs each row
+outside a single kernel value.
+
+Work starts in float32. Each certificate replaces the g that matter by float64 values, so that
+going on from it refines the answer; only if that fails does all the work move to float64.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from widemargin.kernels.base import Gram
+from widemargin.runtime.team import Team
+from widemargin.solvers.block import SECONDS_PER_STEP, Block
+from widemargin.solvers.gradient import UNIT, Meter, dot, rounding
+from widemargin.solvers.problem import (
+    REPORT_COLUMNS,
+    STATUS,
+    STEPS,
+    VIOLATION,
+    B,
+    G,
+    Limits,
+    Status,
+)
+from widemargin.solvers.selection import Survey
+
+_FIRST_BLOCK = 256  # blocks double from here, so that easy problems never pay for a large tile
+_BLOCK = 1024
+_SHORTLIST = 0.75  # a longer one, as a share of the variables, is not worth its copy
+_RENT = 3.0
+_INNER_TOL = 0.1  # of the present violation
+_SECONDS_PER_ROUND = 1e-4
+_ATTEMPTS, _SINGLE_ATTEMPTS = 8, 4
+
+
+class Decomposition:
+    """One problem on its way to a certificate. `watch` is told the violation as it falls."""
+
+    def __init__(
+        self, gram: Gram, groups: int, limits: Limits, team: Team, watch: Callable[[float], None]
+    ) -> None:
+        self.meter = Meter(gram, limits, team)
+        self._groups, self._limits, self._team, self._watch = groups, limits, team, watch
+        self._block = min(_FIRST_BLOCK, limits.max_block)
+        self._rounds = self._steps = 0
+        self._began = time.perf_counter()
+        self._halted: Status | None = None
+        self._tol = limits.tol  # of this descent; never below the error in g
+        self._useless_error = math.inf  # in g
+
+    def solve(self, rows: np.ndarray, state: np.ndarray) -> np.ndarray:
+        """Improve `state`, which comes with the target in place of g, and return its report."""
+        meter, tol, everything = self.meter, self._limits.tol, np.arange(len(rows))
+        target, report = state[G].copy(), np.zeros(REPORT_COLUMNS)
+        magnitudes = meter.gram.magnitudes[rows]
+        self._useless_error = max(0.05 * float(np.ptp(target)), 100 * tol)
+        if magnitudes.max() * UNIT[np.float32] > 1e-3:
+            meter.precision = np.float64
+        meter.recompute(rows, state, target, everything)
+        for attempt in range(_ATTEMPTS):
+            self._halted, self._tol = None, 0.9 * tol
+            if not state[B].any() or Survey(state, self._groups).violation > tol:
+                self._descend(rows, state, 0, 0.0)
+            failed = self._halted in (Status.UNRESOLVED, Status.STALLED)
+            if meter.precision is np.float32 and (failed or attempt >= _SINGLE_ATTEMPTS):
+                meter.precision = np.float64
+                meter.recompute(rows, state, target, everything)
+                continue
+            meter.certify(rows, state, target, self._groups, report)
+            error = rounding(magnitudes, state[B], np.float64)
+            if error > tol:
+                self._halted, report[VIOLATION] = Status.UNRESOLVED, max(report[VIOLATION], error)
+            if report[VIOLATION] <= tol or self._halted is not None:
+                break
+        status = Status.CONVERGED if report[VIOLATION] <= tol else self._halted or Status.STALLED
+        report[STEPS], report[STATUS] = self._steps, status
+        return report
+
+    def _descend(self, rows: np.ndarray, state: np.ndarray, outside: int, owed: float) -> None:
+        """Improve `state` until it meets the tolerance or it is time to update the rows outside.
+
+        `outside` counts those rows; `owed` is the cost of finishing the fit once they are done.
+        """
+        meter, start, began = self.meter, state[:2].copy(), self.meter.cost
+        least_violation, most_gain, idle = math.inf, 0.0, 0
+        while True:
+            survey = Survey(state, self._groups)
+            if not outside:
+                self._watch(survey.violation)
+                owed = meter.price(survey.unsettled, np.count_nonzero(state[B]), np.float64)
+                self._check_rounding(rows, state[B], start[B])
+            if survey.violation <= self._tol:
+                return
+            # Like renting skis: once the work here has cost a few updates of the rows outside,
+            # make one, since they may have changed what there is to do.
+            moved = np.count_nonzero(state[B] != start[B]) if outside else 0
+            update = meter.price(outside, moved) if moved else 0.0
+            if self._must_stop(owed + update) or (moved and meter.cost - began > _RENT * update):
+                return
+            if survey.violation < least_violation:
+                least_violation, idle = survey.violation, 0
+            else:
+                gain = dot(state[B] - start[B], state[G] + start[G])  # twice the objective's fall
+                most_gain, idle = (gain, 0) if gain > most_gain else (most_gain, idle + 1)
+                if idle > 20 + 8 * len(rows) // self._block:
+                    self._halted = Status.STALLED
+                    return
+            self._round(rows, state, survey, owed + update)
+
+    def _round(self, rows: np.ndarray, state: np.ndarray, survey: Survey, owed: float) -> None:
+        meter, n = self.meter, len(rows)
+        self._rounds += 1
+        meter.cost += _SECONDS_PER_ROUND
+        one_tile = min(self._limits.max_block, 2 * self._block)
+        size = max(survey.shortlist_size(), min(_FIRST_BLOCK, one_tile))
+        complete = True  # whether the pick holds every variable that is likely to move
+        if size < _SHORTLIST * n and self._limits.shrinking:
+            chosen = survey.shortlist(size)
+        elif n <= one_tile:
+            chosen = np.ones(n, bool)
+        else:
+            chosen = survey.block(self._block, self._rounds, partial(self._similarity, rows))
+            complete = False
+        inside, rest = np.flatnonzero(chosen), np.flatnonzero(~chosen)
+        part = state.take(inside, axis=1)
+        if len(inside) > one_tile:
+            self._descend(rows[inside], part, len(rest), owed)
+        else:
+            self._solve_block(rows[inside], part, survey.violation, len(rest) if complete else None)
+
+        change = part[B] - state[B].take(inside)
+        moved = np.flatnonzero(change)
+        state[B][inside], state[G][inside] = part[B], part[G]
+        if len(rest) and len(moved):
+            sums = meter.product(rows.take(rest), rows[inside[moved]], change[moved])
+            np.subtract.at(state[G], rest, sums)
+
+    def _similarity(self, rows: np.ndarray, among: np.ndarray, centre: int) -> np.ndarray:
+        return self.meter.product(rows[among], rows[centre : centre + 1], np.ones(1))
+
+    def _solve_block(
+        self, rows: np.ndarray, state: np.ndarray, violation: float, others: int | None
+    ) -> None:
+        """`others` is the number of rows outside, if they are likely to stay where they are."""
+        meter, n, began = self.meter, len(rows), self.meter.cost
+
+        def must_stop() -> bool:
+            self._check_rounding(rows, state[B], state[B])
+            return self._must_stop(0.0)
+
+        block = Block(meter.tile(rows), state, self._groups, self._limits.max_steps - self._steps)
+        tol = self._tol / 2 if others is None else self._tol
+        block.solve(max(tol, _INNER_TOL * violation), must_stop)
+        if others is not None and not self._halted:
+            # Finishing now may save another round, so spend what that would cost.
+            spare = meter.cost - began + meter.price(others, n // 2) + _SECONDS_PER_ROUND
+            block.step(tol, int(min(spare, 0.05) / (n * SECONDS_PER_STEP)))
+        self._steps += block.steps
+        meter.cost += block.cost
+        self._block = min(2 * self._block, _BLOCK, self._limits.max_block)
+
+    def _check_rounding(self, rows: np.ndarray, b: np.ndarray, exact_at: np.ndarray) -> None:
+        """Aim no finer than g is known, and halt if it is hardly known at all."""
+        magnitudes, precision = self.meter.gram.magnitudes.take(rows), self.meter.precision
+        error = rounding(magnitudes, b, precision)
+        if not error <= self._useless_error:
+            self._halted = self._halted or Status.UNRESOLVED
+        if precision is np.float32 and error > 10 * self._tol:
+            error = rounding(magnitudes, b - exact_at, precision)
+        self._tol = max(self._tol, error / (10 if precision is np.float32 else 1))
+
+    def _must_stop(self, owed: float) -> bool:
+        """Whether a limit is reached, leaving time for the work that is still owed."""
+        self._team.checkpoint()
+        if self._steps >= self._limits.max_steps:
+            self._halted = Status.OUT_OF_STEPS
+        elif self._steps and self._limits.deadline < math.inf:
+            now = time.perf_counter()
+            if now + owed * min(1.0, (now - self._began) / self.meter.cost) > self._limits.deadline:
+                self._halted = Status.OUT_OF_TIME
+        return self._halted is not None

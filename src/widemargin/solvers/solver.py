@@ -1,0 +1,71 @@
+"""The way in: a batch of problems goes to the method that suits it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from widemargin.kernels.base import Gram
+from widemargin.runtime.team import Team
+from widemargin.solvers import direct
+from widemargin.solvers.decomposition import Decomposition
+from widemargin.solvers.gradient import rounding
+from widemargin.solvers.problem import (
+    REPORT_COLUMNS,
+    STEPS,
+    VIOLATION,
+    B,
+    Limits,
+    Problems,
+    Solutions,
+)
+
+_BYTES_PER_ENTRY = 10  # of a float64 tile, with the factor of a Newton step
+
+
+def largest_block(memory: float) -> int:
+    """The side of the largest tile that leaves room for a second problem in `memory` bytes."""
+    return max(64, min(2048, math.isqrt(int(memory) // (2 * _BYTES_PER_ENTRY))))
+
+
+def problems_at_once(memory: float, variables: int) -> int:
+    """How many problems of this size can hold their tiles in `memory` bytes."""
+    side = max(64, min(largest_block(memory), variables))
+    return max(1, int(memory) // (_BYTES_PER_ENTRY * side**2))
+
+
+@dataclass(frozen=True)
+class Solver:
+    gram: Gram
+    limits: Limits
+    team: Team
+    watch: Callable[[float], None] = lambda violation: None
+
+    def solve(self, problems: Problems) -> Solutions:
+        count, limits = len(problems.starts) - 1, self.limits
+        if 0 < len(problems.rows) <= direct.MAX_ROWS:
+            b, report, kernel_values = direct.solve_directly(self.gram, problems, limits, self.team)
+            error = rounding(self.gram.magnitudes[problems.rows].max(), b, np.float64)
+            unfinished = np.flatnonzero(~(report[:, VIOLATION] + 10 * error <= limits.tol))
+        else:
+            b, report, kernel_values = (
+                problems.state[B].copy(),
+                np.zeros((count, REPORT_COLUMNS)),
+                0,
+            )
+            unfinished = np.arange(count)
+
+        for p in unfinished:
+            part, steps = slice(problems.starts[p], problems.starts[p + 1]), int(report[p, STEPS])
+            if part.start == part.stop:
+                continue
+            state = problems.state[:, part].copy()
+            state[B] = b[part]
+            left = limits._replace(max_steps=limits.max_steps - steps)
+            loop = Decomposition(self.gram, problems.groups, left, self.team, self.watch)
+            report[p] = loop.solve(problems.rows[problems.members[part]], state)
+            report[p, STEPS] += steps
+            b[part] = state[B]
+            kernel_values += loop.meter.kernel_values
+        return Solutions(b, report, kernel_values)

@@ -1,0 +1,1 @@
+"""The estimators. Each poses a problem to the solver and reads the answer."""

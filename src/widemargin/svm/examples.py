@@ -1,0 +1,78 @@
+"""The training rows as the solver sees them: those without weight dropped, equal ones merged.
+
+Equal rows with the same label act as one row with their total weight, so the solver need not
+meet them twice.
+"""
+
+import numpy as np
+
+from widemargin.kernels.base import Gram
+from widemargin.runtime.jit import compiled
+
+_FEW_ROWS = 500  # looking for duplicates among so few takes longer than it saves
+
+
+@compiled
+def _pour(
+    examples: np.ndarray,
+    fills: np.ndarray,
+    weights: np.ndarray,
+    firsts: np.ndarray,
+    shares: np.ndarray,
+    sources: np.ndarray,
+    places: np.ndarray,
+    amounts: np.ndarray,
+) -> int:
+    size = 0
+    for source in range(len(examples)):
+        example, fill = examples[source], fills[source]
+        left = np.inf if abs(fill) == 1 else abs(fill) * weights[example]
+        for place in range(firsts[example], firsts[example + 1]):
+            amount = shares[place] if shares[place] < left else left
+            if amount > 0:
+                sources[size], places[size] = source, place
+                amounts[size] = amount if fill > 0 else -amount
+                left -= amount
+                size += 1
+    return size
+
+
+class Examples:
+    """`rows`, `labels` and `weights` by example, sorted by label."""
+
+    def __init__(self, gram: Gram, labels: np.ndarray, weights: np.ndarray) -> None:
+        n = len(labels)
+        keys = labels * n + (gram.representatives() if n > _FEW_ROWS else np.arange(n))
+        kept = weights.nonzero()[0]
+        self._originals = kept[keys[kept].argsort(kind="stable")]
+        keys, self._shares = keys[self._originals], weights[self._originals]
+        self._firsts = np.concatenate(([True], keys[1:] != keys[:-1], [True])).nonzero()[0]
+        self.rows = self._originals[self._firsts[:-1]]
+        self.labels = labels[self.rows]
+        self.weights = np.add.reduceat(self._shares, self._firsts[:-1])
+        self._count = n
+
+    def owners(self) -> np.ndarray:
+        """For each training row, its example, or -1."""
+        owners = np.full(self._count, -1)
+        owners[self._originals] = np.repeat(np.arange(len(self.rows)), np.diff(self._firsts))
+        return owners
+
+    def spread(self, examples: np.ndarray, fills: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Hand coefficients back to the rows, filling each in turn, for few support vectors.
+
+        `fills` are signed fractions of the examples' bounds. Returns, for each coefficient of a
+        row: the place in `examples` that it came from, the row, and its fill times its weight.
+        """
+        if len(self.rows) == len(self._originals):
+            return np.arange(len(examples)), self.rows[examples], fills * self.weights[examples]
+        size = int(np.diff(self._firsts)[examples].sum())
+        out = np.empty(size, np.intp), np.empty(size, np.intp), np.empty(size)
+        size = _pour(examples, fills, self.weights, self._firsts, self._shares, *out)
+        return out[0][:size], self._originals[out[1][:size]], out[2][:size]
+
+
+def ranges(firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The runs firsts[i], firsts[i] + 1, ... of length counts[i], end to end."""
+    ends = counts.cumsum()
+    return (firsts - ends + counts).repeat(counts) + np.arange(ends[-1] if len(ends) else 0)

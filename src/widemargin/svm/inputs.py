@@ -1,0 +1,126 @@
+"""Checking X, y and weights.
+
+Plain, valid arrays pass at once: on small data, scikit-learn's general checks would take longer
+than the fit. Everything else goes through them, and gets their errors.
+"""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from widemargin.kernels.base import Matrix
+
+MAX_CLASSES = 2000
+_FLOATS = [np.dtype(np.float64), np.dtype(np.float32)]
+_CHUNK_ENTRIES = 1 << 16
+
+
+def _is_plain(X: Any) -> bool:
+    if type(X) is not np.ndarray or X.ndim != 2 or X.dtype not in _FLOATS or not X.size:
+        return False
+    return bool(np.isfinite(X if X.size <= _CHUNK_ENTRIES else (X.min(), X.max())).all())
+
+
+def _canonical(X: Matrix) -> Matrix:
+    """Compiled code trusts these indices. The caller's matrix is left as it was."""
+    X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
+    X.check_format(full_check=True)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def check_features(estimator: Any, X: Any, reset: bool) -> Matrix:
+    """X as a kernel takes it. With `reset`, note its width and names; otherwise check them."""
+    if _is_plain(X) and not hasattr(estimator, "feature_names_in_"):
+        if reset:
+            estimator.n_features_in_ = X.shape[1]
+        if X.shape[1] == estimator.n_features_in_:
+            return np.ascontiguousarray(X)
+    X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=_FLOATS, order="C")
+    return _canonical(X) if sp.issparse(X) else X
+
+
+def check_targets(estimator: Any, y: Any, count: int) -> np.ndarray:
+    if y is None:
+        raise ValueError(
+            f"{type(estimator).__name__} requires y to be passed, but the target y is None."
+        )
+    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuU"):
+        y = column_or_1d(y, warn=True)
+        if len(y):
+            check_array(y, ensure_2d=False, dtype=None, input_name="y", estimator=estimator)
+    if len(y) != count:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {count} rows "
+            f"and y has {len(y)}."
+        )
+    return y
+
+
+def encode_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each row's place among them."""
+    kind = y.dtype.kind
+    if not (kind in "biuU" or (kind == "f" and (y == np.rint(y)).all())):
+        check_classification_targets(y)
+    classes = np.unique(y)
+    if len(classes) < 2:
+        raise ValueError(
+            f"The number of classes has to be greater than one; got {len(classes)} class."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"y has {len(classes):,} different values, and the limit is {MAX_CLASSES:,} classes. "
+            "If it is a quantity rather than a label, this is a regression problem."
+        )
+    return classes, np.searchsorted(classes, y)
+
+
+def check_weights(weights: Any, count: int) -> np.ndarray:
+    if weights is None:
+        return np.ones(count)
+    weights = np.full(count, weights) if np.isscalar(weights) else weights
+    weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (count,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {count} rows.")
+    if weights.min() < 0:
+        row = int(weights.argmin())
+        raise ValueError(f"sample_weight must not be negative, but row {row} has {weights[row]}.")
+    if not weights.any():
+        raise ValueError("Every sample weight is zero. At least one must be above zero.")
+    return np.ascontiguousarray(weights)
+
+
+def weigh_classes(
+    class_weight: Any, classes: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None
+) -> np.ndarray:
+    if class_weight is None:
+        return np.ones(len(classes))
+    factors = compute_class_weight(class_weight, classes=classes, y=y, sample_weight=weights)
+    if not ((factors >= 0) & (factors < np.inf)).all():
+        raise ValueError(f"class_weight must be finite and not negative; got {class_weight!r}.")
+    return factors
+
+
+def resolve_gamma(gamma: float | str, X: Matrix) -> float:
+    if not isinstance(gamma, str):
+        return float(gamma)
+    n, d = X.shape
+    if gamma == "auto":
+        return 1 / d
+    stored = X.data if sp.issparse(X) else X.reshape(-1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = stored.sum(dtype=np.float64) / (n * d)
+        squares = (n * d - len(stored)) * mean**2
+        for start in range(0, len(stored), _CHUNK_ENTRIES):  # `var` would copy the data
+            deviations = stored[start : start + _CHUNK_ENTRIES] - mean
+            squares += np.einsum("i,i", deviations, deviations)
+    if not np.isfinite(squares):
+        raise ValueError("The variance of X overflows. Scale the features.")
+    return float(n / squares) if squares > 1e-300 else 1.0

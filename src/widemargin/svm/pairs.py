@@ -1,0 +1,156 @@
+"""One-vs-one: cutting the class pairs into batches, and LIBSVM's layout of their coefficients.
+
+Pairs are numbered (0, 1), (0, 2), ... and the lower class of each is its positive one. A row of
+class c keeps its coefficient against class o in slot o if o < c, and in slot o - 1 otherwise.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.kernels.base import Terms
+from widemargin.runtime.jit import compiled
+from widemargin.solvers import direct
+from widemargin.solvers.problem import REPORT_COLUMNS
+from widemargin.solvers.solver import Solver
+from widemargin.svm.examples import Examples, ranges
+from widemargin.svm.formulations import Answers, Batch
+from widemargin.svm.training import Training
+
+
+def pair_number(a: np.ndarray, b: np.ndarray, classes: int) -> np.ndarray:
+    low, high = np.minimum(a, b), np.maximum(a, b)
+    return low * (2 * classes - 3 - low) // 2 + high - 1
+
+
+def pairs_of(labels: np.ndarray, slots: np.ndarray, classes: int) -> np.ndarray:
+    """The pair that each slot of each class belongs to."""
+    return pair_number(labels, slots + (slots >= labels), classes)
+
+
+def pair_weights(coefficients: np.ndarray, counts: np.ndarray) -> Terms:
+    """Coefficients by slot and support vector, as weights by support vector and pair."""
+    classes = len(counts)
+    vectors, slots = coefficients.T.nonzero()
+    pairs = pairs_of(np.arange(classes).repeat(counts)[vectors], slots, classes)
+    starts = vectors.searchsorted(np.arange(coefficients.shape[1] + 1))
+    return Terms(coefficients[slots, vectors], pairs, starts, classes * (classes - 1) // 2)
+
+
+@compiled
+def tally(decisions: np.ndarray, votes: np.ndarray, margins: np.ndarray) -> None:
+    """Add each class's wins, and its decision values, over the pairs."""
+    classes = votes.shape[1]
+    for row in range(len(decisions)):
+        pair = 0
+        for a in range(classes):
+            for b in range(a + 1, classes):
+                votes[row, a if decisions[row, pair] > 0 else b] += 1
+                margins[row, a] += decisions[row, pair]
+                margins[row, b] -= decisions[row, pair]
+                pair += 1
+
+
+class PairModel(NamedTuple):
+    support: np.ndarray  # training rows, by class
+    labels: np.ndarray  # their classes
+    coefficients: np.ndarray  # by slot and support vector
+    report: np.ndarray  # by pair
+    bounds: np.ndarray  # by pair, the C of which this is the solution
+    kernel_values: int
+
+
+class Start(NamedTuple):
+    """An earlier model to start from."""
+
+    support: np.ndarray
+    labels: np.ndarray
+    coefficients: np.ndarray
+    norms: np.ndarray  # by pair, |w|^2
+
+
+def _runs(sizes: list[int]) -> list[range]:
+    """Runs of classes small enough that the pairs between two of them can share one tile."""
+    if sum(sizes) <= direct.MAX_ROWS:
+        return [range(len(sizes))]
+    runs, first, rows = [], 0, 0
+    for label, size in enumerate(sizes):
+        if label > first and rows + size > direct.MAX_ROWS // 2:
+            runs.append(range(first, label))
+            first, rows = label, 0
+        rows += size
+    return [*runs, range(first, len(sizes))]
+
+
+def _by_example(start: Start, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
+    """Each example's column in a table of coefficients. Rows that changed class are forgotten."""
+    owners = examples.owners()
+    owners = np.where(start.support < len(owners), owners.take(start.support, mode="clip"), -1)
+    valid = (owners >= 0) & (examples.labels[owners] == start.labels)
+    known, places = np.unique(owners[valid], return_inverse=True)
+    table = np.zeros((len(known) + 1, len(start.coefficients)))
+    np.add.at(table, places, start.coefficients.T[valid])
+    columns = np.full(len(examples.rows), len(known))
+    columns[known] = np.arange(len(known))
+    return columns, table.T
+
+
+def fit_pairs(
+    training: Training,
+    solve: Callable[[Solver, Batch], Answers],
+    labels: np.ndarray,
+    weights: np.ndarray,
+    classes: int,
+    start: Start | None,
+    share: float,
+) -> PairModel:
+    """Train every pair with `solve`. This is `share` of the fit's work."""
+    examples = Examples(training.gram, labels, weights)
+    counts = np.bincount(examples.labels, minlength=classes)
+    firsts, sizes = counts.cumsum() - counts, counts.tolist()
+    if start is not None:
+        columns, table = _by_example(start, examples)
+    report = np.empty((classes * (classes - 1) // 2, REPORT_COLUMNS))
+    bounds = np.empty(len(report))
+
+    def solve_between(solver: Solver, runs: tuple[range, range]) -> tuple[np.ndarray, ...]:
+        # Each pair is two segments of variables: its lower class, then its higher one.
+        segments = np.array([(a, b) for a in runs[0] for b in runs[1] if a < b])
+        pairs, own = pair_number(segments[:, 0], segments[:, 1], classes), segments.ravel()
+        lengths = counts[own]
+        members = ranges(firsts[own], lengths)
+        slots = (segments[:, ::-1] - (1, 0)).ravel().repeat(lengths)
+        starts = np.concatenate(([0], lengths.cumsum()[1::2]))
+        involved = np.array(sorted({*runs[0], *runs[1]}))
+        used = ranges(firsts[involved], counts[involved])
+        batch = Batch(
+            rows=examples.rows[used],
+            starts=starts,
+            members=used.searchsorted(members),
+            signs=np.tile((1.0, -1.0), len(pairs)).repeat(lengths),
+            weights=examples.weights[members],
+            start=None if start is None else table[slots, columns[members]],
+            start_norms=None if start is None else start.norms[pairs],
+        )
+        answers = solve(solver, batch)
+        report[pairs], bounds[pairs] = answers.report, answers.bounds
+        kept = answers.fills.nonzero()[0]
+        return members[kept], slots[kept], answers.fills[kept], np.array([answers.kernel_values])
+
+    runs = _runs(sizes)
+    parts = [(a, b) for i, a in enumerate(runs) for b in runs[i:] if a.start + 1 < b.stop]
+    part_sizes = [sum(sizes[label] for label in {*a, *b}) for a, b in parts]
+    results = training.run(solve_between, parts, part_sizes, share)
+    members, slots, fills, kernel_values = map(np.concatenate, zip(*results, strict=True))
+
+    source, rows, amounts = examples.spread(members, fills)
+    slots, keys = slots[source], labels[rows] * len(labels) + rows
+    support = np.unique(keys)
+    coefficients = np.zeros((classes - 1, len(support)))
+    scale = bounds[pairs_of(labels[rows], slots, classes)]
+    coefficients[slots, support.searchsorted(keys)] = amounts * scale
+    support_labels, support = np.divmod(support, len(labels))
+    return PairModel(
+        support, support_labels, coefficients, report, bounds, int(kernel_values.sum())
+    )

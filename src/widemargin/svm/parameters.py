@@ -1,0 +1,68 @@
+"""What each constructor parameter may be. A name means the same in every estimator."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Rule = tuple[str, Callable[[Any], bool]]
+
+_INTEGER = (int, np.integer)
+_NUMBER = (float, np.floating, *_INTEGER)
+
+
+def _one_of(*names: str) -> Rule:
+    return " or ".join(map(repr, names)), lambda value: isinstance(value, str) and value in names
+
+
+def _number(words: str, holds: Callable[[Any], bool], kinds: tuple[type, ...] = _NUMBER) -> Rule:
+    return words, lambda value: isinstance(value, kinds) and holds(value)
+
+
+def _either(first: Rule, second: Rule) -> Rule:
+    return f"{first[0]}, or {second[0]}", lambda value: first[1](value) or second[1](value)
+
+
+_NONE: Rule = "None", lambda value: value is None
+_FLAG: Rule = "True or False", lambda value: isinstance(value, bool | np.bool_)
+_POSITIVE = _number("a number above 0", lambda value: 0 < value < math.inf)
+_NOT_NEGATIVE = _number("a number, 0 or more", lambda value: 0 <= value < math.inf)
+_COUNT = _number("a whole number, 0 or more", lambda value: value >= 0, _INTEGER)
+
+RULES: dict[str, Rule] = {
+    "C": _POSITIVE,
+    "kernel": _either(
+        _one_of("linear", "poly", "rbf", "sigmoid", "precomputed"), ("a function", callable)
+    ),
+    "degree": _COUNT,
+    "gamma": _either(_one_of("scale", "auto"), _NOT_NEGATIVE),
+    "coef0": _number("a finite number", math.isfinite),
+    "shrinking": _FLAG,
+    "probability": _FLAG,
+    "tol": _POSITIVE,
+    "cache_size": _POSITIVE,
+    "class_weight": _either(
+        _either(_NONE, _one_of("balanced")), ("a dict", lambda value: isinstance(value, dict))
+    ),
+    "verbose": _either(_FLAG, _COUNT),
+    "max_iter": _number("a whole number, or -1 for no limit", lambda value: value >= -1, _INTEGER),
+    "decision_function_shape": _one_of("ovr", "ovo"),
+    "break_ties": _FLAG,
+    "random_state": _either(
+        _either(_NONE, _COUNT),
+        ("a RandomState", lambda value: isinstance(value, np.random.RandomState)),
+    ),
+    "max_time": _either(_NONE, _number("a number of seconds above 0", lambda value: value > 0)),
+    "warm_start": _FLAG,
+    "n_jobs": _either(_NONE, _number("a whole number other than 0", bool, _INTEGER)),
+}
+
+
+def check_parameters(estimator: Any, rules: dict[str, Rule] = RULES) -> None:
+    for name, value in vars(estimator).items():
+        if name in rules and not rules[name][1](value):
+            raise ValueError(
+                f"The {name!r} parameter of {type(estimator).__name__} must be "
+                f"{rules[name][0]}. Got {value!r} instead."
+            )

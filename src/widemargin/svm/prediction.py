@@ -1,0 +1,38 @@
+"""Decision values in bounded memory."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from widemargin.kernels.base import Expansion
+from widemargin.kernels.supplied import count_rows, take
+from widemargin.runtime.team import Team
+
+_PIECE_INPUTS = 1 << 22
+_PIECE_OUTPUTS = 1 << 19
+
+
+def decide(
+    expansion: Expansion,
+    intercepts: np.ndarray,
+    X: Any,
+    read: Callable[[np.ndarray], np.ndarray],
+    team: Team,
+) -> np.ndarray:
+    """`read` applied to the decision values, (rows, outputs), of one piece of X after another."""
+
+    def piece(part: Any) -> np.ndarray:
+        decisions = expansion(part, team) + intercepts
+        if not np.isfinite(decisions).all():
+            raise ValueError(
+                "The kernel overflows on X, whose values are far beyond the training data's."
+            )
+        return read(decisions)
+
+    n = count_rows(X)
+    entries = getattr(X, "size", n)  # of a sparse matrix, those stored
+    step = max(64, min(_PIECE_OUTPUTS // len(intercepts), _PIECE_INPUTS * n // (entries + 1)))
+    if n <= step:
+        return piece(X)
+    return np.concatenate([piece(take(X, slice(i, i + step))) for i in range(0, n, step)])

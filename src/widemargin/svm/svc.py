@@ -1,0 +1,109 @@
+"""The C-support vector classifier."""
+
+from collections.abc import Callable
+from typing import Any
+
+from widemargin.solvers.solver import Solver
+from widemargin.svm.classifier import KernelClassifier
+from widemargin.svm.formulations import Answers, Batch, soft_margin
+
+
+class SVC(KernelClassifier):
+    """Support vector classification, with the interface of `sklearn.svm.SVC`.
+
+    Minimises `|w|^2 / 2 + C * sum(weight * hinge loss)` for each pair of classes.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The price of a margin error. Larger is harder.
+    kernel : {"linear", "poly", "rbf", "sigmoid", "precomputed"} or callable, default="rbf"
+        A callable takes two sets of rows and returns the matrix of their kernel values.
+    degree : int, default=3
+        Of the polynomial kernel.
+    gamma : {"scale", "auto"} or float, default="scale"
+        "scale" is `1 / (n_features * X.var())`, and "auto" is `1 / n_features`.
+    coef0 : float, default=0.0
+        The constant in the polynomial and sigmoid kernels.
+    shrinking : bool, default=True
+        Whether to set aside rows that are unlikely to move. It changes only the speed.
+    probability : bool, default=False
+        Whether to fit Platt's sigmoids on five inner folds, for `predict_proba`.
+    tol : float, default=1e-3
+        The largest KKT violation that counts as converged.
+    cache_size : float, default=200
+        Megabytes for stored kernel values, over all class pairs and threads.
+    class_weight : dict, "balanced" or None, default=None
+        Multiplies C for each class.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+    max_iter : int, default=-1
+        The most pair updates for each class pair, or -1 for no limit.
+    decision_function_shape : {"ovr", "ovo"}, default="ovr"
+        One score for each class, or one for each pair.
+    break_ties : bool, default=False
+        Whether tied votes go to the larger summed margin rather than the first class.
+    random_state : int, RandomState or None, default=None
+        Draws the folds for `probability`. Nothing else is random.
+    max_time : float or None, default=None
+        Seconds after which to stop with the model so far, and a warning.
+    warm_start : bool, default=False
+        Whether to start from the previous fit's solution.
+    n_jobs : int or None, default=None
+        Threads. None is every core that the process may use. The model does not depend on it.
+
+    Attributes
+    ----------
+    kkt_violation_ : float
+        The largest KKT violation over all training rows and class pairs, in float64.
+    duality_gap_ : float
+        The primal objective minus the dual, in float64; the largest over the class pairs.
+    margin_ : float, or array with an entry for each class pair
+        `1 / |w|`, the distance from the boundary to the edge of the margin.
+    gamma_ : float
+        The value that `gamma` stood for.
+    has_weight_ : array of bool
+        For each class, whether any of its rows had weight. One without is never predicted.
+    n_kernel_values_ : int
+        How many kernel values the solver asked for.
+
+    The rest are as in scikit-learn: `classes_`, `class_weight_`, `coef_`, `dual_coef_`,
+    `fit_status_`, `intercept_`, `n_features_in_`, `feature_names_in_`, `n_iter_`, `n_support_`,
+    `probA_`, `probB_`, `shape_fit_`, `support_` and `support_vectors_`.
+
+    Examples
+    --------
+    >>> from widemargin import SVC
+    >>> model = SVC(kernel="linear", C=10).fit([[0, 0], [2, 0]], ["no", "yes"])
+    >>> model.predict([[1.5, 3]]).tolist(), round(model.margin_, 6)
+    (['yes'], 1.0)
+    """
+
+    C: float
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: str | Callable[[Any, Any], Any] = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _solve(self, solver: Solver, batch: Batch) -> Answers:
+        return soft_margin(solver, batch, float(self.C))

@@ -1,0 +1,102 @@
+"""One fit's shared resources: threads, memory, the time limit and the progress bar."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar
+
+from widemargin.kernels.base import Gram
+from widemargin.runtime.team import Team
+from widemargin.solvers.problem import Limits
+from widemargin.solvers.solver import Solver, problems_at_once
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Progress:
+    """A bar from 0 to 100%, if `label` is given, that several threads may advance."""
+
+    def __init__(self, label: str | None) -> None:
+        self._bar: Any = None
+        if label is not None:
+            from tqdm.auto import tqdm
+
+            layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
+            self._bar, self._lock = (
+                tqdm(total=1.0, desc=label, bar_format=layout, miniters=0),
+                threading.Lock(),
+            )
+
+    def watcher(self, share: float, tol: float, measure: str) -> Callable[[float], None]:
+        """Follow a part of the work whose `measure` falls to `tol`; digits gained are progress."""
+        worst, done = tol, 0.0
+
+        def watch(value: float) -> None:
+            nonlocal worst, done
+            if self._bar is None or not value < math.inf:
+                return
+            worst = max(worst, value)
+            now = 1.0 if value <= tol else math.log(worst / value) / math.log(worst / tol)
+            with self._lock:
+                if value:
+                    self._bar.set_postfix_str(f"{measure} {value:.1e}", refresh=False)
+                self._bar.update(min(share * max(0.0, now - done), 1.0 - self._bar.n))
+            done = max(done, now)
+
+        return watch
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+class Training:
+    """Runs the parts of a fit. Their shares of the time and the bar go by size squared."""
+
+    def __init__(
+        self, gram: Gram, limits: Limits, memory: float, n_jobs: int | None, label: str | None
+    ) -> None:
+        self.gram, self.team = gram, Team(n_jobs)
+        self._limits, self._memory, self._progress = limits, memory, Progress(label)
+        self._seconds = max(0.0, limits.deadline - time.perf_counter())
+        self._not_started = 1.0
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.team.__exit__(*error)
+        self._progress.close()
+
+    def run(
+        self,
+        task: Callable[[Solver, T], R],
+        parts: Sequence[T],
+        sizes: Sequence[int],
+        share: float = 1.0,
+    ) -> list[R]:
+        """`task` on each part, the largest first. Together they are `share` of the whole fit."""
+        total = sum(size * size + 1 for size in sizes)
+
+        def start(index: int) -> R:
+            part_share, limits = share * (sizes[index] ** 2 + 1) / total, self._limits
+            if limits.deadline < math.inf:
+                # Later parts are sure of half their share, so every one yields something usable.
+                with self._lock:
+                    self._not_started -= part_share
+                    reserved = self._seconds * self._not_started / 2
+                limits = limits._replace(deadline=limits.deadline - reserved)
+            watch = self._progress.watcher(part_share, limits.tol, "KKT violation")
+            result = task(Solver(self.gram, limits, self.team, watch), parts[index])
+            watch(0.0)
+            return result
+
+        order = sorted(range(len(parts)), key=lambda index: -sizes[index])
+        results = self.team.map(start, order, problems_at_once(self._memory, max(sizes)))
+        return [
+            result
+            for _, result in sorted(zip(order, results, strict=True), key=lambda pair: pair[0])
+        ]

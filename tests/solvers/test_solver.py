@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics.pairwise import pairwise_kernels
+
+from tests.reference import solve_dual
+from widemargin.kernels import make_gram
+from widemargin.kernels.base import KernelFunction
+from widemargin.runtime.team import Team
+from widemargin.solvers.decomposition import Decomposition
+from widemargin.solvers.newton import newton
+from widemargin.solvers.problem import GAP, STATUS, B, G, Limits, Problems, Status
+from widemargin.solvers.start import balance
+
+
+def random_problem(random, n, groups, size):
+    low, high = -size * random.random(n), size * random.random(n)
+    state = np.array([np.zeros(n), random.normal(size=n), low, high, np.arange(n) % groups])
+    problems = Problems(np.arange(n), np.array([0, n]), np.arange(n), state, groups)
+    membership = state[4] == np.arange(groups)[:, None]
+    sums = membership @ high * random.random(groups) / 2
+    balance(problems, sums[None])
+    return state, membership, sums
+
+
+@given(
+    kind=st.sampled_from(["poly", "rbf"]),
+    n=st.integers(4, 180),
+    groups=st.integers(1, 2),
+    size=st.sampled_from([0.01, 1.0, 1000.0]),
+    shrinking=st.booleans(),
+    seed=st.integers(0, 999),
+)
+def test_small_blocks_reach_the_optimum_of_any_box(kind, n, groups, size, shrinking, seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n, 3))
+    K = pairwise_kernels(X, metric=kind, filter_params=True, gamma=0.5, degree=2, coef0=1)
+    state, membership, sums = random_problem(random, n, groups, size)
+    target, low, high = state[1:4].copy()
+    gram = make_gram(KernelFunction(kind, 0.5, 2, 1.0), X, 0)
+    limits = Limits(1e-6, max_block=64, shrinking=shrinking)
+    report = Decomposition(gram, groups, limits, Team(), lambda _: None).solve(np.arange(n), state)
+
+    b, optimum = state[B], solve_dual(K, target, low, high, membership, sums)
+    assert report[STATUS] == Status.CONVERGED
+    assert ((low <= b) & (b <= high)).all()
+    np.testing.assert_allclose(membership @ b, sums, atol=1e-9 * size)
+    excess, noise = b @ K @ b / 2 - target @ b - optimum, 1e-7 * (1 + abs(optimum))
+    assert -noise <= excess <= report[GAP] + noise
+    assert report[GAP] <= 1e-6 * n * size
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize("rank", [3, 60])
+def test_newton_descends_and_keeps_its_accounts(groups, rank):
+    random = np.random.default_rng(rank)
+    X = random.normal(size=(40, rank))
+    K, (state, membership, sums) = X @ X.T, random_problem(random, 40, groups, 1.0)
+    target, before = state[G].copy(), state[B].copy()
+    state[G] -= K @ before
+    newton(K, state)
+    b = state[B]
+    assert b @ K @ b / 2 - target @ b < before @ K @ before / 2 - target @ before
+    np.testing.assert_allclose(state[G], target - K @ b, atol=1e-9)
+    np.testing.assert_allclose(membership @ b, sums, atol=1e-12)

@@ -1,0 +1,202 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from sklearn import svm
+from sklearn.metrics import log_loss
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from benchmarks.evaluator import judge
+from widemargin import SVC
+
+
+@pytest.mark.parametrize("data", ["iris", "cancer", "digits"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"kernel": "rbf", "C": 3},
+        {"kernel": "linear", "C": 0.1, "class_weight": "balanced"},
+        {"kernel": "poly", "coef0": 1, "gamma": "auto", "C": 0.01},
+        {"kernel": "sigmoid", "gamma": 0.002, "coef0": -0.5, "class_weight": {0: 2}},
+    ],
+)
+def test_agrees_with_scikit_learn(request, data, settings):
+    X, y = request.getfixturevalue(data)
+    weights = np.random.default_rng(0).uniform(0.5, 2, len(y))
+    ours, theirs = (
+        kind(tol=1e-7, decision_function_shape="ovo", **settings).fit(X, y, weights)
+        for kind in (SVC, svm.SVC)
+    )
+    np.testing.assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=2e-4)
+    np.testing.assert_array_equal(ours.predict(X), theirs.predict(X))
+    np.testing.assert_allclose(ours.class_weight_, theirs.class_weight_)
+    for model in (ours, theirs):
+        model.set_params(decision_function_shape="ovr", break_ties=True)
+    np.testing.assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=2e-4)
+    np.testing.assert_array_equal(ours.predict(X), theirs.predict(X))
+
+
+@pytest.mark.parametrize("data", ["cancer", "digits"])
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_matrix])
+def test_attributes_have_scikit_learns_layout(request, data, container):
+    X, y = request.getfixturevalue(data)
+    X, y = container(X[:300]), y[:300]
+    ours, theirs = (kind(kernel="linear", C=0.1, tol=1e-8).fit(X, y) for kind in (SVC, svm.SVC))
+    for name in "support_ support_vectors_ n_support_ dual_coef_ intercept_ coef_".split():  # noqa: SIM905
+        a, b = getattr(ours, name), getattr(theirs, name)
+        assert (sp.issparse(a), a.dtype, a.shape) == (sp.issparse(b), b.dtype, b.shape), name
+        np.testing.assert_allclose(
+            *(x.toarray() if sp.issparse(x) else x for x in (a, b)), atol=1e-4
+        )
+    assert (ours.shape_fit_, ours.fit_status_) == (theirs.shape_fit_, 0)
+    assert ours.n_iter_.shape == theirs.n_iter_.shape
+    coef = ours.coef_.toarray() if sp.issparse(X) else ours.coef_
+    np.testing.assert_allclose(ours.margin_, 1 / np.linalg.norm(coef, axis=1).squeeze())
+
+
+@pytest.mark.parametrize("data", ["iris", "digits", "rings"])
+@pytest.mark.parametrize("settings", [{"C": 1}, {"C": 100, "gamma": 2}, {"tol": 1e-8}])
+def test_the_certificate_is_true_over_all_rows(request, data, settings):
+    X, y = request.getfixturevalue(data)
+    model = SVC(**settings).fit(X, y)
+    verdict = judge(model, X, y)
+    assert model.kkt_violation_ <= model.tol
+    assert model.kkt_violation_ == pytest.approx(verdict.violation, abs=1e-10)
+    assert model.duality_gap_ == pytest.approx(verdict.gap, abs=1e-11 * verdict.primal)
+
+
+def test_merged_duplicates_are_certified_as_separate_rows(rings):
+    rows = np.random.default_rng(0).integers(0, 6000, 700).repeat(np.arange(700) % 4 + 1)
+    X, y = rings[0][rows], np.where(np.arange(len(rows)) % 11, rings[1][rows], 0)
+    weights = np.random.default_rng(1).uniform(0.1, 2, len(y))
+    model = SVC(C=10).fit(X, y, weights)
+    assert model.kkt_violation_ == pytest.approx(judge(model, X, y, weights).violation, abs=1e-10)
+    assert (abs(model.dual_coef_[0]) <= 10 * weights[model.support_] * (1 + 1e-15)).all()
+    assert model.dual_coef_.sum() == pytest.approx(0, abs=1e-9)
+
+
+def test_every_form_of_the_same_data_gives_the_same_model():
+    random = np.random.default_rng(0)
+    X = (random.random((900, 120)) < 0.06) * random.integers(1, 5, (900, 120)) * 1.0
+    y = (X[:, :40].sum(axis=1) > 6) * 1 + (X[:, 40:].sum(axis=1) > 14)
+    wide, messy = sp.csr_array(X), sp.csr_array(X)
+    wide.indices, wide.indptr = wide.indices.astype(np.int64), wide.indptr.astype(np.int64)
+    order = np.concatenate(
+        [
+            np.tile(np.arange(a, b)[::-1], 2)
+            for a, b in zip(messy.indptr, messy.indptr[1:], strict=False)
+        ]
+    )
+    messy = sp.csr_array((messy.data[order] / 2, messy.indices[order], 2 * messy.indptr), X.shape)
+    before = messy.indices.copy()
+    model = SVC(gamma=0.02).fit(X, y)
+    expected = model.decision_function(X)
+    for form in (
+        X.astype(np.float32),
+        np.asfortranarray(X),
+        X.tolist(),
+        wide,
+        messy,
+        sp.coo_matrix(X),
+    ):
+        np.testing.assert_allclose(
+            SVC(gamma=0.02).fit(form, y).decision_function(X), expected, atol=1e-9
+        )
+        np.testing.assert_allclose(model.decision_function(form), expected, atol=1e-9)
+    np.testing.assert_array_equal(messy.indices, before)
+    assert SVC().fit(messy, y).gamma_ == pytest.approx(1 / (120 * X.var()))
+
+
+def test_indices_out_of_range_are_refused():
+    X = sp.csr_array(np.eye(4))
+    X.indices[0] = 99
+    with pytest.raises(ValueError, match="indices"):
+        SVC().fit(X, [0, 0, 1, 1])
+
+
+def test_data_frames_are_checked_by_name(iris):
+    frame, labels = (
+        pd.DataFrame(iris[0], columns=list("abcd")),
+        pd.Series(iris[1]).map("xyz".__getitem__),
+    )
+    model = SVC().fit(frame, labels)
+    assert model.score(frame, labels) > 0.95
+    with pytest.raises(ValueError, match="feature names"):
+        model.predict(frame[list("dcba")])
+
+
+@pytest.mark.parametrize("cache_size", [200, 1])
+def test_precomputed_and_callable_kernels(rings, cache_size):
+    X, y = rings[0][::4], rings[1][::4]
+    expected, widths = SVC(gamma=0.5, tol=1e-6).fit(X, y).decision_function(X[:50]), []
+
+    def kernel(A, B):
+        widths.append(len(B))
+        return rbf_kernel(A, B, gamma=0.5)
+
+    K = rbf_kernel(X, gamma=0.5)
+    stored = SVC(kernel="precomputed", tol=1e-6, cache_size=cache_size).fit(K, y)
+    np.testing.assert_allclose(stored.decision_function(K[:50]), expected, atol=1e-4)
+    called = SVC(kernel=kernel, tol=1e-6, cache_size=cache_size).fit(X, y)
+    assert (max(widths) == len(X)) == (cache_size == 200)
+    widths.clear()
+    np.testing.assert_allclose(called.decision_function(X[:50]), expected, atol=1e-4)
+    assert sum(widths) == len(called.support_)
+
+
+def test_a_callable_kernel_takes_strings():
+    def shared_letters(A, B):
+        return [[len(set(a) & set(b)) for b in B] for a in A]
+
+    model = SVC(kernel=shared_letters).fit(["abc", "abd", "xyz", "xyw"], [0, 0, 1, 1])
+    assert model.predict(["ab", "xy"]).tolist() == [0, 1]
+
+
+def test_many_small_classes():
+    random = np.random.default_rng(0)
+    y = random.permutation(np.r_[np.arange(60).repeat(9), np.zeros(450, int)])
+    X = random.normal(size=(60, 6))[y] + 0.4 * random.normal(size=(len(y), 6))
+    ours, theirs = (
+        kind(tol=1e-7, decision_function_shape="ovo").fit(X, y) for kind in (SVC, svm.SVC)
+    )
+    np.testing.assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("data", ["cancer", "digits"])
+def test_probabilities_are_as_good_as_scikit_learns(request, data):
+    X, y = request.getfixturevalue(data)
+    ours, theirs = (
+        kind(probability=True, random_state=0).fit(X[::2], y[::2]).predict_proba(X[1::2])
+        for kind in (SVC, svm.SVC)
+    )
+    np.testing.assert_allclose(ours.sum(axis=1), 1)
+    assert abs(ours - theirs).mean() < 0.01
+    assert log_loss(y[1::2], ours) < 1.1 * log_loss(y[1::2], theirs)
+
+
+def test_pickles_and_works_in_a_search(raw_cancer):
+    X, y = raw_cancer
+    ours, theirs = (
+        GridSearchCV(make_pipeline(StandardScaler(), kind()), {"svc__C": [0.1, 10]}, n_jobs=2).fit(
+            X, y
+        )
+        for kind in (SVC, svm.SVC)
+    )
+    scores = ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"]
+    np.testing.assert_allclose(*scores, atol=0.002)
+    expected = ours.decision_function(X)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(ours)).decision_function(X), expected)
+
+
+@pytest.mark.parametrize(
+    "setting", [{"C": 0}, {"gamma": -1}, {"kernel": "RBF"}, {"tol": np.nan}, {"n_jobs": 0}]
+)
+def test_a_bad_parameter_is_named(iris, setting):
+    with pytest.raises(ValueError, match=f"The '{next(iter(setting))}' parameter of SVC must be"):
+        SVC(**setting).fit(*iris)
