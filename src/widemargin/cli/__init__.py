@@ -1,0 +1,60 @@
+"""The command line: parse, call the library, print.
+
+Commands import the library when they run, so that `--help` is instant.
+"""
+
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+import widemargin
+from widemargin.cli.demo import demo
+from widemargin.cli.predict import predict
+from widemargin.cli.train import train
+
+app = typer.Typer(
+    help=widemargin.__doc__,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (train, predict, demo):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"widemargin {widemargin.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _say(kind: str, message: Any) -> None:
+    print(f"widemargin: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. A fault in the input ends it with one line and exit status 1."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+        try:
+            app(arguments, prog_name="widemargin")
+        except OSError as error:
+            _say("error", f"{error.filename}: {error.strerror}" if error.filename else error)
+        except ValueError as error:
+            _say("error", error)
+        except MemoryError:
+            _say("error", "there is not enough memory")
+        sys.exit(1)

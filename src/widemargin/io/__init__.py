@@ -1,0 +1,1 @@
+"""Files: data, models, and writing them safely."""

@@ -1,0 +1,98 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn import svm
+from sklearn.datasets import dump_svmlight_file
+from sklearn.preprocessing import MinMaxScaler
+
+from widemargin import SVC, load, save
+
+
+def predictions(path="out.csv"):
+    header, *lines = Path(path).read_text().splitlines()
+    assert header == "prediction"
+    return lines
+
+
+@pytest.mark.parametrize("zero_based", [False, True])
+@pytest.mark.parametrize("scale", [False, True])
+def test_agrees_with_scikit_learn(run, raw_cancer, zero_based, scale):
+    X, y = raw_cancer
+    dump_svmlight_file(X[:400], y[:400], "train", zero_based=zero_based)
+    dump_svmlight_file(X[400:], y[400:], "test", zero_based=zero_based)
+    status, out, _ = run(
+        "train train -o model -C 5 --kernel POLY --degree 2" + " --no-scale" * (not scale)
+    )
+    assert status == 0
+    assert "certified" in out
+    status, out, _ = run("predict model test -o out.csv")
+
+    ready = MinMaxScaler().fit(X[:400]).transform(X) if scale else X
+    peer = svm.SVC(C=5, kernel="poly", degree=2).fit(ready[:400], y[:400])
+    assert predictions() == [str(label) for label in peer.predict(ready[400:])]
+    assert f"Accuracy: {peer.score(ready[400:], y[400:]):.2%}" in out
+    expected = peer.decision_function(ready)
+    np.testing.assert_allclose(load("model").decision_function(X), expected, atol=0.05)
+
+
+def test_rows_may_lack_labels_and_differ_in_width(run):
+    Path("train").write_text("1 1:1 2000000000:1\n1 1:2\n-1 2:1\n-1 2:2\n")
+    Path("test").write_text("1:1.5\n0:1 2:1.5 2100000000:0.1\n")
+    for option in ("", " --no-scale"):
+        assert run("train train -o model -g 1" + option)[0] == 0
+        assert run("predict model test") == (0, "prediction\n1\n-1\n", "")
+
+
+def test_a_model_from_python_predicts_and_its_labels_stay_text(run):
+    save(SVC().fit([[0, 1], [1, 0]], ["=1+1", "a,b"]), "model")
+    Path("test").write_text("2:1\n1:1\n")
+    run("predict model test -o out.csv")
+    assert predictions() == ["'=1+1", '"a,b"']
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "data: the file has no rows"),
+        ("1 1:1\n1 1:2\n", "data: there is only one class"),
+        ("1 1:1\n-1 1:nan\n", "data, line 2: '1:nan' is missing, NaN"),
+        ("1 1:1\n-1 1;2\n", "data, line 2: '1;2'"),
+        ("1:1\n2:1\n", "no labels"),
+        (None, "data: No such file"),
+    ],
+)
+def test_bad_data_gets_one_line_and_damages_nothing(run, text, cause):
+    Path("model").write_text("precious")
+    if text is not None:
+        Path("data").write_text(text)
+    status, out, err = run("train data -o model")
+    assert (status, out, err.count("\n")) == (1, "", 1)
+    assert cause in err
+    assert Path("model").read_text() == "precious"
+
+
+def test_an_input_is_never_overwritten(run):
+    Path("data").write_text("1 1:1\n-1 1:2\n")
+    run("train data -o model")
+    for line in (
+        "train data -o data",
+        "predict model data -o model",
+        "predict model data -o ./data",
+    ):
+        status, _, err = run(line)
+        assert status == 1
+        assert "also an input" in err
+
+
+def test_demo(run):
+    status, out, _ = run("demo")
+    assert status == 0
+    assert float(out.split("Accuracy: ")[1].split("%")[0]) > 98
+
+
+def test_help_needs_no_heavy_import():
+    code = "import sys, widemargin.cli; print({'numpy', 'sklearn', 'numba'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
