@@ -134,3 +134,23 @@ def judge(model, X, y=None, weights=None):
     if hasattr(model, "classes_"):
         return judge_classifier(model, X, y, weights)
     return (judge_regressor if hasattr(model, "C") else judge_one_class)(model, X, y, weights)
+
+
+def linear_objective(model, X, y, weights=1.0):
+    """LIBLINEAR's primal objective, summed over the one-vs-rest problems."""
+    coef, intercept = np.atleast_2d(model.coef_), np.atleast_1d(model.intercept_)
+    scores, w = X @ coef.T + intercept, np.r_[coef.ravel(), intercept / model.intercept_scaling]
+    if not hasattr(model, "classes_"):
+        losses = np.maximum(0, abs(y[:, None] - scores) - model.epsilon)
+    else:
+        own = y[:, None] == model.classes_
+        if model.multi_class == "crammer_singer":
+            if len(coef) == 1:
+                scores, w = np.c_[-scores, scores] / 2, w / np.sqrt(2)
+            return w @ w / 2 + model.C * np.sum(
+                weights * ((scores + ~own).max(axis=1) - scores[own])
+            )
+        losses = np.maximum(0, 1 - np.where(own[:, -len(coef) :], scores, -scores))
+    penalty = abs(w).sum() if getattr(model, "penalty", "l2") == "l1" else w @ w / 2
+    power = 2 if model.loss.startswith("squared") else 1
+    return penalty + model.C * np.sum(weights * (losses**power).sum(axis=1))

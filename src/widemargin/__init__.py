@@ -4,14 +4,46 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from widemargin.fitting.budget import BudgetError
+    from widemargin.fitting.classification import NotSeparableError
     from widemargin.io.model_file import load, save
-    from widemargin.svm.svc import SVC
+    from widemargin.libsvm.estimators import load_libsvm, save_libsvm
+    from widemargin.svm.linear import LinearSVC, LinearSVR, l1_min_c
+    from widemargin.svm.one_class import OneClassSVM
+    from widemargin.svm.svc import SVC, BudgetSVC, NuSVC
+    from widemargin.svm.svr import SVR, NuSVR
 
 __version__ = "0.1.0"
-__all__ = ["SVC", "load", "save"]
+__all__ = [
+    "SVC",
+    "SVR",
+    "BudgetError",
+    "BudgetSVC",
+    "LinearSVC",
+    "LinearSVR",
+    "NotSeparableError",
+    "NuSVC",
+    "NuSVR",
+    "OneClassSVM",
+    "l1_min_c",
+    "load",
+    "load_libsvm",
+    "save",
+    "save_libsvm",
+]
 
 # Imported on first use, so that `widemargin --help` waits for neither scikit-learn nor Numba.
-_HOMES = {"SVC": "svm.svc", "load": "io.model_file", "save": "io.model_file"}
+_MODULES = {
+    "io.model_file": ("load", "save"),
+    "fitting.budget": ("BudgetError",),
+    "fitting.classification": ("NotSeparableError",),
+    "svm.linear": ("LinearSVC", "LinearSVR", "l1_min_c"),
+    "libsvm.estimators": ("load_libsvm", "save_libsvm"),
+    "svm.one_class": ("OneClassSVM",),
+    "svm.svc": ("SVC", "NuSVC", "BudgetSVC"),
+    "svm.svr": ("SVR", "NuSVR"),
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:

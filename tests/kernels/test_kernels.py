@@ -24,7 +24,7 @@ def test_tiles_and_products_match_scikit_learn(kind, n, d, density, container, p
     random = np.random.default_rng(seed)
     X = random.normal(size=(n, d)) * (random.random((n, d)) < density)
     K = pairwise_kernels(X, metric=kind, filter_params=True, gamma=1 / d, degree=3, coef0=0.5)
-    gram = make_gram(KernelFunction(kind, 1 / d, 3, 0.5), container(X), 0)
+    gram = make_gram(KernelFunction(kind, 1 / d, 3, 0.5, sums_to_zero=False), container(X), 0)
     rows, columns = random.integers(n, size=n), random.integers(n, size=n // 2 + 1)
     weights, close = (
         random.normal(size=len(columns)),

@@ -1,9 +1,23 @@
+import pytest
 from sklearn.base import clone
 from sklearn.utils import estimator_checks
 
-from widemargin import SVC
+from widemargin import SVC, SVR, BudgetSVC, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
 
-ESTIMATORS = [SVC(), SVC(probability=True, random_state=0)]
+KERNEL = [
+    SVC(),
+    SVC(probability=True, random_state=0),
+    NuSVC(nu=0.2),
+    SVR(),
+    NuSVR(),
+    OneClassSVM(),
+]
+LINEAR = [
+    LinearSVC(),
+    LinearSVC(penalty="l1"),
+    LinearSVC(multi_class="crammer_singer"),
+    LinearSVR(),
+]
 EQUIVALENCE = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
 
 
@@ -12,13 +26,16 @@ def expected_failures(estimator):
     return dict.fromkeys(EQUIVALENCE, "gamma='scale' ignores weights, and the check ignores tol")
 
 
-@estimator_checks.parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
+@estimator_checks.parametrize_with_checks(
+    [*KERNEL, BudgetSVC(budget=10), *LINEAR], expected_failed_checks=expected_failures
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-def test_weights_equal_repeats_given_gamma_and_a_tight_tol():
-    for name in EQUIVALENCE:
-        getattr(estimator_checks, name)(
-            "SVC", clone(ESTIMATORS[0]).set_params(gamma=0.1, tol=1e-11)
-        )
+@pytest.mark.parametrize(
+    "estimator", [SVC(gamma=0.1), NuSVC(gamma=0.1), SVR(gamma=0.1), LinearSVC()]
+)
+@pytest.mark.parametrize("name", EQUIVALENCE)
+def test_weights_equal_repeats_given_gamma_and_a_tight_tol(estimator, name):
+    getattr(estimator_checks, name)("", clone(estimator).set_params(tol=1e-11))

@@ -11,6 +11,7 @@ import typer
 
 import widemargin
 from widemargin.cli.demo import demo
+from widemargin.cli.libsvm_tools import svm_predict, svm_scale, svm_train
 from widemargin.cli.predict import predict
 from widemargin.cli.train import train
 
@@ -24,6 +25,13 @@ app = typer.Typer(
 )
 for command in (train, predict, demo):
     app.command()(command)
+for tool in (svm_train, svm_predict, svm_scale):  # they read their own flags, of which -h is one
+    settings = {
+        "allow_extra_args": True,
+        "ignore_unknown_options": True,
+        "help_option_names": ["--help"],
+    }
+    app.command(context_settings=settings)(tool)
 
 
 def _show_version(wanted: bool) -> None:

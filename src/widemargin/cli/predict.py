@@ -20,11 +20,14 @@ def _cell(label: Any) -> Any:
 
 def _rows_for(model: Any, X: Any, data: Path) -> Any:
     """A model saved from Python has a fixed width, and counts features from index 1."""
-    from widemargin.io.file_model import FileModel, from_indices, with_width
+    from widemargin.io.columns import from_indices, with_width
+    from widemargin.io.file_model import FileModel
 
     width = model.n_features_in_
     if isinstance(model, FileModel):
         return from_indices(X, model.first_index, width)
+    if getattr(model, "any_width_", False):
+        raise ValueError("this is a LIBSVM model; use widemargin svm-predict")
     if X.nnz and X.indices.min() == 0:
         raise ValueError(f"{data} has index 0, but this model's features are numbered from 1")
     if X.shape[1] - 1 > width:
@@ -61,6 +64,6 @@ def predict(
         sys.stdout.write(table.getvalue())
     else:
         write_atomically(output, table.getvalue().encode())
-    if y is not None and predictions.dtype.kind in "biuf":
+    if y is not None and hasattr(fitted, "classes_") and predictions.dtype.kind in "biuf":
         accuracy = describe_accuracy(int((predictions == y).sum()), len(y))
         print(accuracy, file=sys.stderr if output is None else sys.stdout)

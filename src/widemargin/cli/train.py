@@ -67,9 +67,9 @@ def train(
     settings = {"kernel": kernel.value, "gamma": _gamma(gamma), "degree": degree, "coef0": coef0}
 
     from widemargin import SVC, save
-    from widemargin.io.file_model import FileModel, from_indices
+    from widemargin.io.columns import from_indices
+    from widemargin.io.file_model import FileModel
     from widemargin.io.libsvm_data import read_libsvm
-    from widemargin.svm.parameters import check_parameters
 
     estimator = SVC(
         C=cost,
@@ -80,7 +80,6 @@ def train(
         n_jobs=jobs,
         verbose=sys.stderr.isatty(),
     ).set_params(**settings)
-    check_parameters(estimator)
     X, y = read_libsvm(data)
     y = _class_labels(data, y)
     if not X.nnz:

@@ -74,11 +74,8 @@ def parse(name: StrPath, data: bytes, most_leading: int = 1, first_line: int = 1
     counts = np.add.reduceat(leads, starts[:-1], dtype=np.intp) if rows else starts[:0]
     width = int(counts[0]) if rows else most_leading
     for row in np.flatnonzero((counts != width) | (counts > most_leading))[:1]:
-        cause = (
-            "a number has no index"
-            if counts[row] > most_leading
-            else "only some lines have a label"
-        )
+        expected = "a number has no index" if counts[row] > most_leading else "a number is missing"
+        cause = "only some lines have a label" if counts[row] + width == 1 else expected
         text.refuse(places[starts[row]], f"{cause}; {_FORMAT}")
 
     shape = rows, int(indices.max(initial=0)) + 1
@@ -89,6 +86,20 @@ def parse(name: StrPath, data: bytes, most_leading: int = 1, first_line: int = 1
         for entry in np.flatnonzero((np.diff(X.indices) == 0) & (np.diff(owners) == 0))[:1]:
             text.refuse(places[starts[owners[entry]]], f"index {X.indices[entry]} appears twice")
     return Rows(values[leads].reshape(rows, width), X)
+
+
+def format_rows(leading: list[str], X: sp.csr_array, number: str) -> str:
+    """Lines of `leading` text and then pairs, each followed by a space, as LIBSVM writes them."""
+    values, places = np.unique(X.data, return_inverse=True)
+    indices, columns = np.unique(X.indices, return_inverse=True)
+    words = np.empty((X.nnz, 2), object)
+    words[:, 0] = np.array([f"{index}:" for index in indices.tolist()], object)[columns]
+    words[:, 1] = np.array([f"{value:{number}} " for value in values.tolist()], object)[places]
+    flat, starts = words.ravel().tolist(), (2 * X.indptr.astype(np.intp)).tolist()
+    return "".join(
+        f"{text} {''.join(flat[first:last])}\n"
+        for text, first, last in zip(leading, starts, starts[1:], strict=False)
+    )
 
 
 def read_libsvm(path: StrPath) -> tuple[sp.csr_array, np.ndarray | None]:

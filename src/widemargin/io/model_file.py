@@ -22,7 +22,8 @@ FORMAT = 1
 
 # The names are part of the format; the modules are free to change.
 _CLASSES = {
-    "SVC": "widemargin",
+    **dict.fromkeys(("SVC", "NuSVC", "BudgetSVC", "SVR", "NuSVR", "OneClassSVM"), "widemargin"),
+    **dict.fromkeys(("LinearSVC", "LinearSVR"), "widemargin"),
     "FileModel": "widemargin.io.file_model",
     "Pipeline": "sklearn.pipeline",
     "MaxAbsScaler": "sklearn.preprocessing",
@@ -141,9 +142,11 @@ def save(model: Any, path: StrPath) -> None:
 
 
 def load(path: StrPath) -> Any:
-    """The model that `save` wrote to `path`. Raises ValueError if the file is not one, whole."""
+    """The model that `save` or `svm-train` wrote. Raises ValueError for any other file."""
     with open(path, "rb") as file:
         head = file.read(4096)
+    if b"svm_type" in head[:64].replace(b"\0", b""):
+        return widemargin.load_libsvm(path)
     try:
         with safetensors.safe_open(path, "numpy") as stored:
             metadata = stored.metadata() or {}

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from widemargin.kernels.base import Expansion, Gram, KernelFunction, Matrix, Terms
 from widemargin.kernels.fused import FusedExpansion, FusedGram
+from widemargin.kernels.linear import LinearExpansion, LinearGram
 from widemargin.kernels.supplied import (
     FunctionExpansion,
     FunctionGram,
@@ -43,7 +44,8 @@ def make_gram(function: KernelFunction, X: Any, memory: float) -> Gram:
         if 8 * count_rows(X) ** 2 <= memory:
             return StoredGram(call(function.kind, X, X))
         return FunctionGram(function.kind, X)
-    gram = StoredGram(X) if function.kind == "precomputed" else FusedGram(function, X)
+    fused = LinearGram if function.kind == "linear" else FusedGram
+    gram = StoredGram(X) if function.kind == "precomputed" else fused(function, X)
     if _too_spread(function, gram.magnitudes):
         return FunctionGram(partial(_rbf_by_differences, function.gamma), X)
     if not gram.magnitudes.max() <= _MAX_MAGNITUDE:
@@ -63,6 +65,8 @@ def make_expansion(
         return FunctionExpansion(function.kind, vectors, weights.matrix())
     if function.kind == "precomputed":
         return StoredExpansion(support, weights.matrix())
+    if function.kind == "linear":
+        return LinearExpansion(function, vectors, weights)
     expansion = FusedExpansion(function, vectors, weights)
     if _too_spread(function, expansion.magnitudes):
         exact = partial(_rbf_by_differences, function.gamma)

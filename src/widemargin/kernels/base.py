@@ -26,6 +26,11 @@ class KernelFunction:
     gamma: float = 1.0
     degree: int = 3
     coef0: float = 0.0
+    sums_to_zero: bool = True  # whether coefficients will, so that moving the data changes no w
+
+    @property
+    def centred(self) -> bool:
+        return self.kind == "rbf" or (self.kind == "linear" and self.sums_to_zero)
 
     def formula(self) -> Formula:
         gamma, coef0 = float(self.gamma), float(self.coef0)
@@ -48,6 +53,11 @@ class Terms(NamedTuple):
     outputs: np.ndarray
     starts: np.ndarray
     width: int  # the number of outputs
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """values @ the matrix"""
+        terms = values.repeat(self.starts[1:] - self.starts[:-1]) * self.values
+        return np.bincount(self.outputs, terms, self.width)
 
     def matrix(self) -> sp.csr_array:
         return sp.csr_array(self[:3], (len(self.starts) - 1, self.width))

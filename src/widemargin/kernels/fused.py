@@ -6,7 +6,6 @@ import numpy as np
 
 from widemargin.kernels import duplicates
 from widemargin.kernels.base import KernelFunction, Matrix, Precision, Terms, tile_width
-from widemargin.kernels.layout import Layout, squared_norms
 from widemargin.kernels.panels import (
     GROUP,
     POWER,
@@ -17,6 +16,7 @@ from widemargin.kernels.panels import (
     pack_dense,
     pack_sparse,
 )
+from widemargin.kernels.rows import Design
 from widemargin.kernels.sweeps import RUN, mirror, sweep_product, sweep_tile
 from widemargin.runtime.scratch import Scratch
 from widemargin.runtime.simd import LANES
@@ -36,12 +36,12 @@ class _Sweeper:
 
     def __init__(self, function: KernelFunction, X: Matrix) -> None:
         self._formula = formula = function.formula()
-        self._layout = Layout(X, centre=function.kind == "rbf")
-        self._source = self._layout.arrange(X)
+        self.design = Design(X, function.centred)
+        self._layout, self._source = self.design.layout, self.design.source
         self._scratch = Scratch()
         self.seconds_per_value = 1e-10 + 1e-11 * self._layout.cost
         with np.errstate(over="ignore", invalid="ignore"):
-            sizes = squared_norms(self._source) * formula.scale**2 + 2 * abs(formula.bias)
+            sizes = self.design.norms * formula.scale**2 + 2 * abs(formula.bias)
             if formula.function == POWER:
                 self.magnitudes = max(1, formula.degree) * sizes**formula.degree
             else:
@@ -154,7 +154,7 @@ class FusedExpansion(_Sweeper):
         self._columns = self._pack(np.arange(self._count), np.float64, Scratch())
         one_each = weights.width == 1 and len(weights.values) == self._count
         self._weights = weights.values if one_each else weights
-        del self._source
+        del self._source, self.design
 
     def __call__(self, X: Matrix, team: Team) -> np.ndarray:
         n, width = X.shape[0], LANES[np.float64]

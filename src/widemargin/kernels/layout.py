@@ -27,6 +27,23 @@ def frozen(array: np.ndarray, dtype: type | None = None) -> np.ndarray:
     return view
 
 
+def keep_columns(X: Matrix, columns: np.ndarray) -> sp.csr_array:
+    """X[:, columns] for sorted columns of a CSR matrix, in time that ignores its width."""
+    places = columns.searchsorted(X.indices)
+    kept = np.append(columns, -1)[places] == X.indices
+    starts = np.concatenate(([0], kept.cumsum()))[X.indptr]
+    return sp.csr_array((X.data[kept], places[kept], starts), (X.shape[0], len(columns)))
+
+
+def subtract_row(X: Matrix, columns: np.ndarray, values: np.ndarray) -> Matrix:
+    """Take `values` from `columns` of every row of a CSR matrix."""
+    if not len(columns):
+        return X
+    n = X.shape[0]
+    starts = np.arange(n + 1) * len(columns)
+    return X - sp.csr_array((np.tile(values, n), np.tile(columns, n), starts), X.shape)
+
+
 def _survey(sample: Matrix, centre: bool) -> tuple[np.ndarray, np.ndarray, int]:
     """The columns to shift, their medians, and how many non-zeros the sample then has."""
     height, columns, elsewhere = sample.shape[0], None, 0
@@ -34,15 +51,10 @@ def _survey(sample: Matrix, centre: bool) -> tuple[np.ndarray, np.ndarray, int]:
         stored = sample.data if sp.issparse(sample) else sample
         return np.zeros(0, np.intp), np.zeros(0), int(np.count_nonzero(stored))
     if sp.issparse(sample):  # only a column that is half full can have a median other than zero
-        entries = sample.tocoo()
-        columns, counts = np.unique(entries.col, return_counts=True)
-        columns = columns[counts >= height // 2]
-        kept = np.isin(entries.col, columns)
-        sample, elsewhere = (
-            np.zeros((height, len(columns))),
-            int(np.count_nonzero(entries.data[~kept])),
-        )
-        sample[entries.row[kept], columns.searchsorted(entries.col[kept])] = entries.data[kept]
+        columns, counts = np.unique(sample.indices, return_counts=True)
+        columns, elsewhere = columns[counts >= height // 2], int(np.count_nonzero(sample.data))
+        sample = keep_columns(sample, columns).toarray()
+        elsewhere -= int(np.count_nonzero(sample))
     medians = np.sort(sample, axis=0)[height // 2].astype(np.float64)
     moved, count = medians.nonzero()[0], int(np.count_nonzero(sample != medians) + elsewhere)
     return moved if columns is None else columns[moved], medians[moved], count
@@ -96,27 +108,27 @@ class Layout:
         shift[self._moved] = self._offsets
         return frozen(shift)
 
-    def shift_times(self, weights: Matrix) -> np.ndarray:
-        """shift @ weights, for a matrix with a row for each feature."""
-        rows = (
-            sp.csc_array(weights)[self._moved].toarray()
-            if sp.issparse(weights)
-            else weights[self._moved]
-        )
-        return self._offsets @ rows
+    def shift_times(self, X: Matrix) -> np.ndarray:
+        """(X - shift) @ shift"""
+        moved = keep_columns(X, self._moved).toarray() if sp.issparse(X) else X[:, self._moved]
+        return np.einsum("ij,j", moved - self._offsets, self._offsets)
+
+    def expand(self, weights: np.ndarray, width: int) -> np.ndarray:
+        """Rows of weights by arranged feature, as weights by original feature."""
+        if self._used is None:
+            return weights
+        full = np.zeros((len(weights), width))
+        full[:, self._used] = weights[:, :-1]
+        return full
 
     def shifted(self, X: Matrix) -> Matrix:
-        if not len(self._moved):
-            return X
-        if not sp.issparse(X):
-            X = X.astype(np.float64)
+        """A copy of X less the shift, if there is one."""
+        if sp.issparse(X):
+            return subtract_row(X, self._moved, self._offsets)
+        X = X.astype(np.float64, copy=len(self._moved) > 0)
+        if len(self._moved):
             X[:, self._moved] -= self._offsets
-            return X
-        n = X.shape[0]
-        starts = np.arange(n + 1) * len(self._moved)
-        return X - sp.csr_array(
-            (np.tile(self._offsets, n), np.tile(self._moved, n), starts), X.shape
-        )
+        return X
 
     def _renumbered(self, features: np.ndarray) -> np.ndarray:
         """Close the gaps in a vast feature space. Unseen features share one last number."""

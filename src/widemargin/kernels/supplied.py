@@ -143,6 +143,9 @@ class StoredGram(_SuppliedGram):
 
     def __init__(self, K: np.ndarray) -> None:
         self._K = frozen(K)
+        some = K[:: len(K) // 32 + 1], K[:, :: len(K) // 32 + 1].T
+        if not abs(some[0] - some[1]).max() <= 1e-3 * abs(some[0]).max():
+            raise ValueError("The kernel matrix of the training rows must be symmetric.")
         self.seconds_per_value = 1e-9
         self.magnitudes = np.maximum(abs(K.diagonal()), abs(K[0]), dtype=np.float64)
 

@@ -106,6 +106,18 @@ class Team:
         self._busy = 1
         return results
 
+    def fan_out(self, task: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """`task` on every item, here and on any threads that are idle."""
+        results: list[Any] = [None] * len(items)
+        waiting = iter(range(len(items)))
+
+        def work(_: np.ndarray) -> None:
+            for index in waiting:
+                results[index] = task(items[index])
+
+        self.share(work, (len(items) + 0.5) * _SECONDS_TO_WAKE)
+        return results
+
     def share(self, work: Callable[[np.ndarray], None], seconds: float) -> None:
         """Run `work(tickets)` here and on idle threads; `seconds` is its rough time on one.
 

@@ -68,7 +68,8 @@ class Decomposition:
         meter.recompute(rows, state, target, everything)
         for attempt in range(_ATTEMPTS):
             self._halted, self._tol = None, 0.9 * tol
-            if not state[B].any() or Survey(state, self._groups).violation > tol:
+            # A start that is good enough, but for rounding, goes straight to its certificate.
+            if attempt or not state[B].any() or Survey(state, self._groups).violation > 1.5 * tol:
                 self._descend(rows, state, 0, 0.0)
             failed = self._halted in (Status.UNRESOLVED, Status.STALLED)
             if meter.precision is np.float32 and (failed or attempt >= _SINGLE_ATTEMPTS):
@@ -163,7 +164,9 @@ class Decomposition:
         if others is not None and not self._halted:
             # Finishing now may save another round, so spend what that would cost.
             spare = meter.cost - began + meter.price(others, n // 2) + _SECONDS_PER_ROUND
-            block.step(tol, int(min(spare, 0.05) / (n * SECONDS_PER_STEP)))
+            finer = tol / 200 if self._limits.polish else tol
+            spare += 3 * _SECONDS_PER_ROUND * self._limits.polish
+            block.step(finer, int(min(spare, 0.05) / (n * SECONDS_PER_STEP)))
         self._steps += block.steps
         meter.cost += block.cost
         self._block = min(2 * self._block, _BLOCK, self._limits.max_block)

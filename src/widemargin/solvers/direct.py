@@ -64,5 +64,6 @@ def solve_directly(gram: Gram, problems: Problems, limits: Limits, team: Team) -
         np.empty(len(problems.members)),
         np.zeros((len(problems.starts) - 1, REPORT_COLUMNS)),
     )
-    _solve_each(shared, problems, limits.tol, limits.max_steps, *space, b, report)
+    tol = limits.tol * (1e-6 if limits.polish else 1)
+    _solve_each(shared, problems, tol, limits.max_steps, *space, b, report)
     return Solutions(b, report, len(problems.rows) ** 2)

@@ -36,6 +36,7 @@ class Limits(NamedTuple):
     deadline: float = math.inf  # on the clock of `time.perf_counter`
     max_block: int = 2048  # the side of the largest tile
     shrinking: bool = True
+    polish: bool = False  # whether to go well beyond tol where that takes few steps
 
 
 class Status(IntEnum):

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from widemargin.kernels.base import Gram
+from widemargin.kernels.linear import LinearGram
 from widemargin.runtime.team import Team
 from widemargin.solvers import direct
 from widemargin.solvers.decomposition import Decomposition
 from widemargin.solvers.gradient import rounding
+from widemargin.solvers.linear.presolve import presolve, worthwhile
 from widemargin.solvers.problem import (
     REPORT_COLUMNS,
     STEPS,
@@ -49,11 +51,8 @@ class Solver:
             error = rounding(self.gram.magnitudes[problems.rows].max(), b, np.float64)
             unfinished = np.flatnonzero(~(report[:, VIOLATION] + 10 * error <= limits.tol))
         else:
-            b, report, kernel_values = (
-                problems.state[B].copy(),
-                np.zeros((count, REPORT_COLUMNS)),
-                0,
-            )
+            b, report = problems.state[B].copy(), np.zeros((count, REPORT_COLUMNS))
+            kernel_values = 0
             unfinished = np.arange(count)
 
         for p in unfinished:
@@ -62,9 +61,14 @@ class Solver:
                 continue
             state = problems.state[:, part].copy()
             state[B] = b[part]
+            rows = problems.rows[problems.members[part]]
+            if isinstance(self.gram, LinearGram) and worthwhile(self.gram.design, len(rows)):
+                steps += presolve(
+                    self.gram.design, rows, state, problems.groups, limits, self.team, self.watch
+                )
             left = limits._replace(max_steps=limits.max_steps - steps)
             loop = Decomposition(self.gram, problems.groups, left, self.team, self.watch)
-            report[p] = loop.solve(problems.rows[problems.members[part]], state)
+            report[p] = loop.solve(rows, state)
             report[p, STEPS] += steps
             b[part] = state[B]
             kernel_values += loop.meter.kernel_values

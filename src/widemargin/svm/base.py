@@ -1,108 +1,87 @@
 """What every kernel estimator does around its formulation: set up, record, and predict."""
 
-import math
+import copy
 import time
 import warnings
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.kernels import make_expansion, make_gram
+from widemargin.fitting.kernel_training import KernelTraining, Model, Settings, Start
+from widemargin.fitting.prediction import decide
+from widemargin.fitting.slots import output_weights
+from widemargin.kernels import make_expansion
 from widemargin.kernels.base import Expansion, KernelFunction, Matrix, Terms
+from widemargin.kernels.linear import normals
 from widemargin.kernels.supplied import count_rows, take
 from widemargin.runtime.team import Team
-from widemargin.solvers.problem import GAP, NORM, STATUS, VIOLATION, Limits, Status
-from widemargin.solvers.solver import largest_block
+from widemargin.solvers.problem import GAP, NORM, STEPS, VIOLATION
+from widemargin.svm.estimator import Estimator
 from widemargin.svm.inputs import check_features, check_weights, resolve_gamma
-from widemargin.svm.parameters import RULES, Rule, check_parameters
-from widemargin.svm.prediction import decide
-from widemargin.svm.training import Training
-
-_SCALE = "Consider pre-processing your data with StandardScaler or MinMaxScaler"
-_ADVICE = {
-    Status.OUT_OF_STEPS: f"Solver terminated early (max_iter={{max_iter}}).  {_SCALE}. Otherwise "
-    "raise max_iter, or set it to -1.",
-    Status.OUT_OF_TIME: "The fit stopped at max_time={max_time} s. The model is usable; to go on "
-    "from it, fit again with warm_start=True, or raise max_time.",
-    Status.UNRESOLVED: "float64 cannot resolve this problem: rounding in the kernel values, times "
-    f"the coefficients, is larger than tol. {_SCALE}; scaling the features is the usual cure. "
-    "Otherwise soften the margin or raise tol.",
-    Status.STALLED: f"The solver stopped making progress. {_SCALE}. If you supply the kernel, "
-    "check that it is symmetric.",
-}
 
 
-class KernelSVM(BaseEstimator, ABC):
+class KernelSVM(Estimator):
     """The base of the kernel estimators."""
 
     kernel: Any
     degree: int
     gamma: float | str
     coef0: float
-    tol: float
     shrinking: bool
     cache_size: float
-    verbose: bool | int
-    max_iter: int
-    max_time: float | None
     warm_start: bool
-    n_jobs: int | None
     intercept_: np.ndarray
     n_support_: np.ndarray
-    n_features_in_: int
-    _rules: ClassVar[dict[str, Rule]] = RULES
-
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's `locals()`, unchanged, as scikit-learn requires."""
-        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
+    any_width_: bool
+    _centred = True
+    _softer = "lower C"
 
     @abstractmethod
     def _check_targets(self, y: Any, weights: np.ndarray) -> Any:
         """Refuse what cannot be fitted before any work is done; the result goes to `_train`."""
 
     @abstractmethod
-    def _train(self, training: Training, X: Any, targets: Any, weights: np.ndarray) -> np.ndarray:
-        """Solve, call `_record`, set `intercept_` and `n_iter_`, and return every report."""
+    def _train(
+        self, training: KernelTraining, targets: Any, weights: np.ndarray, start: Start | None
+    ) -> Model:
+        """Solve, and set the attributes that only this kind of estimator has."""
 
-    @abstractmethod
-    def _weights(self) -> Terms:
-        """`dual_coef_` as weights by support vector and output."""
+    @property
+    def _sign(self) -> int:
+        """With two classes, what is public is negated so that positive means `classes_[1]`."""
+        return -1 if len(self.n_support_) == 2 else 1
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on the rows of X. A row's `sample_weight` multiplies its bound on alpha."""
         began = time.perf_counter()
-        check_parameters(self, self._rules)
-        before = vars(self).copy()
-        try:
+        with self._fitting():
+            start = self._start() if self.warm_start and self.__sklearn_is_fitted__() else None
             X = self._check_input(X, reset=True)
             weights = check_weights(sample_weight, count_rows(X))
             targets = self._check_targets(y, weights)
             has_gamma = self.kernel in ("poly", "rbf", "sigmoid")
             self.gamma_ = resolve_gamma(self.gamma, X) if has_gamma else 0.0
-            with self._start_training(X, began) as training:
-                reports = self._train(training, X, targets, weights)
-        except BaseException:  # an error or Ctrl-C leaves the estimator as it was
-            self.__dict__ = before
-            raise
-        status = Status(int(reports[:, STATUS].max()))
-        self.fit_status_ = int(status != Status.CONVERGED)
-        if self.fit_status_:
-            advice = _ADVICE[status].format(max_iter=self.max_iter, max_time=self.max_time)
-            reached = (
-                f"The KKT violation is {reports[:, VIOLATION].max():.2g}, and tol is {self.tol:g}."
-            )
-            warnings.warn(f"{advice} {reached}", ConvergenceWarning, stacklevel=2)
+            settings = Settings(*(getattr(self, name) for name in Settings._fields))
+            with KernelTraining(self._function(), X, settings, self._label(), began) as training:
+                self._record(X, self._train(training, targets, weights, start))
+        advice = settings.advice(np.concatenate(training.reports), self._softer)
+        self.fit_status_ = int(advice is not None)
+        if advice is not None:
+            warnings.warn(advice, ConvergenceWarning, stacklevel=2)
         return self
 
+    def _start(self) -> Start:
+        norms = np.atleast_1d(getattr(self, "margin_", np.ones(len(self.intercept_)))) ** -2.0
+        return Start(self.support_, self.n_support_, self._sign * self._dense_dual_coef(), norms)
+
     def _function(self) -> KernelFunction:
-        return KernelFunction(self.kernel, self.gamma_, self.degree, self.coef0)
+        return KernelFunction(self.kernel, self.gamma_, self.degree, self.coef0, self._centred)
 
     def _check_input(self, X: Any, reset: bool) -> Any:
         if callable(self.kernel):  # it may take anything, such as a list of strings
@@ -117,28 +96,15 @@ class KernelSVM(BaseEstimator, ABC):
             )
         return X
 
-    def _start_training(self, X: Any, began: float) -> Training:
-        memory = self.cache_size * 2**20
-        limits = Limits(
-            tol=float(self.tol),
-            max_steps=2**62 if self.max_iter < 0 else min(int(self.max_iter), 2**62),
-            deadline=began + (self.max_time or math.inf),
-            max_block=largest_block(memory),
-            shrinking=bool(self.shrinking),
+    def _record(self, X: Any, model: Model) -> None:
+        support, report = model.support, model.report
+        self.support_, self.n_support_ = support.astype(np.int32), model.counts.astype(np.int32)
+        coefficients, self.intercept_ = (
+            self._sign * model.coefficients,
+            self._sign * model.intercepts,
         )
-        gram = make_gram(self._function(), X, memory)
-        n_jobs = self.n_jobs or (1 if callable(self.kernel) else None)  # it may not be thread-safe
-        return Training(gram, limits, memory, n_jobs, type(self).__name__ if self.verbose else None)
-
-    def _record(
-        self,
-        X: Any,
-        support: np.ndarray,
-        coefficients: np.ndarray,
-        report: np.ndarray,
-        kernel_values: int,
-    ) -> None:
-        self.support_ = support.astype(np.int32)
+        steps = np.minimum(report[:, STEPS], 2**31 - 1).astype(np.int32)
+        self.n_iter_ = steps if len(model.counts) > 1 else int(steps[0])
         self.shape_fit_ = X.shape if hasattr(X, "shape") else (len(X),)
         self.dual_coef_: Matrix = coefficients
         self.support_vectors_: Matrix = np.empty((0, 0))
@@ -155,22 +121,41 @@ class KernelSVM(BaseEstimator, ABC):
         with np.errstate(divide="ignore"):
             margins = 1 / np.sqrt(np.maximum(report[:, NORM], 0.0) + 0.0)
         self.margin_ = float(margins[0]) if len(margins) == 1 else margins
-        self.n_kernel_values_ = kernel_values
+        self.n_kernel_values_ = model.kernel_values
+        self.__dict__.pop("any_width_", None)
         self._cache: dict[str, Any] = {}
 
     def _dense_dual_coef(self) -> np.ndarray:
         return self.dual_coef_.toarray() if sp.issparse(self.dual_coef_) else self.dual_coef_
 
+    def _weights(self) -> Terms:
+        return output_weights(self._dense_dual_coef(), self.n_support_)
+
     def _decide(self, X: Any, read: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`read` applied to the decision values, a bounded piece of X at a time."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
+        if getattr(self, "any_width_", False) and (width := np.shape(X)[-1]) != self.n_features_in_:
+            return self._decide_on_width(X, width, read)
         X = self._check_input(X, reset=False)
         cache = self.__dict__.setdefault("_cache", {})
         if not cache:
             cache["expansion"] = self._make_expansion()
         with Team(self.n_jobs) as team:
             return decide(cache["expansion"], self.intercept_, X, read, team)
+
+    def _decide_on_width(
+        self, X: Any, width: int, read: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """A model from a sparse file has no fixed width: features past its end are zeros."""
+        wide = copy.copy(self)
+        wide.any_width_, wide.n_features_in_ = False, max(width, self.n_features_in_)
+        if self.kernel != "precomputed":
+            X, wide.support_vectors_ = (
+                sp.csr_array((M.data, M.indices, M.indptr), (M.shape[0], wide.n_features_in_))
+                for M in (sp.csr_array(X), sp.csr_array(self.support_vectors_))
+            )
+        return wide._decide(X, read)
 
     def _make_expansion(self) -> Expansion:
         """Compiled code checks no bounds, so attributes that were edited or loaded must agree."""
@@ -193,7 +178,7 @@ class KernelSVM(BaseEstimator, ABC):
         """The weight of each feature, for the linear kernel."""
         if self.kernel != "linear":
             raise AttributeError("coef_ is only available when using a linear kernel")
-        coef = self.support_vectors_.T @ self._weights().matrix()
+        coef = normals(self._function(), self.support_vectors_, self._weights())
         coef = type(self.support_vectors_)(coef.T) if sp.issparse(coef) else coef.T
         (coef.data if sp.issparse(coef) else coef).flags.writeable = False
         return coef

@@ -10,18 +10,14 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.kernels import make_expansion
-from widemargin.kernels.base import Terms
-from widemargin.kernels.supplied import take
-from widemargin.solvers.problem import LEVEL, NORM, STEPS
+from widemargin.fitting.classification import Answers, Batch
+from widemargin.fitting.kernel_training import KernelTraining, Model, Start
+from widemargin.fitting.pairs import fit_pairs
+from widemargin.fitting.probability import FOLDS, calibrate, couple
+from widemargin.fitting.slots import tally
 from widemargin.solvers.solver import Solver
 from widemargin.svm.base import KernelSVM
-from widemargin.svm.formulations import Answers, Batch
-from widemargin.svm.inputs import check_targets, encode_classes, weigh_classes
-from widemargin.svm.pairs import PairModel, Start, fit_pairs, pair_weights, pairs_of, tally
-from widemargin.svm.prediction import decide
-from widemargin.svm.probability import FOLDS, assign_folds, couple, fit_sigmoids
-from widemargin.svm.training import Training
+from widemargin.svm.inputs import check_targets, encode_classes, weigh_classes, weighted_classes
 
 
 def _wants_probabilities(estimator: "KernelClassifier") -> bool:
@@ -44,109 +40,52 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
     def _solve(self, solver: Solver, batch: Batch) -> Answers:
         """The formulation."""
 
-    @property
-    def _sign(self) -> int:
-        """With two classes, what is public is negated so that positive means `classes_[1]`."""
-        return -1 if len(self.classes_) == 2 else 1
-
-    def _check_targets(self, y: Any, weights: np.ndarray) -> tuple[np.ndarray, Start | None]:
+    def _check_targets(self, y: Any, weights: np.ndarray) -> np.ndarray:
         y = check_targets(self, y, len(weights))
-        classes, labels = encode_classes(y)
-        start = None
-        if (
-            self.warm_start
-            and self.__sklearn_is_fitted__()
-            and np.array_equal(classes, self.classes_)
-        ):
-            old_labels = np.arange(len(classes)).repeat(self.n_support_)
-            norms = np.atleast_1d(self.margin_) ** -2.0
-            start = Start(self.support_, old_labels, self._sign * self._dense_dual_coef(), norms)
-        self.classes_ = classes
-        self.class_weight_ = weigh_classes(self.class_weight, classes, y)
-        self.has_weight_ = np.bincount(labels, weights) * self.class_weight_ > 0
-        if np.count_nonzero(self.has_weight_) < 2:
-            raise ValueError(
-                "Fewer than two classes have any weight: a classifier needs more than one class."
-            )
-        return labels, start
+        self.classes_, labels = encode_classes(y)
+        self.class_weight_ = weigh_classes(self.class_weight, self.classes_, y)
+        totals = weighted_classes(labels, weights, self.class_weight_)
+        self.has_weight_ = totals > 0
+        self._check_class_totals(totals)
+        return labels
 
-    def _train(self, training: Training, X: Any, targets: Any, weights: np.ndarray) -> np.ndarray:
-        (labels, start), classes = targets, len(self.classes_)
+    def _check_class_totals(self, totals: np.ndarray) -> None:
+        """Refuse parameters that classes of these total weights cannot meet."""
+
+    def _train(
+        self, training: KernelTraining, targets: Any, weights: np.ndarray, start: Start | None
+    ) -> Model:
+        classes, factors = len(self.classes_), self.class_weight_
+        start = start if start is not None and len(start.counts) == classes else None
         share = 1 / (1 + FOLDS / 2) if self.probability else 1.0
-        bounds = weights * self.class_weight_[labels]
-        model = fit_pairs(training, self._solve, labels, bounds, classes, start, share)
-        self._record_pairs(X, model)
-        self.probA_ = self.probB_ = np.empty(0)
-        if not self.probability:
-            return model.report
-        folds = self._calibrate(training, X, labels, weights, model, 1 - share)
-        return np.concatenate([model.report, *folds])
-
-    def _record_pairs(self, X: Any, model: PairModel) -> None:
-        coefficients = self._sign * model.coefficients
-        self._record(X, model.support, coefficients, model.report, model.kernel_values)
-        self.n_support_ = np.bincount(model.labels, minlength=len(self.classes_)).astype(np.int32)
-        self.intercept_ = self._sign * model.report[:, LEVEL]
-        self.n_iter_ = np.minimum(model.report[:, STEPS], 2**31 - 1).astype(np.int32)
-
-    def _calibrate(
-        self,
-        training: Training,
-        X: Any,
-        labels: np.ndarray,
-        weights: np.ndarray,
-        model: PairModel,
-        share: float,
-    ) -> list[np.ndarray]:
-        """Fit the sigmoids to held-out decision values, and return the folds' reports."""
-        classes, counted = len(self.classes_), np.flatnonzero(weights)
-        folds = assign_folds(labels[counted], check_random_state(self.random_state))
-        start = Start(model.support, model.labels, model.coefficients, model.report[:, NORM])
-        slots = np.arange(classes - 1)
-        pairs = pairs_of(labels[counted, None], slots, classes)
-        decisions, reports = np.zeros(pairs.shape), []
-        for fold in range(FOLDS):
-            held = np.flatnonzero(folds == fold)
-            bounds = weights * self.class_weight_[labels]
-            bounds[counted[held]] = 0
-            if not len(held) or not bounds.any():
-                continue
-            inner = fit_pairs(training, self._solve, labels, bounds, classes, start, share / FOLDS)
-            reports.append(inner.report)
-            terms = pair_weights(inner.coefficients, np.bincount(inner.labels, minlength=classes))
-            vectors = None if self.kernel == "precomputed" else take(X, inner.support)
-            expansion = make_expansion(self._function(), vectors, inner.support, terms)
-            for part in np.array_split(held, len(held) * terms.width // 2**22 + 1):
-                rows = take(X, counted[part])
-                values = decide(expansion, inner.report[:, LEVEL], rows, np.asarray, training.team)
-                decisions[part] = np.take_along_axis(values, pairs[part], axis=1)
-        positive = slots >= labels[counted, None]
-        self.probA_, self.probB_ = fit_sigmoids(
-            pairs.ravel(),
-            decisions.ravel(),
-            positive.ravel(),
-            weights[counted].repeat(classes - 1),
-            len(model.report),
+        model = fit_pairs(
+            training, self._solve, targets, weights * factors[targets], classes, start, share
         )
-        return reports
+        self._read_bounds(model.bounds)
+        self.probA_ = self.probB_ = np.empty(0)
+        self.__dict__.pop("tie_ranks_", None)
+        if self.probability:
+            random = check_random_state(self.random_state)
+            self.probA_, self.probB_ = calibrate(
+                training, self._solve, targets, weights, factors, model, random, 1 - share
+            )
+        return model
 
-    def _weights(self) -> Terms:
-        return pair_weights(self._dense_dual_coef(), self.n_support_)
-
-    def _tally(self, decisions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        votes, margins = np.zeros((2, len(decisions), len(self.classes_)))
-        tally(decisions, votes, margins)
-        return votes, margins
+    def _read_bounds(self, bounds: np.ndarray) -> None:
+        """See the C that each pair turned out to have."""
 
     def _one_vs_rest(self, decisions: np.ndarray) -> np.ndarray:
-        votes, margins = self._tally(decisions)
+        votes, margins = tally(decisions, len(self.classes_), zero_wins=True)  # as scikit-learn
         return votes + margins / (3 * (np.abs(margins) + 1))
 
     def _winners(self, decisions: np.ndarray) -> np.ndarray:
         if len(self.classes_) == 2:
             return (decisions[:, 0] >= 0).astype(np.intp)
-        scores = self._one_vs_rest(decisions) if self.break_ties else self._tally(decisions)[0]
-        return scores.argmax(axis=1)
+        if self.break_ties:
+            return self._one_vs_rest(decisions).argmax(axis=1)
+        votes, _ = tally(decisions, len(self.classes_))
+        # A model from a LIBSVM file settles ties in that file's order of classes.
+        return (votes - getattr(self, "tie_ranks_", 0) / (votes.shape[1] + 1)).argmax(axis=1)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores by row: one for two classes, else one a class or, for "ovo", one a pair."""

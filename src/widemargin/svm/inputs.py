@@ -13,9 +13,9 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
+from widemargin.fitting.slots import number_classes
 from widemargin.kernels.base import Matrix
 
-MAX_CLASSES = 2000
 _FLOATS = [np.dtype(np.float64), np.dtype(np.float32)]
 _CHUNK_ENTRIES = 1 << 16
 
@@ -52,7 +52,8 @@ def check_targets(estimator: Any, y: Any, count: int) -> np.ndarray:
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is None."
         )
-    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuU"):
+    kind = y.dtype.kind if type(y) is np.ndarray and y.ndim == 1 else "?"
+    if not (kind in "biuU" or (kind == "f" and np.isfinite(y).all())):
         y = column_or_1d(y, warn=True)
         if len(y):
             check_array(y, ensure_2d=False, dtype=None, input_name="y", estimator=estimator)
@@ -64,22 +65,18 @@ def check_targets(estimator: Any, y: Any, count: int) -> np.ndarray:
     return y
 
 
+def check_quantities(estimator: Any, y: Any, count: int) -> np.ndarray:
+    y = np.asarray(check_targets(estimator, y, count), np.float64)
+    if not np.abs(y).max() < 1e100:
+        raise ValueError("y must be finite, and below 1e100 in size.")
+    return y
+
+
 def encode_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes, and each row's place among them."""
     kind = y.dtype.kind
     if not (kind in "biuU" or (kind == "f" and (y == np.rint(y)).all())):
         check_classification_targets(y)
-    classes = np.unique(y)
-    if len(classes) < 2:
-        raise ValueError(
-            f"The number of classes has to be greater than one; got {len(classes)} class."
-        )
-    if len(classes) > MAX_CLASSES:
-        raise ValueError(
-            f"y has {len(classes):,} different values, and the limit is {MAX_CLASSES:,} classes. "
-            "If it is a quantity rather than a label, this is a regression problem."
-        )
-    return classes, np.searchsorted(classes, y)
+    return number_classes(y)
 
 
 def check_weights(weights: Any, count: int) -> np.ndarray:
@@ -89,11 +86,11 @@ def check_weights(weights: Any, count: int) -> np.ndarray:
     weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
     if weights.shape != (count,):
         raise ValueError(f"sample_weight has shape {weights.shape}, but X has {count} rows.")
+    if weights.max() <= 0:
+        raise ValueError("Invalid input - all samples have zero or negative weights.")
     if weights.min() < 0:
         row = int(weights.argmin())
         raise ValueError(f"sample_weight must not be negative, but row {row} has {weights[row]}.")
-    if not weights.any():
-        raise ValueError("Every sample weight is zero. At least one must be above zero.")
     return np.ascontiguousarray(weights)
 
 
@@ -102,10 +99,23 @@ def weigh_classes(
 ) -> np.ndarray:
     if class_weight is None:
         return np.ones(len(classes))
-    factors = compute_class_weight(class_weight, classes=classes, y=y, sample_weight=weights)
+    if class_weight == "balanced":
+        totals = np.bincount(classes.searchsorted(y), weights)
+        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
+    factors = compute_class_weight(class_weight, classes=classes, y=y)
     if not ((factors >= 0) & (factors < np.inf)).all():
         raise ValueError(f"class_weight must be finite and not negative; got {class_weight!r}.")
     return factors
+
+
+def weighted_classes(labels: np.ndarray, weights: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """The total weight of each class."""
+    totals = np.bincount(labels, weights) * factors
+    if np.count_nonzero(totals) < 2:
+        raise ValueError(
+            "Fewer than two classes have any weight: a classifier needs more than one class."
+        )
+    return totals
 
 
 def resolve_gamma(gamma: float | str, X: Matrix) -> float:

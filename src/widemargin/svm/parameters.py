@@ -30,8 +30,13 @@ _POSITIVE = _number("a number above 0", lambda value: 0 < value < math.inf)
 _NOT_NEGATIVE = _number("a number, 0 or more", lambda value: 0 <= value < math.inf)
 _COUNT = _number("a whole number, 0 or more", lambda value: value >= 0, _INTEGER)
 
+POSITIVE_OR_INFINITE = _number("a number above 0", lambda value: value > 0)
+
 RULES: dict[str, Rule] = {
     "C": _POSITIVE,
+    "nu": _number("a number above 0 and at most 1", lambda value: 0 < value <= 1),
+    "epsilon": _NOT_NEGATIVE,
+    "budget": _NOT_NEGATIVE,
     "kernel": _either(
         _one_of("linear", "poly", "rbf", "sigmoid", "precomputed"), ("a function", callable)
     ),
@@ -58,11 +63,26 @@ RULES: dict[str, Rule] = {
     "n_jobs": _either(_NONE, _number("a whole number other than 0", bool, _INTEGER)),
 }
 
+_LINEAR_RULES = RULES | {
+    "dual": _either(_FLAG, _one_of("auto")),
+    "fit_intercept": _FLAG,
+    "intercept_scaling": _POSITIVE,
+    "max_iter": _COUNT,
+}
+LINEAR_SVC_RULES = _LINEAR_RULES | {
+    "penalty": _one_of("l2", "l1"),
+    "loss": _one_of("squared_hinge", "hinge"),
+    "multi_class": _one_of("ovr", "crammer_singer"),
+}
+LINEAR_SVR_RULES = _LINEAR_RULES | {
+    "loss": _one_of("epsilon_insensitive", "squared_epsilon_insensitive")
+}
 
-def check_parameters(estimator: Any, rules: dict[str, Rule] = RULES) -> None:
-    for name, value in vars(estimator).items():
+
+def check_values(owner: str, values: dict[str, Any], rules: dict[str, Rule] = RULES) -> None:
+    for name, value in values.items():
         if name in rules and not rules[name][1](value):
             raise ValueError(
-                f"The {name!r} parameter of {type(estimator).__name__} must be "
-                f"{rules[name][0]}. Got {value!r} instead."
+                f"The {name!r} parameter of {owner} must be {rules[name][0]}. "
+                f"Got {value!r} instead."
             )

@@ -1,11 +1,23 @@
-"""The C-support vector classifier."""
+"""The kernel classifiers: three ways to say how soft the margin is."""
 
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
+import numpy as np
+
+from widemargin.fitting.budget import BudgetError, budget_margin
+from widemargin.fitting.classification import (
+    Answers,
+    Batch,
+    check_nu,
+    hard_margin,
+    nu_margin,
+    soft_margin,
+)
 from widemargin.solvers.solver import Solver
 from widemargin.svm.classifier import KernelClassifier
-from widemargin.svm.formulations import Answers, Batch, soft_margin
+from widemargin.svm.parameters import POSITIVE_OR_INFINITE, RULES, Rule
 
 
 class SVC(KernelClassifier):
@@ -16,7 +28,8 @@ class SVC(KernelClassifier):
     Parameters
     ----------
     C : float, default=1.0
-        The price of a margin error. Larger is harder.
+        The price of a margin error. Larger is harder. `inf` allows none, and raises
+        `NotSeparableError` if the classes cannot be separated.
     kernel : {"linear", "poly", "rbf", "sigmoid", "precomputed"} or callable, default="rbf"
         A callable takes two sets of rows and returns the matrix of their kernel values.
     degree : int, default=3
@@ -80,6 +93,7 @@ class SVC(KernelClassifier):
     """
 
     C: float
+    _rules: ClassVar[dict[str, Rule]] = RULES | {"C": POSITIVE_OR_INFINITE}
 
     def __init__(
         self,
@@ -106,4 +120,109 @@ class SVC(KernelClassifier):
         self._keep(locals())
 
     def _solve(self, solver: Solver, batch: Batch) -> Answers:
+        if math.isinf(self.C):
+            return hard_margin(solver, batch)
         return soft_margin(solver, batch, float(self.C))
+
+
+class NuSVC(KernelClassifier):
+    """Nu-support vector classification, with the interface of `sklearn.svm.NuSVC`.
+
+    Parameters
+    ----------
+    nu : float in (0, 1], default=0.5
+        In each pair of classes, at most this share of the weight makes margin errors, and at
+        least this share is support vectors.
+
+    The other parameters and the attributes are those of `SVC`. The certificate is in the units
+    of the decision function.
+    """
+
+    nu: float
+    _softer = "raise nu, which may be so small that the classes overlap and the margin vanishes,"
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: str | Callable[[Any, Any], Any] = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _check_class_totals(self, totals: np.ndarray) -> None:
+        check_nu(self.nu, totals)
+
+    def _solve(self, solver: Solver, batch: Batch) -> Answers:
+        return nu_margin(solver, batch, float(self.nu))
+
+
+class BudgetSVC(KernelClassifier):
+    """The widest margin whose slacks sum to at most `budget`, as textbooks state the classifier.
+
+    A row's slack is 0 outside the margin, 1 on the boundary and more on its wrong side, so at
+    most `budget` rows are misclassified.
+
+    Parameters
+    ----------
+    budget : float, default=1.0
+        The weighted sum of slacks allowed in each pair of classes. Larger is softer, the
+        reverse of `SVC`'s C. One too small to meet raises `BudgetError`.
+
+    Attributes
+    ----------
+    C_ : float, or array with an entry for each class pair
+        The C at which `SVC` gives the same model; 0 if the budget allows w = 0.
+
+    The other parameters and attributes are those of `SVC`, but for `warm_start`.
+    """
+
+    budget: float
+    warm_start = False
+    _softer = "raise budget"
+
+    def __init__(
+        self,
+        *,
+        budget: float = 1.0,
+        kernel: str | Callable[[Any, Any], Any] = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _solve(self, solver: Solver, batch: Batch) -> Answers:
+        return budget_margin(solver, batch, float(self.budget))
+
+    def _read_bounds(self, bounds: np.ndarray) -> None:
+        if bounds.min() < 0:
+            raise BudgetError(self.budget, -float(bounds.min()))
+        self.C_ = float(bounds[0]) if len(bounds) == 1 else bounds

@@ -38,11 +38,15 @@ def _pour(
 
 
 class Examples:
-    """`rows`, `labels` and `weights` by example, sorted by label."""
+    """`rows`, `labels` and `weights` by example; sorted by label, if those are classes."""
 
     def __init__(self, gram: Gram, labels: np.ndarray, weights: np.ndarray) -> None:
         n = len(labels)
-        keys = labels * n + (gram.representatives() if n > _FEW_ROWS else np.arange(n))
+        keys = gram.representatives() if n > _FEW_ROWS else np.arange(n)
+        if labels.dtype.kind != "f":
+            keys += labels * n
+        elif n > _FEW_ROWS:  # quantities: the rows' own order is the best for memory
+            keys = keys * n + np.unique(labels, return_inverse=True)[1]
         kept = weights.nonzero()[0]
         self._originals = kept[keys[kept].argsort(kind="stable")]
         keys, self._shares = keys[self._originals], weights[self._originals]
@@ -52,11 +56,11 @@ class Examples:
         self.weights = np.add.reduceat(self._shares, self._firsts[:-1])
         self._count = n
 
-    def owners(self) -> np.ndarray:
-        """For each training row, its example, or -1."""
-        owners = np.full(self._count, -1)
-        owners[self._originals] = np.repeat(np.arange(len(self.rows)), np.diff(self._firsts))
-        return owners
+    def owners_of(self, rows: np.ndarray) -> np.ndarray:
+        """For each of these rows, its example, or -1 if it has none."""
+        owners = np.full(self._count + 1, -1)
+        owners[self._originals] = np.arange(len(self.rows)).repeat(np.diff(self._firsts))
+        return owners.take(rows, mode="clip")
 
     def spread(self, examples: np.ndarray, fills: np.ndarray) -> tuple[np.ndarray, ...]:
         """Hand coefficients back to the rows, filling each in turn, for few support vectors.

@@ -1,17 +1,27 @@
 """Probabilities from pairwise decision values: Platt's sigmoids, then pairwise coupling."""
 
 import numpy as np
-from scipy.special import expit
+
+from widemargin.fitting.classification import Formulation
+from widemargin.fitting.kernel_training import KernelTraining, Model, Start
+from widemargin.fitting.pairs import fit_pairs
+from widemargin.fitting.slots import pairs_of
+from widemargin.solvers.direct import MAX_ROWS
+from widemargin.solvers.problem import NORM
 
 FOLDS = 5
 _EDGE = 1e-7  # pairwise probabilities stay this far from 0 and 1, as in LIBSVM
 
 
-def assign_folds(labels: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+def _sigmoid(z: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(np.minimum(z, 700)))
+
+
+def assign_folds(labels: np.ndarray, count: int, random: np.random.RandomState) -> np.ndarray:
     """A fold for each row, dealt out class by class so that every fold gets its part of each."""
     shuffled = random.permutation(len(labels))
     folds = np.empty(len(labels), np.intp)
-    folds[shuffled[labels[shuffled].argsort(kind="stable")]] = np.arange(len(labels)) % FOLDS
+    folds[shuffled[labels[shuffled].argsort(kind="stable")]] = np.arange(len(labels)) % count
     return folds
 
 
@@ -40,7 +50,7 @@ def fit_sigmoids(
     slope, offset = np.zeros(count), np.log((downs + 1) / (ups + 1))
     now = loss(slope, offset)
     for _ in range(100):
-        p = expit(-(slope[pairs] * x + offset[pairs]))
+        p = _sigmoid(slope[pairs] * x + offset[pairs])
         residual, bend = weights * (targets - p), weights * p * (1 - p)
         g1, g0 = total(residual * x), total(residual)
         h2, h1, h0 = total(bend * x * x) + 1e-9, total(bend * x), total(bend) + 1e-9
@@ -57,12 +67,48 @@ def fit_sigmoids(
     return slope / spread, offset
 
 
+def calibrate(
+    training: KernelTraining,
+    solve: Formulation,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    class_weights: np.ndarray,
+    model: Model,
+    random: np.random.RandomState,
+    share: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The sigmoids of `model`'s pairs, from the decision values of rows held out in turn."""
+    classes, counted = len(class_weights), np.flatnonzero(weights)
+    folds, slots = assign_folds(labels[counted], FOLDS, random), np.arange(classes - 1)
+    start = Start(model.support, model.counts, model.coefficients, model.report[:, NORM])
+
+    def own_pairs(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return values[np.arange(len(rows))[:, None], pairs_of(labels[rows, None], slots, classes)]
+
+    decisions = np.zeros((len(labels), classes - 1))
+    for fold in range(FOLDS):
+        held, bounds = counted[folds == fold], weights * class_weights[labels]
+        bounds[held] = 0
+        if len(held) and bounds.any():
+            warm = start if len(labels) > MAX_ROWS else None  # a small fit is quicker from nothing
+            inner = fit_pairs(training, solve, labels, bounds, classes, warm, share / FOLDS)
+            decisions[held] = training.decide(inner, held, own_pairs)
+    own = labels[counted, None]
+    return fit_sigmoids(
+        pairs_of(own, slots, classes).ravel(),
+        decisions[counted].ravel(),
+        (slots >= own).ravel(),
+        weights[counted].repeat(classes - 1),
+        len(model.report),
+    )
+
+
 def couple(decisions: np.ndarray, A: np.ndarray, B: np.ndarray, present: np.ndarray) -> np.ndarray:
     """Class probabilities p that best fit p[a] r[b, a] = p[b] r[a, b] (Wu, Lin and Weng, 2004).
 
     r[a, b] is the sigmoid's probability of a within the pair. Classes not `present` get zero.
     """
-    pairwise = np.clip(expit(-(A * decisions + B)), _EDGE, 1 - _EDGE)
+    pairwise = np.clip(_sigmoid(A * decisions + B), _EDGE, 1 - _EDGE)
     if len(present) == 2 and present.all():
         return np.hstack([pairwise, 1 - pairwise])
     r = np.zeros((len(decisions), len(present), len(present)))

@@ -1,73 +1,14 @@
-"""One-vs-one: cutting the class pairs into batches, and LIBSVM's layout of their coefficients.
-
-Pairs are numbered (0, 1), (0, 2), ... and the lower class of each is its positive one. A row of
-class c keeps its coefficient against class o in slot o if o < c, and in slot o - 1 otherwise.
-"""
-
-from collections.abc import Callable
-from typing import NamedTuple
+"""One-vs-one: cutting the class pairs into batches, and gathering their answers."""
 
 import numpy as np
 
-from widemargin.kernels.base import Terms
-from widemargin.runtime.jit import compiled
+from widemargin.fitting.classification import Batch, Formulation
+from widemargin.fitting.examples import Examples, ranges
+from widemargin.fitting.kernel_training import KernelTraining, Model, Start
+from widemargin.fitting.slots import pair_number, pairs_of
 from widemargin.solvers import direct
 from widemargin.solvers.problem import REPORT_COLUMNS
 from widemargin.solvers.solver import Solver
-from widemargin.svm.examples import Examples, ranges
-from widemargin.svm.formulations import Answers, Batch
-from widemargin.svm.training import Training
-
-
-def pair_number(a: np.ndarray, b: np.ndarray, classes: int) -> np.ndarray:
-    low, high = np.minimum(a, b), np.maximum(a, b)
-    return low * (2 * classes - 3 - low) // 2 + high - 1
-
-
-def pairs_of(labels: np.ndarray, slots: np.ndarray, classes: int) -> np.ndarray:
-    """The pair that each slot of each class belongs to."""
-    return pair_number(labels, slots + (slots >= labels), classes)
-
-
-def pair_weights(coefficients: np.ndarray, counts: np.ndarray) -> Terms:
-    """Coefficients by slot and support vector, as weights by support vector and pair."""
-    classes = len(counts)
-    vectors, slots = coefficients.T.nonzero()
-    pairs = pairs_of(np.arange(classes).repeat(counts)[vectors], slots, classes)
-    starts = vectors.searchsorted(np.arange(coefficients.shape[1] + 1))
-    return Terms(coefficients[slots, vectors], pairs, starts, classes * (classes - 1) // 2)
-
-
-@compiled
-def tally(decisions: np.ndarray, votes: np.ndarray, margins: np.ndarray) -> None:
-    """Add each class's wins, and its decision values, over the pairs."""
-    classes = votes.shape[1]
-    for row in range(len(decisions)):
-        pair = 0
-        for a in range(classes):
-            for b in range(a + 1, classes):
-                votes[row, a if decisions[row, pair] > 0 else b] += 1
-                margins[row, a] += decisions[row, pair]
-                margins[row, b] -= decisions[row, pair]
-                pair += 1
-
-
-class PairModel(NamedTuple):
-    support: np.ndarray  # training rows, by class
-    labels: np.ndarray  # their classes
-    coefficients: np.ndarray  # by slot and support vector
-    report: np.ndarray  # by pair
-    bounds: np.ndarray  # by pair, the C of which this is the solution
-    kernel_values: int
-
-
-class Start(NamedTuple):
-    """An earlier model to start from."""
-
-    support: np.ndarray
-    labels: np.ndarray
-    coefficients: np.ndarray
-    norms: np.ndarray  # by pair, |w|^2
 
 
 def _runs(sizes: list[int]) -> list[range]:
@@ -85,9 +26,10 @@ def _runs(sizes: list[int]) -> list[range]:
 
 def _by_example(start: Start, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
     """Each example's column in a table of coefficients. Rows that changed class are forgotten."""
-    owners = examples.owners()
-    owners = np.where(start.support < len(owners), owners.take(start.support, mode="clip"), -1)
-    valid = (owners >= 0) & (examples.labels[owners] == start.labels)
+    owners = examples.owners_of(start.support)
+    valid = (owners >= 0) & (
+        examples.labels[owners] == np.arange(len(start.counts)).repeat(start.counts)
+    )
     known, places = np.unique(owners[valid], return_inverse=True)
     table = np.zeros((len(known) + 1, len(start.coefficients)))
     np.add.at(table, places, start.coefficients.T[valid])
@@ -97,14 +39,14 @@ def _by_example(start: Start, examples: Examples) -> tuple[np.ndarray, np.ndarra
 
 
 def fit_pairs(
-    training: Training,
-    solve: Callable[[Solver, Batch], Answers],
+    training: KernelTraining,
+    solve: Formulation,
     labels: np.ndarray,
     weights: np.ndarray,
     classes: int,
-    start: Start | None,
-    share: float,
-) -> PairModel:
+    start: Start | None = None,
+    share: float = 1.0,
+) -> Model:
     """Train every pair with `solve`. This is `share` of the fit's work."""
     examples = Examples(training.gram, labels, weights)
     counts = np.bincount(examples.labels, minlength=classes)
@@ -141,7 +83,7 @@ def fit_pairs(
     runs = _runs(sizes)
     parts = [(a, b) for i, a in enumerate(runs) for b in runs[i:] if a.start + 1 < b.stop]
     part_sizes = [sum(sizes[label] for label in {*a, *b}) for a, b in parts]
-    results = training.run(solve_between, parts, part_sizes, share)
+    results = training.solve(solve_between, parts, part_sizes, share)
     members, slots, fills, kernel_values = map(np.concatenate, zip(*results, strict=True))
 
     source, rows, amounts = examples.spread(members, fills)
@@ -151,6 +93,5 @@ def fit_pairs(
     scale = bounds[pairs_of(labels[rows], slots, classes)]
     coefficients[slots, support.searchsorted(keys)] = amounts * scale
     support_labels, support = np.divmod(support, len(labels))
-    return PairModel(
-        support, support_labels, coefficients, report, bounds, int(kernel_values.sum())
-    )
+    counts = np.bincount(support_labels, minlength=classes)
+    return training.model(support, counts, coefficients, report, bounds, int(kernel_values.sum()))

@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
-from widemargin.kernels.base import Gram
 from widemargin.runtime.team import Team
 from widemargin.solvers.problem import Limits
-from widemargin.solvers.solver import Solver, problems_at_once
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+SCALE_ADVICE = "Consider pre-processing your data with StandardScaler or MinMaxScaler"
 
 
 class Progress:
@@ -55,11 +55,9 @@ class Progress:
 class Training:
     """Runs the parts of a fit. Their shares of the time and the bar go by size squared."""
 
-    def __init__(
-        self, gram: Gram, limits: Limits, memory: float, n_jobs: int | None, label: str | None
-    ) -> None:
-        self.gram, self.team = gram, Team(n_jobs)
-        self._limits, self._memory, self._progress = limits, memory, Progress(label)
+    def __init__(self, limits: Limits, n_jobs: int | None, label: str | None, measure: str) -> None:
+        self.team = Team(n_jobs)
+        self._limits, self._progress, self._measure = limits, Progress(label), measure
         self._seconds = max(0.0, limits.deadline - time.perf_counter())
         self._not_started = 1.0
         self._lock = threading.Lock()
@@ -73,15 +71,16 @@ class Training:
 
     def run(
         self,
-        task: Callable[[Solver, T], R],
+        task: Callable[[T, Limits, Callable[[float], None]], R],
         parts: Sequence[T],
         sizes: Sequence[int],
+        at_once: int,
         share: float = 1.0,
     ) -> list[R]:
-        """`task` on each part, the largest first. Together they are `share` of the whole fit."""
-        total = sum(size * size + 1 for size in sizes)
+        """`task(part, limits, watch)` on each, the largest first. They are `share` of the fit."""
+        total, results = sum(size * size + 1 for size in sizes), {}
 
-        def start(index: int) -> R:
+        def start(index: int) -> None:
             part_share, limits = share * (sizes[index] ** 2 + 1) / total, self._limits
             if limits.deadline < math.inf:
                 # Later parts are sure of half their share, so every one yields something usable.
@@ -89,14 +88,9 @@ class Training:
                     self._not_started -= part_share
                     reserved = self._seconds * self._not_started / 2
                 limits = limits._replace(deadline=limits.deadline - reserved)
-            watch = self._progress.watcher(part_share, limits.tol, "KKT violation")
-            result = task(Solver(self.gram, limits, self.team, watch), parts[index])
+            watch = self._progress.watcher(part_share, limits.tol, self._measure)
+            results[index] = task(parts[index], limits, watch)
             watch(0.0)
-            return result
 
-        order = sorted(range(len(parts)), key=lambda index: -sizes[index])
-        results = self.team.map(start, order, problems_at_once(self._memory, max(sizes)))
-        return [
-            result
-            for _, result in sorted(zip(order, results, strict=True), key=lambda pair: pair[0])
-        ]
+        self.team.map(start, sorted(range(len(parts)), key=lambda index: -sizes[index]), at_once)
+        return [results[index] for index in range(len(parts))]

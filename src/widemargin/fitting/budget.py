@@ -1,0 +1,126 @@
+"""The error-budget form: the widest margin whose slacks sum to at most a budget.
+
+It is the C-SVC at the C where the slacks, which only fall as C rises, meet the budget.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.fitting.classification import Answers, Batch, soft_margin
+from widemargin.solvers.problem import (
+    GAP,
+    LEVEL,
+    NORM,
+    REPORT_COLUMNS,
+    STATUS,
+    STEPS,
+    VIOLATION,
+    Status,
+)
+from widemargin.solvers.solver import Solver
+
+_MAX_TRIALS = 100
+
+
+class BudgetError(ValueError):
+    """No boundary meets the budget. `smallest` is the least budget that one does meet."""
+
+    def __init__(self, budget: float, smallest: float) -> None:
+        super().__init__(budget, smallest)
+        self.budget, self.smallest = budget, smallest
+
+    def __str__(self) -> str:
+        return (
+            f"No boundary keeps the slacks within budget={self.budget:g}. With this kernel, the "
+            f"smallest feasible budget is {self.smallest:g}."
+        )
+
+
+class _Trial(NamedTuple):
+    C: float
+    slack: float
+    answers: Answers
+
+
+def _rounded_up(value: float) -> float:
+    unit = 10.0 ** (math.floor(math.log10(value)) - 4)
+    return float(f"{(math.floor(value / unit) + 2) * unit:.5g}")
+
+
+def _next_cost(over: _Trial, within: _Trial, goal: float, bisect: bool) -> float:
+    """Slack is piecewise linear in C, so interpolation ends it; bisection gets there."""
+    if bisect or within.C > 4 * over.C:
+        return math.sqrt(over.C * within.C)
+    return over.C + (within.C - over.C) * min(
+        0.999, (over.slack - goal) / (over.slack - within.slack)
+    )
+
+
+def _search(solver: Solver, batch: Batch, budget: float) -> Answers:
+    """Raises BudgetError if raising C as far as float64 can follow leaves too much slack."""
+    tol, most = solver.limits.tol, 2 * float(batch.lighter_side()[0])
+    if budget >= most:  # even w = 0 is within it, and its margin is endless
+        report = np.zeros((1, REPORT_COLUMNS))
+        report[0, LEVEL] = np.sign(batch.signs @ batch.weights)
+        return Answers(np.zeros(len(batch.signs)), 0.0, report, 0)
+
+    over: _Trial | None = None
+    within: _Trial | None = None
+    size = float(solver.gram.magnitudes[batch.rows].mean() * batch.weights.mean())
+    C, steps, kernel_values = 1 / max(size, 1e-100), 0, 0
+    for turn in range(_MAX_TRIALS):
+        limits = solver.limits._replace(tol=tol / 100, max_steps=solver.limits.max_steps - steps)
+        answers = soft_margin(replace(solver, limits=limits), batch, C)
+        report, b = answers.report[0], answers.fills * C * batch.weights
+        steps, kernel_values = steps + int(report[STEPS]), kernel_values + answers.kernel_values
+        batch = batch._replace(start=b, start_norms=answers.report[:, NORM])
+        if report[VIOLATION] <= tol:
+            report[STATUS] = Status.CONVERGED
+        # With no alpha at its bound this is the hard margin, and what slack is left is within tol.
+        alphas, hard = float(np.abs(b).sum()), np.abs(answers.fills).max() < 1
+        trial = _Trial(C, 0.0 if hard else (report[GAP] + alphas - report[NORM]) / C, answers)
+        if report[STATUS] != Status.CONVERGED:
+            if report[STATUS] >= Status.UNRESOLVED and within is None and over is not None:
+                raise BudgetError(budget, _rounded_up(min(over.slack, most)))
+            chosen = within or trial
+            chosen.answers.report[0, STATUS] = report[STATUS]
+            break
+        flat = over is not None and trial.slack > over.slack * (1 - 1e-4)
+        over, within = (over, trial) if trial.slack <= budget else (trial, within)
+        if within is None:
+            if C * size > 1e30:  # the kernel is zero, so rounding will never intervene
+                raise BudgetError(budget, _rounded_up(min(trial.slack, most)))
+            C *= 100 if flat else 10
+            continue
+        # By duality, |w|^2 / 2 is above the optimum by no more than the gap and the unspent budget.
+        chosen, enough = within, tol * within.answers.report[0, NORM] / 2 / within.C
+        enough = min(enough, tol * budget)
+        if budget - within.slack <= enough or (over is not None and within.C < over.C * (1 + 1e-7)):
+            break
+        C = C / 10 if over is None else _next_cost(over, within, budget - enough / 2, turn % 3 == 0)
+    else:
+        chosen = within or trial
+        chosen.answers.report[0, STATUS] = Status.STALLED
+
+    fills, _, report, _ = chosen.answers
+    report[0, STEPS], fullest = steps, float(np.abs(fills).max()) or 1.0
+    if fullest < 1 and not report[0, STATUS]:  # the least C that gives this hard margin
+        return Answers(fills / fullest, chosen.C * fullest, report, kernel_values)
+    report[0, GAP] += chosen.C * max(0.0, budget - chosen.slack)
+    return Answers(fills, chosen.C, report, kernel_values)
+
+
+def budget_margin(solver: Solver, batch: Batch, budget: float) -> Answers:
+    """A problem that cannot meet the budget gets, in place of its C, minus its least budget."""
+    parts = []
+    for problem in range(len(batch.starts) - 1):
+        one = batch.only(problem)
+        try:
+            parts.append(_search(solver, one, budget))
+        except BudgetError as error:
+            parts.append(Answers(0 * one.signs, -error.smallest, np.zeros((1, REPORT_COLUMNS)), 0))
+    fills, bounds, reports, counts = zip(*parts, strict=True)
+    return Answers(np.concatenate(fills), np.array(bounds), np.concatenate(reports), sum(counts))

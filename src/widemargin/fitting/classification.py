@@ -1,0 +1,198 @@
+"""Each kind of classifier, as the solver's one dual problem in b = sign x alpha."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.solvers.problem import (
+    GAP,
+    GROUP,
+    HIGH,
+    LEVEL,
+    LOW,
+    NORM,
+    STATUS,
+    STEPS,
+    VIOLATION,
+    B,
+    G,
+    Problems,
+    Status,
+)
+from widemargin.solvers.solver import Solver
+from widemargin.solvers.start import balance
+
+
+class NotSeparableError(ValueError):
+    """No boundary separates two classes, so there is no hard margin.
+
+    In the kernel's feature space, the mean of `rows` under `weights` is the same point for both
+    classes: the weights are positive for one, negative for the other, and sum to 1 and -1.
+    """
+
+    def __init__(self, rows: np.ndarray, weights: np.ndarray) -> None:
+        super().__init__(rows, weights)
+        self.rows, self.weights = rows, weights
+
+    def __str__(self) -> str:
+        shown = ", ".join(map(str, self.rows[:12])) + (", ..." if len(self.rows) > 12 else "")
+        return (
+            "The classes are not separable with this kernel, to the precision of float64: the "
+            f"convex hulls of two of them meet, as these {len(self.rows)} rows prove: {shown} "
+            "(see this error's `rows` and `weights`). Use a finite C."
+        )
+
+
+class Batch(NamedTuple):
+    """Two-class data sets, with their examples end to end. See `Problems` for the first three."""
+
+    rows: np.ndarray
+    starts: np.ndarray
+    members: np.ndarray
+    signs: np.ndarray
+    weights: np.ndarray
+    start: np.ndarray | None  # b of an earlier model, feasible or not
+    start_norms: np.ndarray | None  # by problem, that model's |w|^2
+
+    def owners(self) -> np.ndarray:
+        """By example, its problem."""
+        return np.arange(len(self.starts) - 1).repeat(np.diff(self.starts))
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """By problem, the sum of its examples' values."""
+        return np.bincount(self.owners(), values, len(self.starts) - 1)
+
+    def lighter_side(self) -> np.ndarray:
+        """By problem, the total weight of the class that has less."""
+        return np.minimum(*(self.totals(self.weights * (self.signs == s)) for s in (1, -1)))
+
+    def only(self, problem: int) -> "Batch":
+        part = slice(self.starts[problem], self.starts[problem + 1])
+        rows, n = self.rows[self.members[part]], part.stop - part.start
+        return Batch(
+            rows, np.array([0, n]), np.arange(n), self.signs[part], self.weights[part], None, None
+        )
+
+    def pose(self, box: np.ndarray, groups: int = 1) -> Problems:
+        """0 <= alpha <= box, starting from zero, with no target yet."""
+        state = np.zeros((5, len(box)))
+        np.minimum(self.signs * box, 0, out=state[LOW])
+        np.maximum(self.signs * box, 0, out=state[HIGH])
+        return Problems(self.rows, self.starts, self.members, state, groups)
+
+
+class Answers(NamedTuple):
+    """Solutions, each as that of a C-SVC."""
+
+    fills: np.ndarray  # by example, b / (C x weight): exactly 1 or -1 at the bound
+    bounds: np.ndarray | float  # by problem, C
+    report: np.ndarray
+    kernel_values: int
+
+
+Formulation = Callable[[Solver, Batch], Answers]
+
+
+def soft_margin(solver: Solver, batch: Batch, C: float | np.ndarray) -> Answers:
+    box = (C[batch.owners()] if isinstance(C, np.ndarray) else C) * batch.weights
+    problems = batch.pose(box)
+    problems.state[G] = batch.signs
+    if batch.start is not None and batch.start_norms is not None:
+        # Rescale to the best point along the old solution's ray that the new bounds allow.
+        alphas, owners = np.abs(batch.start), batch.owners()
+        shrink = batch.start_norms / np.maximum(batch.totals(alphas), 1e-300)
+        np.maximum.at(shrink, owners, alphas / box)
+        problems.state[B] = batch.start / np.maximum(shrink, 1e-300)[owners]
+        balance(problems, np.zeros((len(shrink), 1)))
+    b, report, kernel_values = solver.solve(problems)
+    return Answers(b / box, C, report, kernel_values)
+
+
+def _nearest_points(
+    solver: Solver, batch: Batch, box: np.ndarray, masses: np.ndarray
+) -> tuple[Answers, np.ndarray]:
+    """Minimise |w| when each class's alphas, within `box`, sum to the problem's mass.
+
+    The two classes' margins then lie r above and below the boundary, and b / r solves a C-SVC
+    whose bounds are box / r. As r may be tiny, the tolerance tightens until it holds for b / r.
+    Also returns which problems have an r that is clearly above zero.
+    """
+    problems, tol = batch.pose(box, groups=2), solver.limits.tol
+    problems.state[GROUP] = batch.signs < 0
+    if batch.start is not None:
+        ratios = 2 * masses / np.maximum(batch.totals(np.abs(batch.start)), 1e-300)
+        problems.state[B] = batch.start * np.minimum(ratios, 1e100)[batch.owners()]
+    balance(problems, np.column_stack([masses, -masses]))
+    limits, steps, kernel_values = solver.limits, np.zeros(len(masses)), 0
+    while True:
+        b, report, count = replace(solver, limits=limits).solve(problems)
+        steps, kernel_values = steps + report[:, STEPS], kernel_values + count
+        r, violations = (report[:, LEVEL + 1] - report[:, LEVEL]) / 2, report[:, VIOLATION]
+        clear = r > 2 * violations
+        rough = (masses > 0) & ~(clear & (violations <= tol * r))
+        again = rough & (report[:, STATUS] == Status.CONVERGED) & (violations > 0)
+        if not again.any():
+            break
+        problems.state[B] = b
+        finer = np.where(clear, 0.7 * tol * r, 1e-3 * np.maximum(violations, 1e-3 * limits.tol))
+        left = max(0, solver.limits.max_steps - int(steps.max()))
+        limits = limits._replace(tol=min(float(finer[again].min()), limits.tol / 2), max_steps=left)
+
+    r = np.where(masses > 0, np.maximum(r, violations), 0)
+    r[r < 1e-150] = 1.0  # w is zero, so any scale will do
+    failures = np.where(report[:, STATUS], report[:, STATUS], Status.UNRESOLVED)
+    report[:, STATUS], report[:, STEPS] = np.where(rough, failures, Status.CONVERGED), steps
+    middles = (report[:, LEVEL] + report[:, LEVEL + 1]) / 2 / r
+    report[:, LEVEL] = np.where(masses > 0, middles, np.sign(batch.totals(batch.signs)))
+    report[:, VIOLATION] /= r
+    report[:, GAP] /= r * r
+    report[:, NORM] /= r * r
+    return Answers(b / box, 1 / r, report, kernel_values), clear | (masses == 0)
+
+
+def check_nu(nu: float, totals: np.ndarray) -> None:
+    """Refuse a nu that some pair of classes, of these total weights, cannot meet."""
+    lightest = totals[totals > 0].min()
+    largest = 2 * lightest / (lightest + totals.max())
+    if nu > largest * (1 + 1e-12):
+        unit = 10.0 ** (math.floor(math.log10(largest)) - 3)
+        raise ValueError(
+            f"specified nu is infeasible: with classes this unequal, nu={nu:g} is above the "
+            f"largest feasible nu, {math.floor(largest / unit + 1e-9) * unit:.4g}."
+        )
+
+
+def nu_margin(solver: Solver, batch: Batch, nu: float) -> Answers:
+    # An inner fold may lose more of one class than nu allows for; it gets the nearest nu.
+    masses = np.minimum(nu * batch.totals(batch.weights) / 2, batch.lighter_side())
+    return _nearest_points(solver, batch, batch.weights, masses)[0]
+
+
+def hard_margin(solver: Solver, batch: Batch) -> Answers:
+    """The boundary bisects the shortest line between the classes' convex hulls."""
+    box, owners = np.full(len(batch.signs), 2.0), batch.owners()  # never reached
+    hulls, apart = _nearest_points(solver, batch, box, 1.0 * (batch.lighter_side() > 0))
+    b = hulls.fills * box
+    for problem in np.flatnonzero(~apart & (hulls.report[:, STATUS] >= Status.UNRESOLVED)):
+        proof = np.flatnonzero((owners == problem) & (b != 0))
+        rows = batch.rows[batch.members[proof]]
+        raise NotSeparableError(np.sort(rows), b[proof][rows.argsort()])
+
+    # Certify it as a C-SVC whose bounds are far above its alphas.
+    scales = np.broadcast_to(hulls.bounds, len(apart))
+    lightest = np.ones(len(apart))
+    np.minimum.at(lightest, owners, batch.weights)
+    warm = batch._replace(start=b * scales[owners], start_norms=hulls.report[:, NORM])
+    left = max(0, solver.limits.max_steps - int(hulls.report[:, STEPS].max()))
+    solver = replace(solver, limits=solver.limits._replace(max_steps=left))
+    fills, C, report, kernel_values = soft_margin(solver, warm, 100 * scales / lightest)
+    report[:, STEPS] += hulls.report[:, STEPS]
+    report[:, STATUS] = np.where(apart, report[:, STATUS], hulls.report[:, STATUS])
+    # Every margin is at least 1 - violation, so w divided by that is feasible.
+    alphas = C * batch.totals(np.abs(fills) * batch.weights)
+    stretch = np.maximum(1 - report[:, VIOLATION], 1e-50) ** -2.0
+    report[:, GAP] = np.maximum(report[:, NORM] * (stretch + 1) / 2 - alphas, 0)
+    return Answers(fills, C, report, kernel_values + hulls.kernel_values)

@@ -1,0 +1,143 @@
+"""A kernel fit's settings, its shared Gram matrix, and the model that comes out."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from widemargin.fitting.prediction import decide
+from widemargin.fitting.slots import output_weights
+from widemargin.fitting.training import SCALE_ADVICE, Training
+from widemargin.kernels import make_expansion, make_gram
+from widemargin.kernels.base import KernelFunction
+from widemargin.kernels.linear import LinearGram
+from widemargin.kernels.supplied import count_rows, take
+from widemargin.solvers.problem import LEVEL, STATUS, VIOLATION, Limits, Status
+from widemargin.solvers.solver import Solver, largest_block, problems_at_once
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_FEW_ROWS = 1000  # more digits then cost less than the call itself
+
+
+class Settings(NamedTuple):
+    """The estimators' parameters of the same names."""
+
+    tol: float = 1e-3
+    cache_size: float = 200
+    shrinking: bool = True
+    max_iter: int = -1
+    max_time: float | None = None
+    n_jobs: int | None = None
+
+    def advice(self, reports: np.ndarray, softer: str) -> str | None:
+        """What to tell the user, unless every problem converged."""
+        status = int(reports[:, STATUS].max())
+        if status == Status.CONVERGED:
+            return None
+        causes: dict[int, str] = {
+            Status.OUT_OF_STEPS: f"Solver terminated early (max_iter={self.max_iter}).  "
+            f"{SCALE_ADVICE}. Otherwise raise max_iter, or set it to -1.",
+            Status.OUT_OF_TIME: f"The fit stopped at max_time={self.max_time} s. The model is "
+            "usable; raise max_time for a better one.",
+            Status.UNRESOLVED: "float64 cannot resolve this problem: rounding in the kernel "
+            f"values, times the coefficients, is larger than tol. {SCALE_ADVICE}; scaling the "
+            f"features is the usual cure. Otherwise {softer} or raise tol.",
+            Status.STALLED: f"The solver stopped making progress. {SCALE_ADVICE}. If you supply "
+            "the kernel, check that it is symmetric.",
+        }
+        worst = reports[:, VIOLATION].max()
+        return f"{causes[status]} The KKT violation is {worst:.2g}, and tol is {self.tol:g}."
+
+
+class Model(NamedTuple):
+    """A solution in LIBSVM's layout; see `pairs`. Regression and one-class have one "class"."""
+
+    support: np.ndarray  # training rows, by class
+    counts: np.ndarray  # of support vectors, by class
+    coefficients: np.ndarray  # by slot and support vector
+    intercepts: np.ndarray  # by problem, as are the next two
+    report: np.ndarray
+    bounds: np.ndarray  # the C of which this is the solution
+    kernel_values: int
+
+
+class Start(NamedTuple):
+    """An earlier model to start from."""
+
+    support: np.ndarray
+    counts: np.ndarray
+    coefficients: np.ndarray
+    norms: np.ndarray  # by problem, |w|^2
+
+
+class KernelTraining(Training):
+    """Any number of fits to the rows of X. `began` is when their time limit started."""
+
+    def __init__(
+        self,
+        function: KernelFunction,
+        X: Any,
+        settings: Settings,
+        label: str | None = None,
+        began: float | None = None,
+    ) -> None:
+        self._memory = min(float(settings.cache_size), 1e9) * 2**20
+        limits = Limits(
+            tol=float(settings.tol),
+            max_steps=2**62 if settings.max_iter < 0 else min(int(settings.max_iter), 2**62),
+            deadline=(began or time.perf_counter()) + (settings.max_time or math.inf),
+            max_block=largest_block(self._memory),
+            shrinking=bool(settings.shrinking),
+            polish=count_rows(X) <= _FEW_ROWS,
+        )
+        self.function, self.X, self.gram = function, X, make_gram(function, X, self._memory)
+        self.reports: list[np.ndarray] = []  # of every fit, inner folds too
+        n_jobs = settings.n_jobs or (1 if callable(function.kind) else None)  # may be unsafe
+        super().__init__(limits, n_jobs, label, "KKT violation")
+
+    def solve(
+        self, task: Callable[[Solver, T], R], parts: Sequence[T], sizes: Sequence[int], share: float
+    ) -> list[R]:
+        def start(part: T, limits: Limits, watch: Callable[[float], None]) -> R:
+            return task(Solver(self.gram, limits, self.team, watch), part)
+
+        return self.run(start, parts, sizes, problems_at_once(self._memory, max(sizes)), share)
+
+    def model(
+        self,
+        support: np.ndarray,
+        counts: np.ndarray,
+        coefficients: np.ndarray,
+        report: np.ndarray,
+        bounds: np.ndarray,
+        kernel_values: int,
+    ) -> Model:
+        intercepts = report[:, LEVEL].copy()
+        if isinstance(self.gram, LinearGram):  # it was trained on centred rows
+            shifts = self.gram.design.layout.shift_times(self.X[support])
+            intercepts -= output_weights(coefficients, counts).sums(shifts)
+        self.reports.append(report)
+        return Model(support, counts, coefficients, intercepts, report, bounds, kernel_values)
+
+    def decide(
+        self, model: Model, rows: np.ndarray, read: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """`read(rows, their decision values)` for training rows, a bounded piece at a time."""
+        vectors = None if self.function.kind == "precomputed" else take(self.X, model.support)
+        weights = output_weights(model.coefficients, model.counts)
+        expansion = make_expansion(self.function, vectors, model.support, weights)
+        width = weights.width + getattr(self.X, "size", 0) // len(self.gram.magnitudes)
+        parts = np.array_split(rows, min(len(rows), len(rows) * width // 2**22 + 1))
+        return np.concatenate(
+            [
+                read(
+                    part,
+                    decide(expansion, model.intercepts, take(self.X, part), np.asarray, self.team),
+                )
+                for part in parts
+            ]
+        )

@@ -1,0 +1,109 @@
+"""The formulations that are a single problem: regression and one-class.
+
+In regression a row's coefficient is the sum of two variables, side by side: one that rises to
+lift the prediction, and one that falls to lower it.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from widemargin.fitting.classification import Answers
+from widemargin.fitting.examples import Examples
+from widemargin.fitting.kernel_training import KernelTraining, Model, Start
+from widemargin.solvers.problem import GROUP, HIGH, LEVEL, LOW, B, G, Problems
+from widemargin.solvers.solver import Solver
+from widemargin.solvers.start import balance
+
+Formulation = Callable[[Solver, Examples, np.ndarray], Answers]  # the array is b to start from
+
+
+def _pose_tube(examples: Examples, start: np.ndarray, C: float, groups: int) -> Problems:
+    n, box = len(start), C * examples.weights
+    state = np.zeros((5, 2 * n))
+    state[HIGH, ::2], state[LOW, 1::2], state[G] = box, -box, examples.labels.repeat(2)
+    state[GROUP, 1::2] = groups - 1
+    state[B, ::2], state[B, 1::2] = np.maximum(start, 0), np.minimum(start, 0)
+    return Problems(examples.rows, np.array([0, 2 * n]), np.arange(n).repeat(2), state, groups)
+
+
+def _solve_tube(solver: Solver, problems: Problems, C: float) -> Answers:
+    centre = problems.state[G].mean()  # taking it out moves only the levels
+    problems.state[G] -= centre
+    b, report, kernel_values = solver.solve(problems)
+    report[:, LEVEL:] += centre
+    return Answers((b[::2] + b[1::2]) / problems.state[HIGH, ::2], C, report, kernel_values)
+
+
+def epsilon_tube(
+    solver: Solver, examples: Examples, start: np.ndarray, C: float, epsilon: float
+) -> Answers:
+    if math.isinf(C):  # solve with bounds out of reach, then certify with ones that are just so
+        b = epsilon_tube(solver, examples, start, 1e100, epsilon).fills * 1e100
+        return epsilon_tube(
+            solver, examples, b * examples.weights, 2 * abs(b).max() or 1.0, epsilon
+        )
+    problems = _pose_tube(examples, start, C, groups=1)
+    problems.state[G, ::2] -= epsilon
+    problems.state[G, 1::2] += epsilon
+    if start.any():
+        balance(problems, np.zeros((1, 1)))
+    return _solve_tube(solver, problems, C)
+
+
+def nu_tube(solver: Solver, examples: Examples, start: np.ndarray, C: float, nu: float) -> Answers:
+    """The report's second level is replaced by the half-width of the tube."""
+    problems, mass = _pose_tube(examples, start, C, groups=2), C * nu * examples.weights.sum() / 2
+    balance(problems, np.array([[mass, -mass]]))
+    if not start.any():  # twins that cancel leave g at the target, with no kernel values spent
+        problems.state[B, 1::2] = -problems.state[B, ::2]
+    answers = _solve_tube(solver, problems, C)
+    upper, lower = answers.report[0, LEVEL:]
+    answers.report[0, LEVEL:] = (upper + lower) / 2, max(0.0, (upper - lower) / 2)
+    return answers
+
+
+def one_class(solver: Solver, examples: Examples, start: np.ndarray, nu: float) -> Answers:
+    n, mass = len(start), nu * examples.weights.sum()
+    state = np.zeros((5, n))
+    state[HIGH] = examples.weights
+    if start.sum() > 0:
+        state[B] = start * (mass / start.sum())
+    problems = Problems(examples.rows, np.array([0, n]), np.arange(n), state)
+    balance(problems, np.array([[mass]]))
+    limits = solver.limits._replace(tol=solver.limits.tol * min(1.0, mass))
+    b, report, kernel_values = replace(solver, limits=limits).solve(problems)
+    return Answers(b / examples.weights, 1.0, report, kernel_values)
+
+
+def fit_single(
+    training: KernelTraining,
+    solve: Formulation,
+    y: np.ndarray,
+    weights: np.ndarray,
+    start: Start | None = None,
+    share: float = 1.0,
+) -> Model:
+    """Train with `solve`. This is `share` of the fit's work."""
+    examples = Examples(training.gram, y, weights)
+    b = np.zeros(len(examples.rows))
+    if start is not None:
+        owners = examples.owners_of(start.support)
+        np.add.at(b, owners[owners >= 0], start.coefficients[0, owners >= 0])
+    [answers] = training.solve(
+        lambda solver, _: solve(solver, examples, b), [None], [len(b)], share
+    )
+    kept = answers.fills.nonzero()[0]
+    _, rows, amounts = examples.spread(kept, answers.fills[kept])
+    order, bounds = rows.argsort(), np.full(1, answers.bounds)
+    coefficients = bounds * amounts[None, order]
+    return training.model(
+        rows[order],
+        np.array([len(rows)]),
+        coefficients,
+        answers.report,
+        bounds,
+        answers.kernel_values,
+    )

@@ -1,0 +1,72 @@
+"""LIBSVM's layout of one-vs-one coefficients, and the vote.
+
+Pairs are numbered (0, 1), (0, 2), ... and the lower class of each is its positive one. A row of
+class c keeps its coefficient against class o in slot o if o < c, and in slot o - 1 otherwise.
+"""
+
+import numpy as np
+
+from widemargin.kernels.base import Terms
+from widemargin.runtime.jit import compiled
+
+MAX_CLASSES = 2000
+
+
+def pair_number(a: np.ndarray, b: np.ndarray, classes: int) -> np.ndarray:
+    low, high = np.minimum(a, b), np.maximum(a, b)
+    return low * (2 * classes - 3 - low) // 2 + high - 1
+
+
+def pairs_of(labels: np.ndarray, slots: np.ndarray, classes: int) -> np.ndarray:
+    """The pair that each slot of each class belongs to."""
+    return pair_number(labels, slots + (slots >= labels), classes)
+
+
+def output_weights(coefficients: np.ndarray, counts: np.ndarray) -> Terms:
+    """Coefficients by slot and support vector, as weights by support vector and output."""
+    classes = len(counts)
+    if classes <= 2:
+        values = np.array(coefficients[0], np.float64)
+        return Terms(values, np.zeros(len(values), np.intp), np.arange(len(values) + 1), 1)
+    vectors, slots = coefficients.T.nonzero()
+    pairs = pairs_of(np.arange(classes).repeat(counts)[vectors], slots, classes)
+    starts = vectors.searchsorted(np.arange(coefficients.shape[1] + 1))
+    return Terms(coefficients[slots, vectors], pairs, starts, classes * (classes - 1) // 2)
+
+
+@compiled
+def _tally(decisions: np.ndarray, threshold: float, votes: np.ndarray, margins: np.ndarray) -> None:
+    classes = votes.shape[1]
+    for row in range(len(decisions)):
+        pair = 0
+        for a in range(classes):
+            for b in range(a + 1, classes):
+                votes[row, a if decisions[row, pair] > threshold else b] += 1
+                margins[row, a] += decisions[row, pair]
+                margins[row, b] -= decisions[row, pair]
+                pair += 1
+
+
+def tally(
+    decisions: np.ndarray, classes: int, zero_wins: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """By row and class, the pairs won and the sum of the decision values."""
+    votes, margins = np.zeros((2, len(decisions), classes))
+    _tally(decisions, -5e-324 if zero_wins else 0.0, votes, margins)
+    return votes, margins
+
+
+def number_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each row's place among them."""
+    classes = np.unique(y)
+    if len(classes) < 2:
+        raise ValueError(
+            f"The number of classes has to be greater than one; got {len(classes)} class."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"There are {len(classes):,} different labels, "
+            f"and the limit is {MAX_CLASSES:,} classes. "
+            "If they are quantities, this is a regression problem."
+        )
+    return classes, classes.searchsorted(y)

@@ -1,0 +1,31 @@
+"""The columns of sparse rows from a file, which has indices but no fixed width."""
+
+import numpy as np
+import scipy.sparse as sp
+
+
+def column_ranges(X: sp.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The columns that have entries, with their least and greatest values, zeros included."""
+    if X.shape[1] <= X.nnz:
+        columns, places = np.arange(X.shape[1]), X.indices
+    else:
+        columns, places = np.unique(X.indices, return_inverse=True)
+    full = np.bincount(places, minlength=len(columns)) == X.shape[0]
+    least, greatest = np.where(full, np.inf, 0), np.where(full, -np.inf, 0)
+    np.minimum.at(least, places, X.data)
+    np.maximum.at(greatest, places, X.data)
+    return columns, least, greatest
+
+
+def with_width(X: sp.csr_array, width: int) -> sp.csr_array:
+    return sp.csr_array((X.data, X.indices, X.indptr), (X.shape[0], width))
+
+
+def from_indices(X: sp.csr_array, first_index: int, width: int = 0) -> sp.csr_array:
+    """Move `first_index` to column 0. An index below it goes to a new column, after `width`."""
+    if not first_index:
+        return X
+    width, columns = max(width, X.shape[1] - 1, 1), X.indices - 1
+    stray = columns < 0
+    columns[stray] = width
+    return sp.csr_array((X.data, columns, X.indptr), (X.shape[0], width + bool(stray.any())))

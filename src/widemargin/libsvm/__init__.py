@@ -1,0 +1,1 @@
+"""LIBSVM's tools and files. Only `estimators` imports scikit-learn."""

@@ -1,0 +1,133 @@
+"""Reading and writing LIBSVM's model file."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.fitting.slots import MAX_CLASSES
+from widemargin.io.files import StrPath, read_text, write_atomically
+from widemargin.io.libsvm_data import format_rows, parse
+from widemargin.kernels.base import KernelFunction
+from widemargin.libsvm.model import KERNELS, MARKS, SVM_TYPES, LibsvmModel
+
+_KERNEL_NAMES = ("linear", "polynomial", "rbf", "sigmoid", "precomputed")
+_PARAMETERS = {
+    "poly": ("degree", "gamma", "coef0"),
+    "rbf": ("gamma",),
+    "sigmoid": ("gamma", "coef0"),
+}
+_FIELDS = (
+    "svm_type kernel_type degree gamma coef0 nr_class total_sv "
+    "rho label probA probB prob_density_marks nr_sv"
+)
+_END_OF_HEADER = re.compile(rb"(?<![^\r\n])[ \t]*SV[ \t]*(?![^\r\n])")
+
+
+def _numbers(values: Iterable[float]) -> str:
+    return " ".join(f"{value:.17g}" if value else "0" for value in values)
+
+
+def write_model(model: LibsvmModel, path: StrPath) -> None:
+    function, classes = model.function, len(model.labels)
+    fields: dict[str, Any] = {
+        **{name: [getattr(function, name)] for name in _PARAMETERS.get(str(function.kind), ())},
+        "nr_class": [classes or 2],
+        "total_sv": [model.vectors.shape[0]],
+        "rho": model.rho,
+        "label": model.labels,
+        "probA": model.probA,
+        "probB": model.probB,
+        "prob_density_marks": model.marks,
+        "nr_sv": model.counts[:classes],
+    }
+    header = [
+        f"svm_type {model.svm_type}",
+        f"kernel_type {_KERNEL_NAMES[KERNELS.index(str(function.kind))]}",
+        *(
+            f"{name} {_numbers(values)}".strip()
+            for name, values in fields.items()
+            if len(values) or name == "rho"
+        ),
+        "SV\n",
+    ]
+    # An empty format gives the shortest digits that read back exactly.
+    number = ".0f" if function.kind == "precomputed" else ""
+    rows = format_rows(list(map(_numbers, model.coefficients.T.tolist())), model.vectors, number)
+    write_atomically(path, ("\n".join(header) + rows).encode())
+
+
+class _Header:
+    def __init__(self, path: StrPath, text: bytes) -> None:
+        self._path = path
+        lines = (line.split() for line in text.decode(errors="replace").splitlines())
+        self._fields = {words[0]: words[1:] for words in lines if words}
+        for name in self._fields:
+            if name not in _FIELDS.split():
+                raise ValueError(f"{path}: unknown text in the model file: {name[:40]!r}")
+
+    def word(self, name: str, choices: tuple[str, ...]) -> int:
+        if len(words := self._fields.get(name, [])) != 1 or words[0] not in choices:
+            raise ValueError(f"{self._path}: {name} must be one of {', '.join(choices)}")
+        return choices.index(words[0])
+
+    def numbers(self, name: str, count: int, optional: bool = False) -> np.ndarray:
+        if optional and name not in self._fields:
+            return np.zeros(0)
+        try:
+            values = np.array(self._fields.get(name, []), np.float64)
+        except ValueError:
+            values = np.array([np.nan])
+        if len(values) != count or not np.isfinite(values).all():
+            raise ValueError(f"{self._path}: {name} must have {count} finite number(s)")
+        return values
+
+    def counts(self, name: str, count: int, least: int = 0, most: int = 2**31 - 1) -> np.ndarray:
+        values = self.numbers(name, count)
+        if ((values < least) | (values > most) | (values % 1 != 0)).any():
+            raise ValueError(f"{self._path}: {name} must be whole, from {least} to {most:,}")
+        return values.astype(np.intp)
+
+
+def read_model(path: StrPath) -> LibsvmModel:
+    text = read_text(path)
+    end = _END_OF_HEADER.search(text)
+    if end is None or b"svm_type" not in text[: end.start()]:
+        raise ValueError(f"{path} is not a whole LIBSVM model file")
+    header = _Header(path, text[: end.start()])
+    svm_type = SVM_TYPES[header.word("svm_type", SVM_TYPES)]
+    kind = KERNELS[header.word("kernel_type", _KERNEL_NAMES)]
+    given = {name: float(header.numbers(name, 1)[0]) for name in _PARAMETERS.get(kind, ())}
+    if given.get("gamma", 0) < 0:
+        raise ValueError(f"{path}: gamma must not be negative")
+    degree = int(header.counts("degree", 1)[0]) if kind == "poly" else 3
+    function = KernelFunction(
+        kind, given.get("gamma", 0.0), degree, given.get("coef0", 0.0), svm_type != "one_class"
+    )
+
+    classifies = svm_type.endswith("svc")
+    classes = int(header.counts("nr_class", 1, *((1, MAX_CLASSES) if classifies else (2, 2)))[0])
+    total, pairs = header.counts("total_sv", 1), classes * (classes - 1) // 2
+    counts = header.counts("nr_sv", classes) if classifies else total
+    first_line = len(text[: end.end()].splitlines())
+    leading, vectors = parse(path, text[end.end() :], classes - 1, first_line)
+    whole = not len(leading) or text.rstrip(b" \t").endswith((b"\n", b"\r"))
+    if leading.shape != (total[0], classes - 1) or counts.sum() != total[0] or not whole:
+        raise ValueError(
+            f"{path} is truncated or damaged: it should have {total[0]} whole lines of support "
+            f"vectors, as many as nr_sv counts, each with {classes - 1} coefficient(s)"
+        )
+    return LibsvmModel(
+        svm_type,
+        function,
+        header.numbers("label", classes if classifies else 0),
+        counts,
+        np.ascontiguousarray(leading.T),
+        header.numbers("rho", pairs),
+        sp.csr_array(vectors),
+        header.numbers("probA", pairs, optional=True),
+        header.numbers("probB", pairs, optional=True),
+        header.numbers("prob_density_marks", MARKS, optional=True),
+    )

@@ -1,0 +1,229 @@
+"""Losses whose dual variables each lie in an interval: hinges and tubes, plain or squared.
+
+Variable i adds  max over low <= b <= high of  b (target - score) - bend b^2 / 2  to the primal,
+where its score is x.w plus its group's intercept.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.kernels.rows import Design
+from widemargin.runtime.jit import compiled, reduction
+from widemargin.runtime.team import Team
+from widemargin.solvers.linear.lagrangian import (
+    MAX_DIRECT,
+    Point,
+    conjugate_gradients,
+    solve_symmetric,
+)
+
+UNBOUNDED = 1e150
+
+
+class Variables(NamedTuple):
+    """By variable. Either every bend is zero and the bounds are finite, or none is."""
+
+    rows: np.ndarray
+    target: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    bend: np.ndarray
+
+
+class _Smoothed(NamedTuple):
+    """b = clip((centre - score) x slope, low, high)"""
+
+    centre: np.ndarray
+    slope: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+@compiled
+def _respond(form: _Smoothed, scores: np.ndarray, b: np.ndarray) -> None:
+    for i in range(len(b)):
+        value = (form.centre[i] - scores[i]) * form.slope[i]
+        value = value if value > form.low[i] else form.low[i]
+        b[i] = value if value < form.high[i] else form.high[i]
+
+
+@reduction
+def _split(
+    form: _Smoothed, scores: np.ndarray, change: np.ndarray, crosses: np.ndarray
+) -> tuple[float, float]:
+    """Mark the variables that meet a bound along the step. The rest sum to a line in t."""
+    at_zero = rise = 0.0
+    for i in range(len(scores)):
+        first = (form.centre[i] - scores[i]) * form.slope[i]
+        last, low, high = first - change[i] * form.slope[i], form.low[i], form.high[i]
+        crossing = ((first <= low) != (last <= low)) | ((first >= high) != (last >= high))
+        b = low if first <= low else high if first >= high else first
+        at_zero += 0.0 if crossing else b * change[i]
+        rise += 0.0 if crossing | (b != first) else (last - first) * change[i]
+        crosses[i] = crossing
+    return at_zero, rise
+
+
+@reduction
+def _pull_along(form: _Smoothed, scores: np.ndarray, change: np.ndarray, t: float) -> float:
+    total = 0.0
+    for i in range(len(scores)):
+        b = (form.centre[i] - scores[i] - t * change[i]) * form.slope[i]
+        b = b if b > form.low[i] else form.low[i]
+        total += (b if b < form.high[i] else form.high[i]) * change[i]
+    return total
+
+
+@reduction
+def _losses(
+    variables: Variables, scores: np.ndarray, b: np.ndarray, kinked: bool
+) -> tuple[float, float]:
+    primal = dual = 0.0
+    for i in range(len(b)):
+        short, bend = variables.target[i] - scores[i], variables.bend[i]
+        best = short * UNBOUNDED if kinked else short / bend
+        best = best if best > variables.low[i] else variables.low[i]
+        best = best if best < variables.high[i] else variables.high[i]
+        primal += best * (short - bend * best / 2)
+        dual += b[i] * (variables.target[i] - bend * b[i] / 2)
+    return primal, dual
+
+
+class BoxLoss:
+    """See `Loss`. The weights are w, then an intercept for each row of `groups`.
+
+    `groups` is 0 or 1 by variable. An intercept with no penalty holds its group's b at its sum.
+    """
+
+    pressures: np.ndarray | float
+
+    def __init__(
+        self,
+        design: Design,
+        variables: Variables,
+        groups: np.ndarray,
+        intercept_penalty: float,
+        sums: np.ndarray | float,
+        team: Team,
+    ) -> None:
+        self.design, self.variables, self._groups, self.team = design, variables, groups, team
+        self.penalties = np.append(np.ones(design.width), np.full(len(groups), intercept_penalty))
+        self.pressures = np.append(np.zeros(design.width), np.full(len(groups), sums))
+        self.kinked = not variables.bend[0]
+        self.scale = float(np.abs(variables.target).mean()) or 1.0
+        self._known: tuple[np.ndarray, np.ndarray] | None = None  # free variables, their moments
+
+    def scores(self, weights: np.ndarray) -> np.ndarray:
+        scores = self.design.times(self.variables.rows, weights[: self.design.width], self.team)
+        for intercept, members in zip(weights[self.design.width :], self._groups, strict=True):
+            scores += intercept if len(self._groups) == 1 else intercept * members
+        return scores
+
+    def pull(self, b: np.ndarray) -> np.ndarray:
+        return np.concatenate(
+            [self.design.combine(self.variables.rows, b, self.team), self._groups @ b]
+        )
+
+    def smooth(self, anchor: np.ndarray, width: float) -> None:
+        _, target, low, high, bend = self.variables
+        self._anchor, self._charge = anchor, width / (high - low) if self.kinked else 0.0
+        self._form = _Smoothed(target + self._charge * anchor, 1 / (bend + self._charge), low, high)
+        self._known = None if self.kinked else self._known
+
+    def respond(self, scores: np.ndarray) -> np.ndarray:
+        b = np.empty(len(scores))
+        _respond(self._form, scores, b)
+        return b
+
+    def distance(self, b: np.ndarray) -> float:
+        if not self.kinked:
+            return 0.0
+        moved = b - self._anchor
+        return float(moved @ (moved * self._charge))
+
+    def violation(self, b: np.ndarray) -> float:
+        """A bound on the KKT violation of a response, if its weights are b @ X."""
+        return 2 * float(np.abs((b - self._anchor) * self._charge).max())
+
+    def consistent(self, point: Point) -> np.ndarray:
+        """The point's b after a last Newton step in b itself, so that b @ X is the weights."""
+        b, (_, _, low, high, _) = point.b, self.variables
+        step = self.newton(b, self.pull(b) - self.penalties * point.weights - self.pressures)
+        return np.where((b > low) & (b < high), b - self._form.slope * self.scores(step), b)
+
+    def along(self, scores: np.ndarray, change: np.ndarray) -> Callable[[float], float]:
+        crosses = np.empty(len(scores), bool)
+        at_zero, rise = _split(self._form, scores, change, crosses)
+        few = np.flatnonzero(crosses)
+        form, scores, change = (
+            _Smoothed(*(part[few] for part in self._form)),
+            scores[few],
+            change[few],
+        )
+        return lambda t: at_zero + t * rise + _pull_along(form, scores, change, t)
+
+    def objectives(self, point: Point) -> tuple[float, float]:
+        primal, dual = _losses(self.variables, point.scores, point.b, self.kinked)
+        primal += point.weights @ (self.penalties * point.weights) / 2
+        return primal, dual - point.pulled @ (point.pulled / self.penalties) / 2
+
+    def _moments(self, which: np.ndarray) -> np.ndarray:
+        d, rows, slope = self.design.width, self.variables.rows[which], self._form.slope[which]
+        moments = np.zeros((len(self.penalties), len(self.penalties)))
+        moments[:d, :d] = self.design.moments(rows, slope, self.team)
+        for k, members in enumerate(self._groups[:, which] * slope, d):
+            moments[k, :d] = moments[:d, k] = self.design.combine(rows, members, self.team)
+            moments[k, k] = members.sum()
+        return moments
+
+    def _hessian(self, free: np.ndarray) -> np.ndarray:
+        """Updated by the variables that entered or left, when those are few."""
+        if self._known is not None and 2 * np.count_nonzero(
+            free != self._known[0]
+        ) < np.count_nonzero(free):
+            before, moments = self._known
+            moments += self._moments(np.flatnonzero(free & ~before))
+            moments -= self._moments(np.flatnonzero(before & ~free))
+        else:
+            moments = self._moments(np.flatnonzero(free))
+        self._known = free, moments
+        hessian = moments.copy()
+        hessian.flat[:: len(hessian) + 1] = np.abs(moments.diagonal()) + self._firm_penalties()
+        return hessian
+
+    def _firm_penalties(self) -> np.ndarray:
+        """With no free variable, nothing else would limit a free intercept's step."""
+        return np.where(self.penalties > 0, self.penalties, 1e-6 * self._form.slope[0])
+
+    def newton(self, b: np.ndarray, descent: np.ndarray) -> np.ndarray:
+        design, d = self.design, self.design.width
+        free = (b > self.variables.low) & (b < self.variables.high)
+        count = np.count_nonzero(free)
+        by_rows = count <= min(MAX_DIRECT, d // 2) and d > 100 and self.penalties[-1] > 0
+        if d <= MAX_DIRECT and not by_rows:
+            return solve_symmetric(self._hessian(free), descent)
+        rows, slope, groups = (
+            self.variables.rows[free],
+            self._form.slope[free],
+            self._groups[:, free],
+        )
+        penalties = self._firm_penalties()
+
+        def scores(weights: np.ndarray) -> np.ndarray:
+            return design.times(rows, weights[:d], self.team) + weights[d:] @ groups
+
+        def pull(b: np.ndarray) -> np.ndarray:
+            return np.concatenate([design.combine(rows, b, self.team), groups @ b])
+
+        if by_rows and count:  # Woodbury's identity: a system the size of the free set
+            system = design.inner_products(rows) + groups.T @ (groups / penalties[d:, None])
+            system.flat[:: count + 1] += 1 / slope
+            return (
+                descent - pull(solve_symmetric(system, scores(descent / penalties)))
+            ) / penalties
+        diagonal = penalties + 0.01 * np.concatenate([design.squares(rows, slope), groups @ slope])
+        return conjugate_gradients(
+            lambda v: penalties * v + pull(slope * scores(v)), descent, diagonal
+        )

@@ -1,0 +1,115 @@
+"""The l2 penalty: dual coordinate descent where that is quick, and Newton's method where not."""
+
+import numpy as np
+
+from widemargin.kernels.panels import DenseRows, SparseRows
+from widemargin.kernels.rows import Design, row_add, row_dot
+from widemargin.runtime.jit import compiled, helper
+from widemargin.solvers.linear.box import BoxLoss, Variables
+from widemargin.solvers.linear.lagrangian import MAX_DIRECT, Point, Referee, minimise
+
+MAX_EPOCHS = 150
+
+
+@helper
+def shuffle(order: np.ndarray, seed: int) -> None:
+    state = np.uint64(seed)
+    for k in range(len(order) - 1, 0, -1):
+        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+        other = ((state >> np.uint64(32)) * np.uint64(k + 1)) >> np.uint64(32)
+        order[k], order[other] = order[other], order[k]
+
+
+@compiled
+def _epoch(
+    source: DenseRows | SparseRows,
+    variables: Variables,
+    curvatures: np.ndarray,
+    order: np.ndarray,
+    b: np.ndarray,
+    weights: np.ndarray,
+    intercept_reach: float,
+    slack: float,
+    seed: int,
+) -> tuple[int, float]:
+    """Update each variable in `order` once; drop those that rest at a bound by more than `slack`.
+
+    Returns how many remain, at the front of `order`, and twice the dual objective's gain.
+    """
+    shuffle(order, seed)
+    kept, gain = 0, 0.0
+    for k in range(len(order)):
+        i = order[k]
+        row, low, high = np.uintp(variables.rows[i]), variables.low[i], variables.high[i]
+        score = row_dot((source, row, weights)) + (
+            weights[len(weights) - 1] if intercept_reach else 0.0
+        )
+        pull = variables.target[i] - score - variables.bend[i] * b[i]
+        if (b[i] == low and pull < -slack) or (b[i] == high and pull > slack):
+            continue
+        order[kept] = i
+        kept += 1
+        new = b[i] + pull / curvatures[i]
+        new = low if new < low else high if new > high else new
+        if new != b[i]:
+            row_add((source, row, new - b[i], weights))
+            if intercept_reach:
+                weights[len(weights) - 1] += intercept_reach * (new - b[i])
+            gain += (new - b[i]) * pull
+            b[i] = new
+    return kept, gain
+
+
+def epochs_before_newton(design: Design, rows: int, size: int, steps: int) -> float:
+    """Passes of coordinate descent that cost what `steps` Newton steps in `size` unknowns would."""
+    if size > MAX_DIRECT:
+        return MAX_EPOCHS
+    seconds = 2 * rows * design.seconds_per_moment * (size / design.width) + steps * 2e-11 * size**3
+    epochs = seconds / (3 * rows * design.seconds_per_row)
+    return 0 if epochs < 20 or seconds < 2e-3 else min(epochs, MAX_EPOCHS)
+
+
+def _descend(
+    loss: BoxLoss, weights: np.ndarray, b: np.ndarray, epochs: float, referee: Referee
+) -> None:
+    variables, design, n = loss.variables, loss.design, len(b)
+    reach = 1 / float(loss.penalties[-1]) if len(weights) > design.width else 0.0
+    curvatures = np.maximum(design.norms[variables.rows] + reach + variables.bend, 1e-100)
+    order, slack, seed, wanted = np.arange(n), 0.3 * loss.scale, 0, 1e-3
+    while True:
+        # A check costs a pass over all rows, so wait until the gains suggest that it may succeed.
+        began, first = referee.steps, None
+        while not referee.must_stop() and referee.steps < min(epochs, 2 * began + 4):
+            seed, referee.steps = seed + 1, referee.steps + max(len(order) / n, 0.02)
+            arrays = curvatures, order, b, weights
+            kept, gain = _epoch(design.source, variables, *arrays, reach, slack, seed)
+            order, first = order[:kept], gain if first is None else first
+            if gain <= wanted * first:
+                break
+        scores = loss.scores(weights)
+        point = Point(weights, scores, b, weights * loss.penalties)
+        if referee.judge(weights, *loss.objectives(point)) or referee.steps >= epochs:
+            return
+        gap = referee.gap
+        wanted = max(1e-5, (0.3 * referee.limits.tol / gap) ** (2 if loss.kinked else 1))
+        pulls, slack = variables.target - scores, min(slack, loss.scale * max(0.003, gap**0.5 / 3))
+        resting = ((b == variables.low) & (pulls < -slack)) | (
+            (b == variables.high) & (pulls > slack)
+        )
+        order = np.flatnonzero(~resting)
+
+
+def solve_l2(loss: BoxLoss, referee: Referee) -> None:
+    """For a loss whose intercept, if it has one, is penalised."""
+    weights, b, design = (
+        np.zeros(len(loss.penalties)),
+        np.zeros(len(loss.variables.rows)),
+        loss.design,
+    )
+    epochs = epochs_before_newton(design, len(b), design.width, 40 if loss.kinked else 8)
+    if epochs:
+        _descend(loss, weights, b, min(epochs, referee.limits.max_steps / 2), referee)
+    if referee.status is None:
+        if referee.gap > 0.5:  # descent got nowhere, and zero is the safer start
+            weights, b = 0 * weights, 0 * b
+        minimise(loss, weights, b, min(1.0, 2 * referee.gap**0.5), referee)

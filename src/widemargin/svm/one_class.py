@@ -1,0 +1,77 @@
+"""The one-class SVM."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import OutlierMixin
+
+from widemargin.fitting.kernel_training import KernelTraining, Model, Start
+from widemargin.fitting.single import fit_single, one_class
+from widemargin.svm.base import KernelSVM
+
+
+class OneClassSVM(OutlierMixin, KernelSVM):
+    """Novelty detection, with the interface of `sklearn.svm.OneClassSVM`.
+
+    Parameters
+    ----------
+    nu : float in (0, 1], default=0.5
+        At most this share of the training weight is outside the boundary, and at least this
+        share is on or outside it.
+
+    The other parameters and the attributes are those of `SVC`, with `offset_`, the score at
+    the boundary. Where nu times the total weight is below 1, `tol` shrinks in proportion.
+    """
+
+    nu: float
+    _centred = False  # the boundary is measured from the origin
+    _softer = "raise nu"
+
+    def __init__(
+        self,
+        *,
+        kernel: str | Callable[[Any, Any], Any] = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        nu: float = 0.5,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find a boundary around the rows of X. y is ignored."""
+        return super().fit(X, y, sample_weight)
+
+    def _check_targets(self, y: Any, weights: np.ndarray) -> np.ndarray:
+        return np.zeros(len(weights), np.intp)
+
+    def _train(
+        self, training: KernelTraining, targets: Any, weights: np.ndarray, start: Start | None
+    ) -> Model:
+        return fit_single(training, partial(one_class, nu=float(self.nu)), targets, weights, start)
+
+    @property
+    def offset_(self) -> np.ndarray:
+        return -self.intercept_
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Positive inside the boundary, negative outside."""
+        return self._decide(X, np.ravel)
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """`decision_function` before the offset is taken away."""
+        return self.decision_function(X) + self.offset_
+
+    def predict(self, X: Any) -> np.ndarray:
+        """1 for a row strictly inside the boundary, and -1 for an outlier."""
+        return np.where(self.decision_function(X) > 0, 1, -1)
