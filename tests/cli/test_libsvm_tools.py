@@ -128,7 +128,9 @@ def test_regression_noise_and_cross_validation(run, files):
         ("-s 0", r"Accuracy = ([\d.]+)%"),
         ("-s 3", r"Mean squared error = ([\d.]+)"),
     ]:
-        found = re.match(f"Cross Validation {pattern}\n", run(f"svm-train {options} -v 5 train")[1])
+        found = re.search(
+            f"Cross Validation {pattern}\n", run(f"svm-train {options} -v 5 train")[1]
+        )
         assert float(found[1]) == pytest.approx(
             svmutil.svm_train(*problem, f"{options} -v 5 -q"), rel=0.1
         )

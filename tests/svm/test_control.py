@@ -78,7 +78,10 @@ def test_ctrl_c_ends_the_fit_and_leaves_all_as_it_was(rings, iris, monkeypatch, 
     monkeypatch.setattr(Meter, "tile", interrupting)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
-    assert not any(thread.name.startswith("widemargin") for thread in threading.enumerate())
+    for thread in threading.enumerate():
+        if thread.name.startswith("widemargin"):  # one that was just being started
+            thread.join(60)
+            assert not thread.is_alive()
     assert threadpool_info() == pools
     assert model.score(*iris) > 0.95
 

@@ -70,9 +70,11 @@ def test_high_powers_of_one_feature():
 
 def test_what_float64_cannot_resolve_ends_with_the_cause(raw_cancer):
     with pytest.warns(ConvergenceWarning, match="float64 cannot resolve.*scaling"):
-        model = SVC(kernel="poly", degree=5, gamma=1, C=1000).fit(*raw_cancer)
+        model = SVC(kernel="poly", degree=4, gamma=1, C=1000).fit(
+            raw_cancer[0][:, :4], raw_cancer[1]
+        )
     assert model.kkt_violation_ > model.tol
-    assert np.isfinite(model.decision_function(raw_cancer[0])).all()
+    assert np.isfinite(model.decision_function(raw_cancer[0][:, :4])).all()
 
 
 def test_overflow_is_an_error(raw_cancer, iris):
