@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-DATA ?= ../shared/data
+DATA ?= $(firstword $(wildcard data ../shared/data) data)
 
 .PHONY: demo test bench
 

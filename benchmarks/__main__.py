@@ -1,0 +1,45 @@
+"""Run suites of the benchmark, and print Markdown tables. Linux only: it reads /proc."""
+
+import argparse
+import os
+import re
+from importlib.metadata import distributions
+from pathlib import Path
+
+from benchmarks import kernel, linear, small, tools
+
+SUITES = {
+    "fit": kernel.fit,
+    "family": kernel.family,
+    "linear": linear.linear,
+    "linear-kernel": linear.linear_kernel,
+    "small": small.small,
+    "tools": tools.tools,
+}
+_PACKAGES = "widemargin numba numpy scikit-learn scikit-learn-intelex liblinear-multicore"
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="the data folder")
+    parser.add_argument("--cases", default="", help="names, with commas between; by default all")
+    parser.add_argument("suites", nargs="*", default=["fit"], help=f"any of {', '.join(SUITES)}")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - set(SUITES):
+        parser.error(f"no such suite: {', '.join(unknown)}")
+    if not (arguments.data / "suite.json").exists() and arguments.suites != ["small"]:
+        parser.error(f"{arguments.data} has no suite.json; see docs/benchmarks.md")
+
+    processor = re.findall(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())[0]
+    versions = {found.name: found.version for found in distributions()}
+    print(f"{processor}, {len(os.sched_getaffinity(0))} cores")
+    print(", ".join(f"{name} {versions.get(name, 'absent')}" for name in _PACKAGES.split()))
+    for suite in arguments.suites:
+        SUITES[suite](
+            arguments.data,
+            lambda name: arguments.cases in ("", name) or name in arguments.cases.split(","),
+        )
+
+
+if __name__ == "__main__":
+    main()
