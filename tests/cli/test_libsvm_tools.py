@@ -14,7 +14,7 @@ from libsvm import svmutil
 from sklearn.datasets import dump_svmlight_file
 from sklearn.metrics.pairwise import rbf_kernel
 
-from widemargin import SVC, SVR, load, save_libsvm
+from widemargin import SVC, SVR, load, save, save_libsvm
 from widemargin.libsvm.model_text import read_model
 
 LINES = [
@@ -156,6 +156,31 @@ def test_precomputed_rows_in_any_order(run, iris):
 def test_libsvm_loads_what_python_saves(run, files, model):
     save_libsvm(model.fit(files[:100], np.loadtxt("test", usecols=0)[:100]), "ours")
     np.testing.assert_allclose(their_prediction("ours")[0], model.predict(files), atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", [0, 2, 3])
+@pytest.mark.parametrize("zero_based", [False, True])
+def test_a_model_survives_a_trip_through_python(run, iris, kind, zero_based):
+    dump_svmlight_file(iris[0], np.array([5, 9, 2])[iris[1]], "train", zero_based=zero_based)
+    their_training(f"-s {kind} -b 1 -q")
+    save(load("theirs"), "stored")
+    save_libsvm(load("stored"), "ours")
+    before, after = read_model("theirs"), read_model("ours")
+    np.testing.assert_equal(after._replace(vectors=0), before._replace(vectors=0))
+    np.testing.assert_array_equal(after.vectors.toarray(), before.vectors.toarray())
+
+
+def test_nu_svc_ignores_class_weights_as_libsvm_does(run, files):
+    run("svm-train -s 1 -n 0.3 train plain")
+    assert "ignored" in run("svm-train -s 1 -n 0.3 -w-1 9 train weighted")[2]
+    assert Path("plain").read_text() == Path("weighted").read_text()
+
+
+def test_a_short_row_of_kernel_values_is_refused(run):
+    Path("train").write_text("1 0:1 1:4 2:1\n-1 0:2 1:1 2:3\n")
+    Path("test").write_text("1 0:1 1:4 2:1\n-1 0:2 1:1\n")
+    run("svm-train -t 4 train model")
+    assert "data row 2 has kernel values up to index 1" in run("svm-predict test model out")[2]
 
 
 DATA = "1 1:2 2:5 4:-1\n3 1:4 2:5 3:1\n2 1:3 2:5 4:3\n"

@@ -40,17 +40,38 @@ def test_agrees_with_scikit_learn(run, raw_cancer, zero_based, scale):
 
 def test_rows_may_lack_labels_and_differ_in_width(run):
     Path("train").write_text("1 1:1 2000000000:1\n1 1:2\n-1 2:1\n-1 2:2\n")
-    Path("test").write_text("1:1.5\n0:1 2:1.5 2100000000:0.1\n")
+    Path("test").write_text("1:1.5\n3:1 2:1.5 2100000000:0.1\n")
     for option in ("", " --no-scale"):
         assert run("train train -o model -g 1" + option)[0] == 0
-        assert run("predict model test") == (0, "prediction\n1\n-1\n", "")
+        status, out, err = run("predict model test")
+        assert (status, out) == (0, "prediction\n1\n-1\n")
+        assert "indices up to 2100000000" in err
+
+
+@pytest.mark.parametrize("zero_based", [False, True])
+def test_features_numbered_differently_are_refused(run, iris, zero_based):
+    dump_svmlight_file(*iris, "train", zero_based=zero_based)
+    dump_svmlight_file(*iris, "test", zero_based=not zero_based)
+    run("train train -o model")
+    status, out, err = run("predict model test")
+    assert (status, out, "model's" in err) == (1, "", True)
+
+
+def test_output_to_a_redirected_stdout_keeps_the_log(run):
+    Path("data").write_text("1 1:1\n-1 1:2\n")
+    Path("log").write_text("earlier\n")
+    run("train data -o model")
+    with open("log", "a") as log:
+        line = "-m widemargin predict model data -o /dev/stdout"
+        subprocess.run([sys.executable, *line.split()], stdout=log, check=True)
+    assert Path("log").read_text() == "earlier\nprediction\n1\n-1\nAccuracy: 100.00% (2 of 2)\n"
 
 
 def test_a_model_from_python_predicts_and_its_labels_stay_text(run):
-    save(SVC().fit([[0, 1], [1, 0]], ["=1+1", "a,b"]), "model")
+    save(SVC().fit([[0, 1], [1, 0]], ["=1+1", "-1"]), "model")
     Path("test").write_text("2:1\n1:1\n")
     run("predict model test -o out.csv")
-    assert predictions() == ["'=1+1", '"a,b"']
+    assert predictions() == ["'=1+1", "-1"]
 
 
 @pytest.mark.parametrize(

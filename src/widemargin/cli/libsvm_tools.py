@@ -55,6 +55,7 @@ class _Line:
 
 
 _POSITIVE = "a number above 0", lambda value: value > 0
+_FRACTION = "a number above 0 and at most 1", lambda value: 0 < value <= 1
 _NOT_NEGATIVE = "a number, 0 or more", lambda value: value >= 0
 
 
@@ -123,8 +124,8 @@ def svm_train(context: Context) -> None:
             line.number("-m", 100, *_POSITIVE),
             bool(line.whole("-h", 1, 0, 1)),
         ),
-        C=line.number("-c", 1, *_POSITIVE),
-        nu=line.number("-n", 0.5, "a number above 0 and at most 1", lambda nu: 0 < nu <= 1),
+        C=line.number("-c", 1, *(() if svm_type in ("nu_svc", "one_class") else _POSITIVE)),
+        nu=line.number("-n", 0.5, *(() if svm_type in ("c_svc", "epsilon_svr") else _FRACTION)),
         epsilon=line.number("-p", 0.1, *_NOT_NEGATIVE),
         probability=bool(line.whole("-b", 0, 0, 1)),
         class_weights=[

@@ -2,7 +2,9 @@
 
 import csv
 import io
+import re
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,30 +12,49 @@ from typer import Argument, Option
 
 from widemargin.cli.common import check_output, describe_accuracy
 
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+
 
 def _cell(label: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets an apostrophe, which keeps it text."""
-    if isinstance(label, str) and label.startswith(("=", "+", "-", "@", "\t", "\r")):
+    if (
+        isinstance(label, str)
+        and label.startswith(tuple("=+-@\t\r"))
+        and not _NUMBER.fullmatch(label)
+    ):
         return f"'{label}"
     return int(label) if isinstance(label, float) and label.is_integer() else label
 
 
 def _rows_for(model: Any, X: Any, data: Path) -> Any:
-    """A model saved from Python has a fixed width, and counts features from index 1."""
+    """A model made in Python has a fixed width, and counts features from index 1."""
     from widemargin.io.columns import from_indices, with_width
-    from widemargin.io.file_model import FileModel
 
-    width = model.n_features_in_
-    if isinstance(model, FileModel):
-        return from_indices(X, model.first_index, width)
-    if getattr(model, "any_width_", False):
-        raise ValueError("this is a LIBSVM model; use widemargin svm-predict")
-    if X.nnz and X.indices.min() == 0:
+    steps = [
+        step
+        for _, step in getattr(model, "steps", [("", model)])
+        if hasattr(step, "n_features_in_")
+    ]
+    width, first = steps[0].n_features_in_, getattr(model, "first_index_", 1)
+    if not X.nnz:
+        raise ValueError(f"{data}: the lines have no index:value pairs")
+    if X.indices.min() < first:
         raise ValueError(f"{data} has index 0, but this model's features are numbered from 1")
-    if X.shape[1] - 1 > width:
-        raise ValueError(f"{data} has index {X.shape[1] - 1}, but the model has {width} features")
-    X = with_width(from_indices(X, 1), width)
-    return X if model.__sklearn_tags__().input_tags.sparse else X.toarray()
+    X = from_indices(X, first)
+    if X.shape[1] > width:
+        beyond = (
+            f"{data} has indices up to {X.shape[1] - 1 + first}, but the model's run from "
+            f"{first} to {width - 1 + first}"
+        )
+        if not hasattr(model, "first_index_") or (
+            first == 0 < X.indices.min() and X.shape[1] == width + 1
+        ):
+            raise ValueError(beyond)
+        warnings.warn(beyond, stacklevel=1)
+    X = with_width(X, max(width, X.shape[1]))
+    return (
+        X if len(steps) == 1 and getattr(steps[0], "kernel", "") != "precomputed" else X.toarray()
+    )
 
 
 def predict(
@@ -64,6 +85,7 @@ def predict(
         sys.stdout.write(table.getvalue())
     else:
         write_atomically(output, table.getvalue().encode())
-    if y is not None and hasattr(fitted, "classes_") and predictions.dtype.kind in "biuf":
-        accuracy = describe_accuracy(int((predictions == y).sum()), len(y))
+    classes = getattr(fitted, "classes_", None)
+    if y is not None and classes is not None and all(_NUMBER.fullmatch(str(c)) for c in classes):
+        accuracy = describe_accuracy(int((predictions.astype(float) == y).sum()), len(y))
         print(accuracy, file=sys.stderr if output is None else sys.stdout)

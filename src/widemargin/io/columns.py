@@ -21,11 +21,7 @@ def with_width(X: sp.csr_array, width: int) -> sp.csr_array:
     return sp.csr_array((X.data, X.indices, X.indptr), (X.shape[0], width))
 
 
-def from_indices(X: sp.csr_array, first_index: int, width: int = 0) -> sp.csr_array:
-    """Move `first_index` to column 0. An index below it goes to a new column, after `width`."""
-    if not first_index:
-        return X
-    width, columns = max(width, X.shape[1] - 1, 1), X.indices - 1
-    stray = columns < 0
-    columns[stray] = width
-    return sp.csr_array((X.data, columns, X.indptr), (X.shape[0], width + bool(stray.any())))
+def from_indices(X: sp.csr_array, first_index: int) -> sp.csr_array:
+    """Move `first_index`, which is 0 or 1 and no more than any index in X, to column 0."""
+    shape = X.shape[0], max(1, X.shape[1] - first_index)
+    return sp.csr_array((X.data, X.indices - first_index, X.indptr), shape)

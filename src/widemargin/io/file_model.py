@@ -34,7 +34,7 @@ class FileModel(ClassifierMixin, BaseEstimator):
             self.columns_, self.half_ranges_ = columns[varies], (greatest / 2 - least / 2)[varies]
             self.offsets_ = np.clip(0, least, greatest)[varies]
         self.estimator_ = clone(self.estimator).fit(self._scaled(X), y)
-        self.estimator_.any_width_ = True
+        self.estimator_.first_index_ = self.first_index_ = self.first_index
         self.classes_ = self.estimator_.classes_
         return self
 

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import shutil
+import sys
 from pathlib import Path
 
 from xopen import xopen
@@ -25,9 +26,15 @@ def read_text(path: StrPath) -> bytes:
 
 def write_atomically(path: StrPath, data: bytes) -> None:
     """After a crash or a full disk, `path` holds either all of `data` or what it held before."""
-    if Path(path).exists() and not Path(path).is_file():  # such as /dev/stdout or a pipe
-        Path(path).write_bytes(data)
-        return
+    if Path(path).exists():
+        for stream in (sys.__stdout__, sys.__stderr__):  # /dev/stdout, which may lead to a log
+            if stream is not None and os.path.samestat(os.stat(path), os.fstat(stream.fileno())):
+                stream.flush()
+                stream.buffer.write(data)
+                return
+        if not Path(path).is_file():  # a pipe or a device
+            Path(path).write_bytes(data)
+            return
     target = Path(path).resolve()
     draft = target.with_name(f".{secrets.token_hex(6)}.tmp")
     try:

@@ -39,7 +39,9 @@ def _explain(status: int, token: str) -> str:
         return f"the index in {shown} is above the limit of {scanner.MAX_INDEX:,}"
     if status == scanner.NO_COLON:
         return f"{shown} has no index; {_FORMAT}"
-    if value.lower().lstrip("+-") in ("nan", "na", "n/a", "?", "inf", "infinity") or not value:
+    if not value:
+        return f"{shown} is missing its value, which must follow the colon directly"
+    if value.lower().lstrip("+-") in ("nan", "na", "n/a", "?", "inf", "infinity"):
         return f"{shown} is missing, NaN or infinite; every value must be a finite number"
     if "," in token or ";" in token:
         return f"{shown} has a comma or semicolon; use spaces between fields and a decimal point"

@@ -144,6 +144,8 @@ def save(model: Any, path: StrPath) -> None:
 def load(path: StrPath) -> Any:
     """The model that `save` or `svm-train` wrote. Raises ValueError for any other file."""
     with open(path, "rb") as file:
+        if not file.seekable():
+            raise ValueError(f"{path} is a pipe; a model must be read from a file.")
         head = file.read(4096)
     if b"svm_type" in head[:64].replace(b"\0", b""):
         return widemargin.load_libsvm(path)

@@ -38,7 +38,10 @@ def load_libsvm(path: StrPath, *, zero_based: bool | None = None) -> Any:
         kernel=function.kind, gamma=function.gamma, degree=function.degree, coef0=function.coef0
     )
     if classes:
-        estimator.tie_ranks_, model = model.labels.argsort(), model.sorted_by_label()
+        estimator.tie_ranks_, model = (
+            model.labels.argsort(),
+            model.reordered(model.labels.argsort()),
+        )
         whole = (model.labels % 1 == 0).all() and abs(model.labels).max() < 2**53
         estimator.classes_ = model.labels.astype(np.int64) if whole else model.labels
         estimator.has_weight_, estimator.probability = (
@@ -49,7 +52,9 @@ def load_libsvm(path: StrPath, *, zero_based: bool | None = None) -> Any:
     sign = -1 if classes == 2 else 1
     estimator.dual_coef_, estimator.intercept_ = sign * model.coefficients, -sign * model.rho
     estimator.n_support_, estimator.gamma_ = model.counts.astype(np.int32), function.gamma
-    estimator.any_width_ = True
+    if not classes:  # only svm-predict uses these, but they are kept for `save_libsvm`
+        estimator.file_probabilities_ = model.probA, model.marks
+    estimator.first_index_ = 1
     if function.kind == "precomputed":
         estimator.support_ = serial_numbers(model.vectors, 2**31 - 1) - 1
         estimator.support_vectors_ = np.empty((0, 0))
@@ -59,13 +64,17 @@ def load_libsvm(path: StrPath, *, zero_based: bool | None = None) -> Any:
     if has_zero and zero_based is False:
         raise ValueError(f"{path} has index 0, so its features are not numbered from 1.")
     estimator.support_ = np.arange(total, dtype=np.int32)  # the file does not say which rows
-    estimator.support_vectors_ = from_indices(model.vectors, 0 if zero_based or has_zero else 1)
+    estimator.first_index_ = 0 if zero_based or has_zero else 1
+    estimator.support_vectors_ = from_indices(model.vectors, estimator.first_index_)
     estimator.n_features_in_ = estimator.support_vectors_.shape[1]
     return estimator
 
 
 def save_libsvm(estimator: Any, path: StrPath) -> None:
-    """Write a kernel estimator as a LIBSVM model file, in which column 0 of X is index 1."""
+    """Write a kernel estimator as a LIBSVM model file.
+
+    Column 0 of X becomes index 1, or what it was in the file that the estimator came from.
+    """
     if type(estimator) not in _TYPES or estimator.kernel not in KERNELS:
         raise TypeError("A LIBSVM model file holds only a kernel estimator with a built-in kernel.")
     check_is_fitted(estimator)
@@ -76,8 +85,9 @@ def save_libsvm(estimator: Any, path: StrPath) -> None:
         vectors = sp.csr_array(estimator.support_[:, None] + 1.0)
     else:
         vectors = with_width(sp.csr_array(estimator.support_vectors_), estimator.n_features_in_ + 1)
-        vectors.indices = vectors.indices + 1
+        vectors.indices = vectors.indices + getattr(estimator, "first_index_", 1)
     sign = -1 if len(labels) == 2 else 1
+    A, marks = getattr(estimator, "file_probabilities_", (nothing, nothing))
     model = LibsvmModel(
         _TYPES[type(estimator)],
         estimator._function(),
@@ -86,8 +96,10 @@ def save_libsvm(estimator: Any, path: StrPath) -> None:
         sign * estimator._dense_dual_coef(),
         -sign * estimator.intercept_,
         vectors,
-        getattr(estimator, "probA_", nothing),
+        getattr(estimator, "probA_", A),
         getattr(estimator, "probB_", nothing),
-        nothing,
+        marks,
     )
+    if hasattr(estimator, "tie_ranks_"):
+        model = model.reordered(estimator.tie_ranks_.argsort())
     write_model(model, path)

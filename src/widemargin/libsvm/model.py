@@ -10,6 +10,7 @@ from widemargin.fitting.prediction import decide
 from widemargin.fitting.probability import couple
 from widemargin.fitting.slots import output_weights, pair_number, tally
 from widemargin.io.columns import with_width
+from widemargin.io.scanner import MAX_INDEX
 from widemargin.kernels import make_expansion
 from widemargin.kernels.base import KernelFunction
 from widemargin.kernels.layout import keep_columns
@@ -32,7 +33,16 @@ def serial_numbers(X: sp.csr_array, most: float) -> np.ndarray:
 
 
 def kernel_columns(X: sp.csr_array, serials: np.ndarray) -> np.ndarray:
+    """The kernel values against these rows. LIBSVM's format has every value, even zeros."""
     distinct, places = np.unique(serials, return_inverse=True)
+    lasts = np.append(0, X.indices)[X.indptr[1:]] * (np.diff(X.indptr) > 0)
+    short = np.flatnonzero(lasts < distinct.max(initial=0))
+    # Some writers do leave zeros out, so a short row is suspect only among rows with no gaps.
+    if len(short) == len(lasts) or (len(short) and (np.diff(X.indptr) >= lasts).all()):
+        raise ValueError(
+            f"data row {short[0] + 1} has kernel values up to index {lasts[short[0]]}, but they "
+            f"are needed up to index {distinct.max()}; write zeros out"
+        )
     return keep_columns(X, distinct).toarray().take(places, axis=1)
 
 
@@ -68,7 +78,7 @@ class LibsvmModel(NamedTuple):
     def _decide(self, X: sp.csr_array, read: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         width, rows = max(X.shape[1], self.vectors.shape[1]), np.arange(self.vectors.shape[0])
         if self.function.kind == "precomputed":
-            X = kernel_columns(X, serial_numbers(self.vectors, X.shape[1] - 1))
+            X = kernel_columns(X, serial_numbers(self.vectors, MAX_INDEX))
         else:
             X = with_width(X, width)
         weights = output_weights(self.coefficients, self.counts)
@@ -95,9 +105,9 @@ class LibsvmModel(NamedTuple):
         table = self._decide(X, lambda values: couple(values, self.probA, self.probB, present))
         return self.labels[table.argmax(axis=1)], table
 
-    def sorted_by_label(self) -> "LibsvmModel":
-        """The same classifier with its classes in rising order."""
-        old, classes = self.labels.argsort(), len(self.labels)  # new class -> old class
+    def reordered(self, old: np.ndarray) -> "LibsvmModel":
+        """The same classifier, in which class c is the one that was `old[c]`."""
+        classes = len(self.labels)
         rows = old.argsort().repeat(self.counts).argsort(kind="stable")
         own, slots = np.arange(classes).repeat(self.counts[old]), np.arange(classes - 1)[:, None]
         other = old[slots + (slots >= own)]

@@ -95,7 +95,9 @@ def read_model(path: StrPath) -> LibsvmModel:
     text = read_text(path)
     end = _END_OF_HEADER.search(text)
     if end is None or b"svm_type" not in text[: end.start()]:
-        raise ValueError(f"{path} is not a whole LIBSVM model file")
+        raise ValueError(
+            f"{path} is not a whole LIBSVM model file (for a model from `train`, use `predict`)"
+        )
     header = _Header(path, text[: end.start()])
     svm_type = SVM_TYPES[header.word("svm_type", SVM_TYPES)]
     kind = KERNELS[header.word("kernel_type", _KERNEL_NAMES)]
@@ -113,12 +115,13 @@ def read_model(path: StrPath) -> LibsvmModel:
     counts = header.counts("nr_sv", classes) if classifies else total
     first_line = len(text[: end.end()].splitlines())
     leading, vectors = parse(path, text[end.end() :], classes - 1, first_line)
-    whole = not len(leading) or text.rstrip(b" \t").endswith((b"\n", b"\r"))
-    if leading.shape != (total[0], classes - 1) or counts.sum() != total[0] or not whole:
+    if leading.shape != (total[0], classes - 1) or counts.sum() != total[0]:
         raise ValueError(
-            f"{path} is truncated or damaged: it should have {total[0]} whole lines of support "
+            f"{path} is truncated or damaged: it should have {total[0]} lines of support "
             f"vectors, as many as nr_sv counts, each with {classes - 1} coefficient(s)"
         )
+    if len(leading) and not text.endswith((b"\n", b"\r", b" ")):  # LIBSVM ends lines with both
+        raise ValueError(f"{path} may be cut off in its last line; if it is whole, add a newline")
     return LibsvmModel(
         svm_type,
         function,

@@ -35,9 +35,11 @@ class Options:
 def _in_order_of_appearance(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for row in np.flatnonzero((y % 1 != 0) | (abs(y) >= 2**31))[:1]:
         raise ValueError(
-            f"the label {y[row]:g} of row {row + 1} is not a 32-bit integer, so it cannot name "
+            f"the label {y[row]:g} of data row {row + 1} is not a 32-bit integer, so it cannot name "
             "a class; for regression, use -s 3 or -s 4"
         )
+    if y.min() == y.max():
+        raise ValueError(f"there is only one class (every label is {y[0]:g}); for that, use -s 2")
     classes, labels = number_classes(y)
     order = np.unique(labels, return_index=True)[1].argsort()
     order = np.array([1, 0]) if classes.tolist() == [-1, 1] else order
@@ -57,7 +59,9 @@ class Trainer:
         if options.svm_type.endswith("svc"):
             self._classes, self._labels = _in_order_of_appearance(y)
             self._factors = np.ones(len(self._classes))
-            for label, weight in options.class_weights:
+            if options.class_weights and options.svm_type == "nu_svc":
+                warnings.warn("-w applies only to C-SVC (-s 0), and is ignored", stacklevel=2)
+            for label, weight in options.class_weights if options.svm_type == "c_svc" else ():
                 if label not in self._classes:
                     warnings.warn(
                         f"class label {label:g} specified in weight is not found", stacklevel=2

@@ -25,6 +25,8 @@ from widemargin.solvers.problem import GAP, NORM, STEPS, VIOLATION
 from widemargin.svm.estimator import Estimator
 from widemargin.svm.inputs import check_features, check_weights, resolve_gamma
 
+_FROM_FILES = "first_index_", "tie_ranks_", "file_probabilities_"  # see `libsvm.estimators`
+
 
 class KernelSVM(Estimator):
     """The base of the kernel estimators."""
@@ -38,7 +40,6 @@ class KernelSVM(Estimator):
     warm_start: bool
     intercept_: np.ndarray
     n_support_: np.ndarray
-    any_width_: bool
     _centred = True
     _softer = "lower C"
 
@@ -122,7 +123,8 @@ class KernelSVM(Estimator):
             margins = 1 / np.sqrt(np.maximum(report[:, NORM], 0.0) + 0.0)
         self.margin_ = float(margins[0]) if len(margins) == 1 else margins
         self.n_kernel_values_ = model.kernel_values
-        self.__dict__.pop("any_width_", None)
+        for name in _FROM_FILES:
+            self.__dict__.pop(name, None)
         self._cache: dict[str, Any] = {}
 
     def _dense_dual_coef(self) -> np.ndarray:
@@ -135,7 +137,7 @@ class KernelSVM(Estimator):
         """`read` applied to the decision values, a bounded piece of X at a time."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        if getattr(self, "any_width_", False) and (width := np.shape(X)[-1]) != self.n_features_in_:
+        if hasattr(self, "first_index_") and (width := np.shape(X)[-1]) != self.n_features_in_:
             return self._decide_on_width(X, width, read)
         X = self._check_input(X, reset=False)
         cache = self.__dict__.setdefault("_cache", {})
@@ -149,7 +151,8 @@ class KernelSVM(Estimator):
     ) -> np.ndarray:
         """A model from a sparse file has no fixed width: features past its end are zeros."""
         wide = copy.copy(self)
-        wide.any_width_, wide.n_features_in_ = False, max(width, self.n_features_in_)
+        wide.n_features_in_ = max(width, self.n_features_in_)
+        del wide.__dict__["first_index_"]
         if self.kernel != "precomputed":
             X, wide.support_vectors_ = (
                 sp.csr_array((M.data, M.indices, M.indptr), (M.shape[0], wide.n_features_in_))

@@ -63,7 +63,6 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
         )
         self._read_bounds(model.bounds)
         self.probA_ = self.probB_ = np.empty(0)
-        self.__dict__.pop("tie_ranks_", None)
         if self.probability:
             random = check_random_state(self.random_state)
             self.probA_, self.probB_ = calibrate(
