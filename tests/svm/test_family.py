@@ -130,7 +130,7 @@ def test_large_fits_are_certified_and_saved(rings, tmp_path, name, kernel):
 
 
 def test_a_nu_too_small_for_any_margin_says_so(iris):
-    with pytest.warns(ConvergenceWarning, match="margin vanishes"):
+    with pytest.warns(ConvergenceWarning, match="margin vanishes.*raise nu"):
         NuSVC(nu=0.01, kernel="linear").fit(*iris)
 
 

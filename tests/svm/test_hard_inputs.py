@@ -13,7 +13,17 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from benchmarks.evaluator import judge
 from tests.reference import solve_linear_svc
-from widemargin import SVC, SVR, LinearSVC, LinearSVR, NuSVC, OneClassSVM
+from widemargin import (
+    SVC,
+    SVR,
+    BudgetError,
+    BudgetSVC,
+    LinearSVC,
+    LinearSVR,
+    NuSVC,
+    NuSVR,
+    OneClassSVM,
+)
 
 
 def assert_optimal(model, X, y, optimum):
@@ -75,6 +85,40 @@ def test_what_float64_cannot_resolve_ends_with_the_cause(raw_cancer):
         )
     assert model.kkt_violation_ > model.tol
     assert np.isfinite(model.decision_function(raw_cancer[0][:, :4])).all()
+
+
+def test_a_tol_beyond_float64_still_gets_all_the_digits(cancer):
+    with pytest.warns(ConvergenceWarning, match="float64"):
+        model = SVC(tol=1e-16).fit(*cancer)
+    assert judge(model, *cancer).violation < 1e-12
+
+
+def test_smo_that_zigzags_below_its_inner_tolerance_is_rescued():
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        X = random.normal(size=(12, 2)) * [1, 500]
+        assert NuSVR(kernel="linear").fit(X, random.normal(size=12)).n_iter_ < 100_000
+
+
+def test_separable_data_with_a_huge_effective_c():
+    random = np.random.default_rng(0)
+    X = 1000 * random.normal(size=(600, 100))
+    y = X @ random.normal(size=100) > 0
+    assert LinearSVC(loss="hinge").fit(X, y).score(X, y) == 1
+
+
+def test_what_rounding_hides_is_not_called_infeasible(raw_cancer):
+    X = np.random.default_rng(0).normal(size=(300, 2)) * [1, 1e9]
+    X[:, 0] += np.sign(X[:, 0])
+    with pytest.warns(ConvergenceWarning, match="scaling"):
+        SVC(C=np.inf, kernel="linear").fit(X, X[:, 0] > 0)
+    with pytest.raises(BudgetError, match="Scaling the features may help"):
+        BudgetSVC(budget=1, kernel="linear").fit(*raw_cancer)
+
+
+def test_a_tube_that_cannot_hold_the_data_is_an_error(cancer):
+    with pytest.raises(ValueError, match="Use a finite C"):
+        SVR(C=np.inf, kernel="linear").fit(*cancer)
 
 
 def test_overflow_is_an_error(raw_cancer, iris):

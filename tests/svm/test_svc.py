@@ -70,6 +70,27 @@ def test_the_certificate_is_true_over_all_rows(request, data, settings):
     assert model.duality_gap_ == pytest.approx(verdict.gap, abs=1e-11 * verdict.primal)
 
 
+@pytest.mark.parametrize("cache_size", [200, 16])
+def test_columns_are_kept_when_features_are_many(cache_size):
+    X = np.random.default_rng(0).normal(size=(2400, 400))
+    y = X[:, :5].sum(axis=1) > 0
+    model = SVC(C=10, cache_size=cache_size).fit(X, y)
+    assert model.kkt_violation_ == pytest.approx(judge(model, X, y).violation, abs=1e-10)
+    assert model.n_kernel_values_ < SVC(C=10, cache_size=4).fit(X, y).n_kernel_values_
+
+
+def test_predict_follows_the_float64_decision_even_on_the_boundary(rings):
+    X, y = rings
+    model = SVC(C=100).fit(X, y)
+    scores = model.decision_function(X)
+    below, above = X[scores < 0][:2000], X[scores > 0][:2000]
+    for _ in range(30):
+        middle = (below + above) / 2
+        positive = model.decision_function(middle) >= 0
+        np.testing.assert_array_equal(model.predict(middle), positive)
+        below, above = np.where(positive[:, None], (below, middle), (middle, above))
+
+
 def test_merged_duplicates_are_certified_as_separate_rows(rings):
     rows = np.random.default_rng(0).integers(0, 6000, 700).repeat(np.arange(700) % 4 + 1)
     X, y = rings[0][rows], np.where(np.arange(len(rows)) % 11, rings[1][rows], 0)

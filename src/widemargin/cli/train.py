@@ -33,8 +33,8 @@ def _class_labels(data: Path, y: Any) -> Any:
     odd = (y != y.round()) | (abs(y) > 2**53)
     if odd.any():
         raise ValueError(
-            f"{data}: the label {y[odd][0]:g} of data row {odd.argmax() + 1} is not a whole number, "
-            "so it cannot name a class"
+            f"{data}: the label {y[odd][0]:g} of data row {odd.argmax() + 1} is not a whole "
+            "number, so it cannot name a class"
         )
     if y.min() == y.max():
         raise ValueError(

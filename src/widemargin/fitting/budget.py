@@ -4,6 +4,7 @@ It is the C-SVC at the C where the slacks, which only fall as C rises, meet the 
 """
 
 import math
+import time
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -26,16 +27,24 @@ _MAX_TRIALS = 100
 
 
 class BudgetError(ValueError):
-    """No boundary meets the budget. `smallest` is the least budget that one does meet."""
+    """No boundary was found that meets the budget. `smallest` is the least budget that one meets.
 
-    def __init__(self, budget: float, smallest: float) -> None:
-        super().__init__(budget, smallest)
-        self.budget, self.smallest = budget, smallest
+    Unless `proven`, the slacks were still falling when float64 could go no further.
+    """
+
+    def __init__(self, budget: float, smallest: float, proven: bool) -> None:
+        super().__init__(budget, smallest, proven)
+        self.budget, self.smallest, self.proven = budget, smallest, proven
 
     def __str__(self) -> str:
+        if self.proven:
+            return (
+                f"No boundary keeps the slacks within budget={self.budget:g}. With this kernel, "
+                f"the smallest feasible budget is {self.smallest:g}."
+            )
         return (
-            f"No boundary keeps the slacks within budget={self.budget:g}. With this kernel, the "
-            f"smallest feasible budget is {self.smallest:g}."
+            f"float64 cannot resolve a boundary within budget={self.budget:g}: the smallest "
+            f"feasible budget that it can is {self.smallest:g}. Scaling the features may help."
         )
 
 
@@ -64,13 +73,13 @@ def _search(solver: Solver, batch: Batch, budget: float) -> Answers:
     tol, most = solver.limits.tol, 2 * float(batch.lighter_side()[0])
     if budget >= most:  # even w = 0 is within it, and its margin is endless
         report = np.zeros((1, REPORT_COLUMNS))
-        report[0, LEVEL] = np.sign(batch.signs @ batch.weights)
+        report[0, LEVEL] = 1 if batch.totals(batch.signs * batch.weights)[0] >= 0 else -1
         return Answers(np.zeros(len(batch.signs)), 0.0, report, 0)
 
     over: _Trial | None = None
     within: _Trial | None = None
     size = float(solver.gram.magnitudes[batch.rows].mean() * batch.weights.mean())
-    C, steps, kernel_values = 1 / max(size, 1e-100), 0, 0
+    C, steps, kernel_values, flat = 1 / max(size, 1e-100), 0, 0, False
     for turn in range(_MAX_TRIALS):
         limits = solver.limits._replace(tol=tol / 100, max_steps=solver.limits.max_steps - steps)
         answers = soft_margin(replace(solver, limits=limits), batch, C)
@@ -78,13 +87,15 @@ def _search(solver: Solver, batch: Batch, budget: float) -> Answers:
         steps, kernel_values = steps + int(report[STEPS]), kernel_values + answers.kernel_values
         batch = batch._replace(start=b, start_norms=answers.report[:, NORM])
         if report[VIOLATION] <= tol:
-            report[STATUS] = Status.CONVERGED
+            late = time.perf_counter() > limits.deadline
+            report[STATUS] = Status.OUT_OF_TIME if late else Status.CONVERGED
         # With no alpha at its bound this is the hard margin, and what slack is left is within tol.
         alphas, hard = float(np.abs(b).sum()), np.abs(answers.fills).max() < 1
         trial = _Trial(C, 0.0 if hard else (report[GAP] + alphas - report[NORM]) / C, answers)
         if report[STATUS] != Status.CONVERGED:
             if report[STATUS] >= Status.UNRESOLVED and within is None and over is not None:
-                raise BudgetError(budget, _rounded_up(min(over.slack, most)))
+                level = flat or trial.slack > over.slack * (1 - 1e-4) > trial.slack * 0.99
+                raise BudgetError(budget, _rounded_up(min(over.slack, most)), level)
             chosen = within or trial
             chosen.answers.report[0, STATUS] = report[STATUS]
             break
@@ -92,7 +103,7 @@ def _search(solver: Solver, batch: Batch, budget: float) -> Answers:
         over, within = (over, trial) if trial.slack <= budget else (trial, within)
         if within is None:
             if C * size > 1e30:  # the kernel is zero, so rounding will never intervene
-                raise BudgetError(budget, _rounded_up(min(trial.slack, most)))
+                raise BudgetError(budget, _rounded_up(min(trial.slack, most)), True)
             C *= 100 if flat else 10
             continue
         # By duality, |w|^2 / 2 is above the optimum by no more than the gap and the unspent budget.
@@ -121,6 +132,8 @@ def budget_margin(solver: Solver, batch: Batch, budget: float) -> Answers:
         try:
             parts.append(_search(solver, one, budget))
         except BudgetError as error:
-            parts.append(Answers(0 * one.signs, -error.smallest, np.zeros((1, REPORT_COLUMNS)), 0))
+            report = np.zeros((1, REPORT_COLUMNS))
+            report[0, STATUS] = Status.CONVERGED if error.proven else Status.UNRESOLVED
+            parts.append(Answers(0 * one.signs, -error.smallest, report, 0))
     fills, bounds, reports, counts = zip(*parts, strict=True)
     return Answers(np.concatenate(fills), np.array(bounds), np.concatenate(reports), sum(counts))

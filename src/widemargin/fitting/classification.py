@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.kernels.base import Gram
+from widemargin.kernels.linear import LinearGram
 from widemargin.solvers.problem import (
     GAP,
     GROUP,
@@ -24,6 +26,8 @@ from widemargin.solvers.problem import (
 )
 from widemargin.solvers.solver import Solver
 from widemargin.solvers.start import balance
+
+_STOPPED = Status.OUT_OF_STEPS, Status.OUT_OF_TIME
 
 
 class NotSeparableError(ValueError):
@@ -97,7 +101,7 @@ Formulation = Callable[[Solver, Batch], Answers]
 
 
 def soft_margin(solver: Solver, batch: Batch, C: float | np.ndarray) -> Answers:
-    box = (C[batch.owners()] if isinstance(C, np.ndarray) else C) * batch.weights
+    box = (C[batch.owners()] if isinstance(C, np.ndarray) else C) * batch.weights + 1e-300
     problems = batch.pose(box)
     problems.state[G] = batch.signs
     if batch.start is not None and batch.start_norms is not None:
@@ -131,26 +135,31 @@ def _nearest_points(
         b, report, count = replace(solver, limits=limits).solve(problems)
         steps, kernel_values = steps + report[:, STEPS], kernel_values + count
         r, violations = (report[:, LEVEL + 1] - report[:, LEVEL]) / 2, report[:, VIOLATION]
-        clear = r > 2 * violations
-        rough = (masses > 0) & ~(clear & (violations <= tol * r))
+        clear = abs(r) > 2 * violations  # an indefinite kernel can make r negative
+        rough = (masses > 0) & ~(clear & (violations <= tol * abs(r)))
         again = rough & (report[:, STATUS] == Status.CONVERGED) & (violations > 0)
         if not again.any():
             break
         problems.state[B] = b
-        finer = np.where(clear, 0.7 * tol * r, 1e-3 * np.maximum(violations, 1e-3 * limits.tol))
+        finer = np.where(
+            clear, 0.7 * tol * abs(r), 1e-3 * np.maximum(violations, 1e-3 * limits.tol)
+        )
         left = max(0, solver.limits.max_steps - int(steps.max()))
         limits = limits._replace(tol=min(float(finer[again].min()), limits.tol / 2), max_steps=left)
 
-    r = np.where(masses > 0, np.maximum(r, violations), 0)
-    r[r < 1e-150] = 1.0  # w is zero, so any scale will do
-    failures = np.where(report[:, STATUS], report[:, STATUS], Status.UNRESOLVED)
+    r = np.where(clear, r, violations) * (masses > 0)
+    r[abs(r) < 1e-150] = 1.0  # w is zero, so any scale will do
+    stopped = np.isin(report[:, STATUS], _STOPPED)
+    failures = np.where(
+        stopped, report[:, STATUS], np.where(clear, Status.UNRESOLVED, Status.NO_MARGIN)
+    )
     report[:, STATUS], report[:, STEPS] = np.where(rough, failures, Status.CONVERGED), steps
     middles = (report[:, LEVEL] + report[:, LEVEL + 1]) / 2 / r
     report[:, LEVEL] = np.where(masses > 0, middles, np.sign(batch.totals(batch.signs)))
-    report[:, VIOLATION] /= r
+    report[:, VIOLATION] /= abs(r)
     report[:, GAP] /= r * r
     report[:, NORM] /= r * r
-    return Answers(b / box, 1 / r, report, kernel_values), clear | (masses == 0)
+    return Answers(b / box, 1 / r, report, kernel_values), (clear & (r > 0)) | (masses == 0)
 
 
 def check_nu(nu: float, totals: np.ndarray) -> None:
@@ -171,18 +180,28 @@ def nu_margin(solver: Solver, batch: Batch, nu: float) -> Answers:
     return _nearest_points(solver, batch, batch.weights, masses)[0]
 
 
+def _cancels(gram: Gram, rows: np.ndarray, b: np.ndarray, population: np.ndarray) -> bool:
+    """|w| may be lost in the rounding of a large feature, while a small one parts the classes."""
+    if not isinstance(gram, LinearGram):
+        return True
+    sizes = np.sqrt(gram.design.squares(population, np.full(len(population), 1 / len(population))))
+    return bool((abs(b @ gram.design.matrix(rows)) <= 1e-4 * sizes).all())
+
+
 def hard_margin(solver: Solver, batch: Batch) -> Answers:
     """The boundary bisects the shortest line between the classes' convex hulls."""
     box, owners = np.full(len(batch.signs), 2.0), batch.owners()  # never reached
     hulls, apart = _nearest_points(solver, batch, box, 1.0 * (batch.lighter_side() > 0))
     b = hulls.fills * box
-    for problem in np.flatnonzero(~apart & (hulls.report[:, STATUS] >= Status.UNRESOLVED)):
+    for problem in np.flatnonzero(~apart & ~np.isin(hulls.report[:, STATUS], _STOPPED)):
         proof = np.flatnonzero((owners == problem) & (b != 0))
         rows = batch.rows[batch.members[proof]]
-        raise NotSeparableError(np.sort(rows), b[proof][rows.argsort()])
+        if _cancels(solver.gram, rows, b[proof], batch.rows):
+            raise NotSeparableError(np.sort(rows), b[proof][rows.argsort()])
+        hulls.report[problem, STATUS] = Status.UNRESOLVED
 
     # Certify it as a C-SVC whose bounds are far above its alphas.
-    scales = np.broadcast_to(hulls.bounds, len(apart))
+    scales = np.abs(hulls.bounds)
     lightest = np.ones(len(apart))
     np.minimum.at(lightest, owners, batch.weights)
     warm = batch._replace(start=b * scales[owners], start_norms=hulls.report[:, NORM])

@@ -15,7 +15,7 @@ from widemargin.kernels.base import KernelFunction
 from widemargin.kernels.linear import LinearGram
 from widemargin.kernels.supplied import count_rows, take
 from widemargin.solvers.problem import LEVEL, STATUS, VIOLATION, Limits, Status
-from widemargin.solvers.solver import Solver, largest_block, problems_at_once
+from widemargin.solvers.solver import Solver, largest_block, share_memory
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -48,6 +48,8 @@ class Settings(NamedTuple):
             f"features is the usual cure. Otherwise {softer} or raise tol.",
             Status.STALLED: f"The solver stopped making progress. {SCALE_ADVICE}. If you supply "
             "the kernel, check that it is symmetric.",
+            Status.NO_MARGIN: "The margin vanishes, to the precision of float64, so the model "
+            f"means little: the classes overlap too much. Try to {softer}. {SCALE_ADVICE}.",
         }
         worst = reports[:, VIOLATION].max()
         return f"{causes[status]} The KKT violation is {worst:.2g}, and tol is {self.tol:g}."
@@ -102,10 +104,19 @@ class KernelTraining(Training):
     def solve(
         self, task: Callable[[Solver, T], R], parts: Sequence[T], sizes: Sequence[int], share: float
     ) -> list[R]:
-        def start(part: T, limits: Limits, watch: Callable[[float], None]) -> R:
-            return task(Solver(self.gram, limits, self.team, watch), part)
+        at_once, memory = share_memory(self.gram, self._memory, sizes)
 
-        return self.run(start, parts, sizes, problems_at_once(self._memory, max(sizes)), share)
+        def start(part: T, limits: Limits, watch: Callable[[float], None]) -> R:
+            return task(Solver(self.gram, limits._replace(memory=memory), self.team, watch), part)
+
+        return self.run(start, parts, sizes, at_once, share)
+
+    def out_of_time(self) -> bool:
+        """Whether to leave out the work that remains; if so, the reports will say it."""
+        late = time.perf_counter() > self._limits.deadline
+        if late:
+            self.reports[-1][0, STATUS] = max(self.reports[-1][0, STATUS], Status.OUT_OF_TIME)
+        return late
 
     def model(
         self,

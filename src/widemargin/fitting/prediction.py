@@ -19,11 +19,14 @@ def decide(
     X: Any,
     read: Callable[[np.ndarray], np.ndarray],
     team: Team,
+    signs_only: bool = False,
 ) -> np.ndarray:
     """`read` applied to the decision values, (rows, outputs), of one piece of X after another."""
 
+    threshold = -intercepts[0] if signs_only and len(intercepts) == 1 else None
+
     def piece(part: Any) -> np.ndarray:
-        decisions = expansion(part, team) + intercepts
+        decisions = expansion(part, team, threshold) + intercepts
         if not np.isfinite(decisions).all():
             raise ValueError(
                 "The kernel overflows on X, whose values are far beyond the training data's."

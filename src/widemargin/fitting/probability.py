@@ -87,6 +87,9 @@ def calibrate(
 
     decisions = np.zeros((len(labels), classes - 1))
     for fold in range(FOLDS):
+        if fold and training.out_of_time():  # the rows held out so far will have to do
+            counted = counted[folds < fold]
+            break
         held, bounds = counted[folds == fold], weights * class_weights[labels]
         bounds[held] = 0
         if len(held) and bounds.any():

@@ -13,7 +13,7 @@ import numpy as np
 from widemargin.fitting.classification import Answers
 from widemargin.fitting.examples import Examples
 from widemargin.fitting.kernel_training import KernelTraining, Model, Start
-from widemargin.solvers.problem import GROUP, HIGH, LEVEL, LOW, B, G, Problems
+from widemargin.solvers.problem import GROUP, HIGH, LEVEL, LOW, STATUS, B, G, Problems, Status
 from widemargin.solvers.solver import Solver
 from widemargin.solvers.start import balance
 
@@ -21,7 +21,7 @@ Formulation = Callable[[Solver, Examples, np.ndarray], Answers]  # the array is 
 
 
 def _pose_tube(examples: Examples, start: np.ndarray, C: float, groups: int) -> Problems:
-    n, box = len(start), C * examples.weights
+    n, box = len(start), C * examples.weights + 1e-300
     state = np.zeros((5, 2 * n))
     state[HIGH, ::2], state[LOW, 1::2], state[G] = box, -box, examples.labels.repeat(2)
     state[GROUP, 1::2] = groups - 1
@@ -41,7 +41,13 @@ def epsilon_tube(
     solver: Solver, examples: Examples, start: np.ndarray, C: float, epsilon: float
 ) -> Answers:
     if math.isinf(C):  # solve with bounds out of reach, then certify with ones that are just so
-        b = epsilon_tube(solver, examples, start, 1e100, epsilon).fills * 1e100
+        loose = epsilon_tube(solver, examples, start, 1e100, epsilon)
+        if loose.report[0, STATUS] >= Status.UNRESOLVED:
+            raise ValueError(
+                f"No function keeps every error within epsilon={epsilon:g}, to the precision of "
+                "float64. Use a finite C."
+            )
+        b = loose.fills * 1e100
         return epsilon_tube(
             solver, examples, b * examples.weights, 2 * abs(b).max() or 1.0, epsilon
         )

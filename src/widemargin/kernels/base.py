@@ -106,5 +106,8 @@ class Gram(Protocol):
 class Expansion(Protocol):
     """Weighted sums of kernel values against fixed support vectors."""
 
-    def __call__(self, X: Matrix, team: Team) -> np.ndarray:
-        """K(X, support vectors) @ weights in float64, a row for each of X."""
+    def __call__(self, X: Matrix, team: Team, threshold: float | None = None) -> np.ndarray:
+        """K(X, support vectors) @ weights in float64, a row for each of X.
+
+        Given a `threshold`, sums that are clearly on one side of it may have fewer digits.
+        """

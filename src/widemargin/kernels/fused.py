@@ -1,6 +1,7 @@
 """The built-in kernels on the CPU, through the compiled sweeps."""
 
-from functools import partial
+import math
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -107,20 +108,35 @@ class FusedGram(_Sweeper):
     def product_seconds(self, rows: int, columns: int) -> float:
         return rows * columns * self.seconds_per_value
 
-    def tile(self, rows: np.ndarray, precision: Precision, team: Team) -> np.ndarray:
-        columns = self._pack(rows, precision, self._scratch)
-        height, width = len(columns.biases), tile_width(len(rows), precision)
-        space = self._scratch.get("tile", height * width * np.dtype(precision).itemsize, np.uint8)
-        out = space.view(precision).reshape(height, width)
-
-        seconds = out.nbytes / 4 * self.seconds_per_value
-        upper = seconds > _SECONDS_PER_COPY * out.size and len(rows) > 128
+    def rectangle(
+        self,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        out: np.ndarray,
+        team: Team,
+        upper: bool = False,
+    ) -> None:
+        """out[j, i] = K[rows[i], columns[j]]; up to three more rows of `out` are overwritten."""
+        precision = out.dtype.type
+        packed = self._pack(columns, precision, self._scratch)
+        out = out[: len(packed.biases)]
 
         def work(tickets: np.ndarray) -> None:
             space = self._panel(precision)
-            sweep_tile(self._formula, self._source, rows, columns, out, upper, *space, tickets)
+            sweep_tile(self._formula, self._source, rows, packed, out, upper, *space, tickets)
 
-        team.share(work, seconds)
+        team.share(work, out.nbytes / 4 * self.seconds_per_value)
+
+    def tile(self, rows: np.ndarray, precision: Precision, team: Team) -> np.ndarray:
+        height, width = len(rows) + GROUP, tile_width(len(rows), precision)
+        size = np.dtype(precision).itemsize
+        out = (
+            self._scratch.get("tile", height * width * size, np.uint8)
+            .view(precision)
+            .reshape(height, width)
+        )
+        upper = size / 4 * self.seconds_per_value > _SECONDS_PER_COPY and len(rows) > 128
+        self.rectangle(rows, rows, out, team, upper)
         if upper:
             team.share(partial(mirror, out, len(rows)), _SECONDS_PER_COPY * out.size / 2)
         return out
@@ -154,11 +170,31 @@ class FusedExpansion(_Sweeper):
         self._columns = self._pack(np.arange(self._count), np.float64, Scratch())
         one_each = weights.width == 1 and len(weights.values) == self._count
         self._weights = weights.values if one_each else weights
+        self._rough_error = math.inf  # a generous bound on a sum's error in float32
+        if one_each and function.kind == "rbf" and self.magnitudes.max(initial=0) < 1e3:
+            terms = math.sqrt(((weights.values * self.magnitudes) ** 2).sum())
+            self._rough_error = 2.0**-20 * math.sqrt(self._layout.cost + 16) * terms
         del self._source, self.design
 
-    def __call__(self, X: Matrix, team: Team) -> np.ndarray:
-        n, width = X.shape[0], LANES[np.float64]
-        out = np.zeros((-(-n // width), self._outputs, width))
-        source, rows = self._layout.arrange(X), np.arange(n)
-        self._accumulate(source, rows, self._columns, self._count, self._weights, out, team)
-        return out.transpose(0, 2, 1).reshape(-1, self._outputs)[:n]
+    @cached_property
+    def _rough_columns(self) -> Columns:
+        values, biases = (
+            part.astype(np.float32) for part in (self._columns.values, self._columns.biases)
+        )
+        return self._columns._replace(values=values, biases=biases)
+
+    def _sums(self, source: Rows, rows: np.ndarray, columns: Columns, team: Team) -> np.ndarray:
+        width = LANES[columns.biases.dtype.type]
+        out = np.zeros((-(-len(rows) // width), self._outputs, width))
+        self._accumulate(source, rows, columns, self._count, self._weights, out, team)
+        return out.transpose(0, 2, 1).reshape(-1, self._outputs)[: len(rows)]
+
+    def __call__(self, X: Matrix, team: Team, threshold: float | None = None) -> np.ndarray:
+        source, rows = self._layout.arrange(X), np.arange(X.shape[0])
+        large = len(rows) * self._count * self.seconds_per_value > 1e-3 and len(rows) > 256
+        if threshold is None or not large or self._rough_error > 0.1:
+            return self._sums(source, rows, self._columns, team)
+        sums = self._sums(source, rows, self._rough_columns, team)
+        close = np.flatnonzero(~(abs(sums[:, 0] - threshold) > self._rough_error))
+        sums[close] = self._sums(source, close, self._columns, team)
+        return sums

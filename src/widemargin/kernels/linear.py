@@ -47,7 +47,7 @@ class LinearExpansion:
         if sp.issparse(self._normals) and np.prod(self._normals.shape) <= 2**24:
             self._normals = self._normals.toarray()
 
-    def __call__(self, X: Matrix, team: Team) -> np.ndarray:
+    def __call__(self, X: Matrix, team: Team, threshold: float | None = None) -> np.ndarray:
         X = X if self._used is None else keep_columns(sp.csr_array(X), self._used)
         with np.errstate(over="ignore", invalid="ignore"):
             decisions = X @ self._normals

@@ -13,7 +13,8 @@ from widemargin.runtime.jit import compiled
 from widemargin.runtime.team import Team, take_ticket
 
 _SIDE = 1024  # of the pieces in which a function is asked for values
-_PIECE = 512  # rows of a product with a stored matrix that one thread takes at a time
+SECONDS_PER_READ = 5e-10
+_PIECE = 1024  # rows of a product with a stored matrix that one thread takes at a time
 
 PairFunction = Callable[[Any, Any], Any]
 
@@ -106,7 +107,7 @@ class FunctionExpansion:
     def __init__(self, function: PairFunction, vectors: Any, weights: sp.csr_array) -> None:
         self._function, self._vectors, self._weights = function, vectors, weights
 
-    def __call__(self, X: Any, team: Team) -> np.ndarray:
+    def __call__(self, X: Any, team: Team, threshold: float | None = None) -> np.ndarray:
         return _weighted_sums(self._function, X, self._vectors, self._weights, team)
 
 
@@ -132,10 +133,30 @@ def _gather_product(
         if start >= len(rows):
             return
         part, sums = rows[start : start + _PIECE], out[start : start + _PIECE]
-        for j in range(len(columns)):
-            column = K[columns[j]]  # K is symmetric, and its rows are contiguous
+        whole = len(columns) - len(columns) % 4
+        for j in range(
+            0, whole, 4
+        ):  # four streams from memory at once, and a quarter of the stores
+            c0, c1, c2, c3 = K[columns[j]], K[columns[j + 1]], K[columns[j + 2]], K[columns[j + 3]]
+            w0, w1, w2, w3 = weights[j], weights[j + 1], weights[j + 2], weights[j + 3]
             for i in range(len(part)):
-                sums[i] += weights[j] * column[np.uintp(part[i])]
+                k = np.uintp(part[i])
+                sums[i] += (w0 * c0[k] + w1 * c1[k]) + (w2 * c2[k] + w3 * c3[k])
+        for j in range(whole, len(columns)):
+            for i in range(len(part)):
+                sums[i] += weights[j] * K[columns[j], np.uintp(part[i])]
+
+
+def stored_product(
+    K: np.ndarray, rows: np.ndarray, columns: np.ndarray, weights: np.ndarray, team: Team
+) -> np.ndarray:
+    """weights @ K[columns][:, rows]"""
+    out = np.zeros(len(rows))
+    for j in range(0, len(columns), _SIDE):
+        part = slice(j, j + _SIDE)
+        work = partial(_gather_product, frozen(K), rows, columns[part], weights[part], out)
+        team.share(work, len(rows) * len(columns[part]) * SECONDS_PER_READ)
+    return out
 
 
 class StoredGram(_SuppliedGram):
@@ -146,7 +167,7 @@ class StoredGram(_SuppliedGram):
         some = K[:: len(K) // 32 + 1], K[:, :: len(K) // 32 + 1].T
         if not abs(some[0] - some[1]).max() <= 1e-3 * abs(some[0]).max():
             raise ValueError("The kernel matrix of the training rows must be symmetric.")
-        self.seconds_per_value = 1e-9
+        self.seconds_per_value = SECONDS_PER_READ
         self.magnitudes = np.maximum(abs(K.diagonal()), abs(K[0]), dtype=np.float64)
 
     def tile(self, rows: np.ndarray, precision: Precision, team: Team) -> np.ndarray:
@@ -162,13 +183,7 @@ class StoredGram(_SuppliedGram):
         precision: Precision,
         team: Team,
     ) -> np.ndarray:
-        out = np.zeros(len(rows))
-        for j in range(0, len(columns), _SIDE):
-            work = partial(
-                _gather_product, self._K, rows, columns[j : j + _SIDE], weights[j : j + _SIDE], out
-            )
-            team.share(work, self.product_seconds(len(rows), min(len(columns), _SIDE)))
-        return out
+        return stored_product(self._K, rows, columns, weights, team)
 
 
 class StoredExpansion:
@@ -177,7 +192,7 @@ class StoredExpansion:
     def __init__(self, support: np.ndarray, weights: sp.csr_array) -> None:
         self._support, self._weights = support, weights
 
-    def __call__(self, X: np.ndarray, team: Team) -> np.ndarray:
+    def __call__(self, X: np.ndarray, team: Team, threshold: float | None = None) -> np.ndarray:
         step = _SIDE * _SIDE // (len(self._support) + 1) + 1
         pieces = (X[i : i + step].take(self._support, axis=1) for i in range(0, len(X), step))
         return np.concatenate([piece @ self._weights for piece in pieces])

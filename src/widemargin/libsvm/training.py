@@ -35,8 +35,8 @@ class Options:
 def _in_order_of_appearance(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for row in np.flatnonzero((y % 1 != 0) | (abs(y) >= 2**31))[:1]:
         raise ValueError(
-            f"the label {y[row]:g} of data row {row + 1} is not a 32-bit integer, so it cannot name "
-            "a class; for regression, use -s 3 or -s 4"
+            f"the label {y[row]:g} of data row {row + 1} is not a 32-bit integer, so it "
+            "cannot name a class; for regression, use -s 3 or -s 4"
         )
     if y.min() == y.max():
         raise ValueError(f"there is only one class (every label is {y[0]:g}); for that, use -s 2")
@@ -161,9 +161,9 @@ class Trainer:
     def _describe(self, model: Model) -> Iterator[str]:
         options, terms = self._options, output_weights(model.coefficients, model.counts)
         rows, b = model.support.repeat(np.diff(terms.starts)), terms.values
-        at_bound = abs(b) >= model.bounds[terms.outputs] * self._factors[self._labels[rows]] * (
-            1 - 1e-12
-        )
+        at_bound = abs(b) >= abs(model.bounds[terms.outputs]) * self._factors[
+            self._labels[rows]
+        ] * (1 - 1e-12)
         alphas, vectors, bounded = (
             np.bincount(terms.outputs, x, terms.width) for x in (abs(b), b != 0, at_bound)
         )

@@ -19,7 +19,7 @@ import numpy as np
 
 from widemargin.kernels.base import Gram
 from widemargin.runtime.team import Team
-from widemargin.solvers.block import SECONDS_PER_STEP, Block
+from widemargin.solvers.block import Block
 from widemargin.solvers.gradient import UNIT, Meter, dot, rounding
 from widemargin.solvers.problem import (
     REPORT_COLUMNS,
@@ -65,6 +65,7 @@ class Decomposition:
         self._useless_error = max(0.05 * float(np.ptp(target)), 100 * tol)
         if magnitudes.max() * UNIT[np.float32] > 1e-3:
             meter.precision = np.float64
+        meter.keep_columns(rows)
         meter.recompute(rows, state, target, everything)
         for attempt in range(_ATTEMPTS):
             self._halted, self._tol = None, 0.9 * tol
@@ -78,8 +79,9 @@ class Decomposition:
                 continue
             meter.certify(rows, state, target, self._groups, report)
             error = rounding(magnitudes, state[B], np.float64)
-            if error > tol:
-                self._halted, report[VIOLATION] = Status.UNRESOLVED, max(report[VIOLATION], error)
+            if error > tol and (report[VIOLATION] <= 4 * error or meter.precision is np.float64):
+                self._halted = Status.UNRESOLVED
+            report[VIOLATION] = max(report[VIOLATION], error) if error > tol else report[VIOLATION]
             if report[VIOLATION] <= tol or self._halted is not None:
                 break
         status = Status.CONVERGED if report[VIOLATION] <= tol else self._halted or Status.STALLED
@@ -92,7 +94,7 @@ class Decomposition:
         `outside` counts those rows; `owed` is the cost of finishing the fit once they are done.
         """
         meter, start, began = self.meter, state[:2].copy(), self.meter.cost
-        least_violation, most_gain, idle = math.inf, 0.0, 0
+        least_violation, most_gain, idle, unimproved = math.inf, 0.0, 0, 0
         while True:
             survey = Survey(state, self._groups)
             if not outside:
@@ -107,6 +109,7 @@ class Decomposition:
             update = meter.price(outside, moved) if moved else 0.0
             if self._must_stop(owed + update) or (moved and meter.cost - began > _RENT * update):
                 return
+            unimproved = 0 if survey.violation < 0.5 * least_violation else unimproved + 1
             if survey.violation < least_violation:
                 least_violation, idle = survey.violation, 0
             else:
@@ -115,9 +118,11 @@ class Decomposition:
                 if idle > 20 + 8 * len(rows) // self._block:
                     self._halted = Status.STALLED
                     return
-            self._round(rows, state, survey, owed + update)
+            self._round(rows, state, survey, owed + update, stuck=unimproved >= 4)
 
-    def _round(self, rows: np.ndarray, state: np.ndarray, survey: Survey, owed: float) -> None:
+    def _round(
+        self, rows: np.ndarray, state: np.ndarray, survey: Survey, owed: float, stuck: bool
+    ) -> None:
         meter, n = self.meter, len(rows)
         self._rounds += 1
         meter.cost += _SECONDS_PER_ROUND
@@ -136,7 +141,9 @@ class Decomposition:
         if len(inside) > one_tile:
             self._descend(rows[inside], part, len(rest), owed)
         else:
-            self._solve_block(rows[inside], part, survey.violation, len(rest) if complete else None)
+            # Where SMO zig-zags, the violation dips and rises again, and says little.
+            goal = 0.0 if stuck and complete else _INNER_TOL * survey.violation
+            self._solve_block(rows[inside], part, goal, len(rest) if complete else None)
 
         change = part[B] - state[B].take(inside)
         moved = np.flatnonzero(change)
@@ -149,24 +156,24 @@ class Decomposition:
         return self.meter.product(rows[among], rows[centre : centre + 1], np.ones(1))
 
     def _solve_block(
-        self, rows: np.ndarray, state: np.ndarray, violation: float, others: int | None
+        self, rows: np.ndarray, state: np.ndarray, goal: float, others: int | None
     ) -> None:
         """`others` is the number of rows outside, if they are likely to stay where they are."""
         meter, n, began = self.meter, len(rows), self.meter.cost
 
         def must_stop() -> bool:
             self._check_rounding(rows, state[B], state[B])
-            return self._must_stop(0.0)
+            return self._must_stop(0.0) or self._tol > 4 * max(tol, goal)
 
         block = Block(meter.tile(rows), state, self._groups, self._limits.max_steps - self._steps)
         tol = self._tol / 2 if others is None else self._tol
-        block.solve(max(tol, _INNER_TOL * violation), must_stop)
+        block.solve(max(tol, goal), must_stop)
         if others is not None and not self._halted:
             # Finishing now may save another round, so spend what that would cost.
             spare = meter.cost - began + meter.price(others, n // 2) + _SECONDS_PER_ROUND
             finer = tol / 200 if self._limits.polish else tol
             spare += 3 * _SECONDS_PER_ROUND * self._limits.polish
-            block.step(finer, int(min(spare, 0.05) / (n * SECONDS_PER_STEP)))
+            block.solve(finer, must_stop, min(spare, 0.05))
         self._steps += block.steps
         meter.cost += block.cost
         self._block = min(2 * self._block, _BLOCK, self._limits.max_block)
@@ -177,9 +184,13 @@ class Decomposition:
         error = rounding(magnitudes, b, precision)
         if not error <= self._useless_error:
             self._halted = self._halted or Status.UNRESOLVED
-        if precision is np.float32 and error > 10 * self._tol:
-            error = rounding(magnitudes, b - exact_at, precision)
-        self._tol = max(self._tol, error / (10 if precision is np.float32 else 1))
+        if precision is np.float64:
+            floor = 4 * error if error > self._limits.tol else error
+        else:  # its errors are mostly the same from round to round, so descent can go below them
+            floor = (
+                rounding(magnitudes, b - exact_at, precision) / 10 if error > 10 * self._tol else 0
+            )
+        self._tol = max(self._tol, floor)
 
     def _must_stop(self, owed: float) -> bool:
         """Whether a limit is reached, leaving time for the work that is still owed."""

@@ -1,10 +1,13 @@
 """Computing g = target - Kb: its cost, its error, and making it exact where that counts."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from widemargin.kernels.base import Gram, Precision
+from widemargin.kernels.cache import ColumnCache
+from widemargin.kernels.fused import FusedGram
 from widemargin.runtime.team import Team
 from widemargin.solvers.certificate import summarise
 from widemargin.solvers.problem import GROUP, HIGH, LEVEL, LOW, VIOLATION, B, G, Limits
@@ -36,8 +39,19 @@ class Meter:
         self.gram, self._limits, self._team = gram, limits, team
         self.precision = gram.fastest
         self.kernel_values = 0
+        self._cache: ColumnCache | None = None
         # Choices follow this estimate of the seconds spent, never the clock, so they repeat.
         self.cost = 0.0
+
+    def keep_columns(self, rows: np.ndarray) -> None:
+        """From now on, if that pays. Every later product must be among `rows`."""
+        gram, limits = self.gram, self._limits
+        if (
+            isinstance(gram, FusedGram)
+            and len(rows) > limits.max_block
+            and ColumnCache.pays(gram, len(rows), limits.memory)
+        ):
+            self._cache = ColumnCache(gram, rows, limits.memory, self._team)
 
     def price(
         self, rows: int, columns: int | np.integer, precision: Precision | None = None
@@ -63,11 +77,18 @@ class Meter:
             weights = np.add.reduceat(weights, np.flatnonzero(new_column))
             columns, weights = columns[new_column][weights != 0], weights[weights != 0]
         distinct = rows if new_row is None else rows[new_row]
+        precision = precision or self.precision
+        sums: Any = 0.0
+        if self._cache is not None and precision is np.float32:
+            before = self._cache.values_computed
+            sums, left = self._cache.product(distinct, columns, weights)
+            fresh = self._cache.values_computed - before
+            self.kernel_values += fresh
+            self.cost += fresh * self.gram.seconds_per_value
+            columns, weights = columns[left], weights[left]
         self.kernel_values += len(distinct) * len(columns)
         self.cost += self.price(len(distinct), len(columns), precision)
-        sums = self.gram.product(
-            distinct, columns, weights, precision or self.precision, self._team
-        )
+        sums = sums + self.gram.product(distinct, columns, weights, precision, self._team)
         return sums if new_row is None else sums[np.cumsum(new_row) - 1]
 
     def recompute(

@@ -35,6 +35,7 @@ class Limits(NamedTuple):
     max_steps: int = 2**62  # pair updates, for each problem
     deadline: float = math.inf  # on the clock of `time.perf_counter`
     max_block: int = 2048  # the side of the largest tile
+    memory: int = 0  # bytes for a problem's columns, beside its tiles
     shrinking: bool = True
     polish: bool = False  # whether to go well beyond tol where that takes few steps
 
@@ -45,6 +46,7 @@ class Status(IntEnum):
     OUT_OF_TIME = 2
     UNRESOLVED = 3  # rounding in float64 is larger than tol
     STALLED = 4
+    NO_MARGIN = 5  # never from the solver: a formulation found that w is zero
 
 
 # The columns of a *report*, which has a row for each problem.

@@ -1,12 +1,13 @@
 """The way in: a batch of problems goes to the method that suits it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from widemargin.kernels.base import Gram
+from widemargin.kernels.cache import ColumnCache
 from widemargin.kernels.linear import LinearGram
 from widemargin.runtime.team import Team
 from widemargin.solvers import direct
@@ -31,10 +32,17 @@ def largest_block(memory: float) -> int:
     return max(64, min(2048, math.isqrt(int(memory) // (2 * _BYTES_PER_ENTRY))))
 
 
-def problems_at_once(memory: float, variables: int) -> int:
-    """How many problems of this size can hold their tiles in `memory` bytes."""
-    side = max(64, min(largest_block(memory), variables))
-    return max(1, int(memory) // (_BYTES_PER_ENTRY * side**2))
+def share_memory(gram: Gram, memory: float, sizes: Sequence[int]) -> tuple[int, int]:
+    """How many batches of these sizes may run at once, and the bytes for each one's columns.
+
+    The threads play no part, so that the model cannot depend on their number.
+    """
+    side = max(64, min(largest_block(memory), max(sizes)))
+    tiles, few = _BYTES_PER_ENTRY * side**2, min(2, len(sizes))
+    columns = int(memory) // few - tiles // 2
+    if max(sizes) > side and ColumnCache.pays(gram, max(sizes), columns):
+        return few, columns
+    return max(1, int(memory) // tiles), 0
 
 
 @dataclass(frozen=True)

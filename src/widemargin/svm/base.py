@@ -133,22 +133,23 @@ class KernelSVM(Estimator):
     def _weights(self) -> Terms:
         return output_weights(self._dense_dual_coef(), self.n_support_)
 
-    def _decide(self, X: Any, read: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    def _decide(
+        self, X: Any, read: Callable[[np.ndarray], np.ndarray], signs_only: bool = False
+    ) -> np.ndarray:
         """`read` applied to the decision values, a bounded piece of X at a time."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         if hasattr(self, "first_index_") and (width := np.shape(X)[-1]) != self.n_features_in_:
-            return self._decide_on_width(X, width, read)
+            wide, X = self._widened(X, width)
+            return wide._decide(X, read, signs_only)
         X = self._check_input(X, reset=False)
         cache = self.__dict__.setdefault("_cache", {})
         if not cache:
             cache["expansion"] = self._make_expansion()
         with Team(self.n_jobs) as team:
-            return decide(cache["expansion"], self.intercept_, X, read, team)
+            return decide(cache["expansion"], self.intercept_, X, read, team, signs_only)
 
-    def _decide_on_width(
-        self, X: Any, width: int, read: Callable[[np.ndarray], np.ndarray]
-    ) -> np.ndarray:
+    def _widened(self, X: Any, width: int) -> tuple[Self, Any]:
         """A model from a sparse file has no fixed width: features past its end are zeros."""
         wide = copy.copy(self)
         wide.n_features_in_ = max(width, self.n_features_in_)
@@ -158,7 +159,7 @@ class KernelSVM(Estimator):
                 sp.csr_array((M.data, M.indices, M.indptr), (M.shape[0], wide.n_features_in_))
                 for M in (sp.csr_array(X), sp.csr_array(self.support_vectors_))
             )
-        return wide._decide(X, read)
+        return wide, X
 
     def _make_expansion(self) -> Expansion:
         """Compiled code checks no bounds, so attributes that were edited or loaded must agree."""

@@ -61,7 +61,7 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
         model = fit_pairs(
             training, self._solve, targets, weights * factors[targets], classes, start, share
         )
-        self._read_bounds(model.bounds)
+        self._inspect(model)
         self.probA_ = self.probB_ = np.empty(0)
         if self.probability:
             random = check_random_state(self.random_state)
@@ -70,8 +70,8 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
             )
         return model
 
-    def _read_bounds(self, bounds: np.ndarray) -> None:
-        """See the C that each pair turned out to have."""
+    def _inspect(self, model: Model) -> None:
+        """Take from the solution what only this formulation has."""
 
     def _one_vs_rest(self, decisions: np.ndarray) -> np.ndarray:
         votes, margins = tally(decisions, len(self.classes_), zero_wins=True)  # as scikit-learn
@@ -102,7 +102,7 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
         """The class that wins most pairs. Ties go to the first, or by margin with `break_ties`."""
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        winners = self._decide(X, self._winners)
+        winners = self._decide(X, self._winners, signs_only=True)
         return self.classes_.take(winners)
 
     @available_if(_wants_probabilities)

@@ -74,4 +74,4 @@ class OneClassSVM(OutlierMixin, KernelSVM):
 
     def predict(self, X: Any) -> np.ndarray:
         """1 for a row strictly inside the boundary, and -1 for an outlier."""
-        return np.where(self.decision_function(X) > 0, 1, -1)
+        return np.where(self._decide(X, np.ravel, signs_only=True) > 0, 1, -1)

@@ -15,6 +15,8 @@ from widemargin.fitting.classification import (
     nu_margin,
     soft_margin,
 )
+from widemargin.fitting.kernel_training import Model
+from widemargin.solvers.problem import STATUS
 from widemargin.solvers.solver import Solver
 from widemargin.svm.classifier import KernelClassifier
 from widemargin.svm.parameters import POSITIVE_OR_INFINITE, RULES, Rule
@@ -139,7 +141,7 @@ class NuSVC(KernelClassifier):
     """
 
     nu: float
-    _softer = "raise nu, which may be so small that the classes overlap and the margin vanishes,"
+    _softer = "raise nu"
 
     def __init__(
         self,
@@ -222,7 +224,9 @@ class BudgetSVC(KernelClassifier):
     def _solve(self, solver: Solver, batch: Batch) -> Answers:
         return budget_margin(solver, batch, float(self.budget))
 
-    def _read_bounds(self, bounds: np.ndarray) -> None:
+    def _inspect(self, model: Model) -> None:
+        bounds = model.bounds
         if bounds.min() < 0:
-            raise BudgetError(self.budget, -float(bounds.min()))
+            proven = not model.report[bounds.argmin(), STATUS]
+            raise BudgetError(self.budget, -float(bounds.min()), proven)
         self.C_ = float(bounds[0]) if len(bounds) == 1 else bounds

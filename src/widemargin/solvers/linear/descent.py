@@ -66,7 +66,7 @@ def epochs_before_newton(design: Design, rows: int, size: int, steps: int) -> fl
         return MAX_EPOCHS
     seconds = 2 * rows * design.seconds_per_moment * (size / design.width) + steps * 2e-11 * size**3
     epochs = seconds / (3 * rows * design.seconds_per_row)
-    return 0 if epochs < 20 or seconds < 2e-3 else min(epochs, MAX_EPOCHS)
+    return 0 if epochs < 6 or seconds < 2e-3 else min(epochs, MAX_EPOCHS)
 
 
 def _descend(
@@ -80,7 +80,7 @@ def _descend(
         # A check costs a pass over all rows, so wait until the gains suggest that it may succeed.
         began, first = referee.steps, None
         while not referee.must_stop() and referee.steps < min(epochs, 2 * began + 4):
-            seed, referee.steps = seed + 1, referee.steps + max(len(order) / n, 0.02)
+            seed, referee.steps = seed + 1, referee.steps + max(len(order), n / 50, min(n, 200)) / n
             arrays = curvatures, order, b, weights
             kept, gain = _epoch(design.source, variables, *arrays, reach, slack, seed)
             order, first = order[:kept], gain if first is None else first
@@ -107,6 +107,8 @@ def solve_l2(loss: BoxLoss, referee: Referee) -> None:
         loss.design,
     )
     epochs = epochs_before_newton(design, len(b), design.width, 40 if loss.kinked else 8)
+    if loss.kinked and len(b) > 1000:  # a few cheap passes save Newton its widest problems
+        epochs = max(epochs, 5)
     if epochs:
         _descend(loss, weights, b, min(epochs, referee.limits.max_steps / 2), referee)
     if referee.status is None:

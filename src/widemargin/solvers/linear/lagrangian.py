@@ -20,6 +20,7 @@ from widemargin.solvers.problem import Limits, Status
 
 MAX_DIRECT = 2000  # the largest system to factorise
 _NARROWEST = 1e-7
+_MAX_STEPS = 40  # for one width
 
 
 class Point(NamedTuple):
@@ -79,11 +80,11 @@ class Referee:
 
     def judge(self, weights: np.ndarray, primal: float, dual: float) -> bool:
         """True if it is time to stop."""
-        before = self.gap
+        before, fell = self.gap, primal < 0.9999 * self.primal
         if primal < self.primal or not len(self._weights):
             self._weights, self.primal = weights.copy(), primal
         self._dual = max(self._dual, dual)
-        self._best_at = self.steps if self.gap < 0.9999 * before else self._best_at
+        self._best_at = self.steps if fell or self.gap < 0.9999 * before else self._best_at
         self._watch(self.gap)
         if self.gap <= self.limits.tol:
             self.status = Status.CONVERGED
@@ -163,7 +164,7 @@ def iterate(
     scores, pulled = loss.scores(weights), loss.pull(b)
     while True:
         loss.smooth(b, width * loss.scale)
-        settled, steps = False, 0
+        settled, steps, anchor = False, 0, b
         while not settled:
             response = loss.respond(scores)
             pulled, b = pulled + loss.pull(response - b), response
@@ -172,7 +173,7 @@ def iterate(
             decrement = float(np.vdot(step, pulled - linear))
             settled = (
                 not decrement > 0
-                or steps >= 50
+                or steps >= _MAX_STEPS
                 or (steps > 0 and decrement < 0.02 * loss.distance(b))
             )
             yield Point(weights, scores, b, pulled), settled
@@ -188,7 +189,10 @@ def iterate(
                 decrement,
             )
             weights, scores = weights + length * step, scores + length * change
-        width = max(_NARROWEST, width * (0.1 if steps <= 2 else 0.25 if steps <= 6 else 0.5))
+        if steps >= _MAX_STEPS and loss.kinked:  # too sharp for Newton: go back, and approach it
+            width, b, pulled = width * 1000, anchor, loss.pull(anchor)
+        else:
+            width = max(_NARROWEST, width * (0.1 if steps <= 2 else 0.25 if steps <= 6 else 0.5))
 
 
 def _step_length(
