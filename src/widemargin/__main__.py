@@ -1,3 +1,3 @@
-from widemargin.cli import main
+from widemargin.cli import console
 
-main()
+console()

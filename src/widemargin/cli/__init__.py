@@ -3,6 +3,7 @@
 Commands import the library when they run, so that `--help` is instant.
 """
 
+import gc
 import sys
 import warnings
 from typing import Annotated, Any
@@ -66,3 +67,12 @@ def main(arguments: list[str] | None = None) -> None:
         except MemoryError:
             _say("error", "there is not enough memory")
         sys.exit(1)
+
+
+def console() -> None:
+    """As a process. Sweeping the libraries' many objects for cycles would be a tenth of a run."""
+    gc.set_threshold(200_000)
+    try:
+        main()
+    finally:
+        gc.freeze()

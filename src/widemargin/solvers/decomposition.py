@@ -35,6 +35,7 @@ from widemargin.solvers.selection import Survey
 
 _FIRST_BLOCK = 256  # blocks double from here, so that easy problems never pay for a large tile
 _BLOCK = 1024
+_CHEAP_TILE = 6e-4  # seconds; one round on a tile of everything then beats several on small ones
 _SHORTLIST = 0.75  # a longer one, as a share of the variables, is not worth its copy
 _RENT = 3.0
 _INNER_TOL = 0.1  # of the present violation
@@ -65,6 +66,8 @@ class Decomposition:
         self._useless_error = max(0.05 * float(np.ptp(target)), 100 * tol)
         if magnitudes.max() * UNIT[np.float32] > 1e-3:
             meter.precision = np.float64
+        if len(rows) ** 2 * meter.gram.seconds_per_value < _CHEAP_TILE:
+            self._block = min(_BLOCK, self._limits.max_block)
         meter.keep_columns(rows)
         meter.recompute(rows, state, target, everything)
         for attempt in range(_ATTEMPTS):
