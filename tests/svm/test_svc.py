@@ -91,6 +91,13 @@ def test_predict_follows_the_float64_decision_even_on_the_boundary(rings):
         below, above = np.where(positive[:, None], (below, middle), (middle, above))
 
 
+@pytest.mark.parametrize("kernel", ["rbf", "poly", "sigmoid"])
+def test_one_wide_row_gets_the_scores_of_a_batch(kernel):
+    X = np.random.default_rng(0).normal(size=(60, 300)) + 1
+    model = SVC(kernel=kernel, coef0=0.3).fit(X, np.arange(60) % 3)
+    np.testing.assert_allclose(model.decision_function(X[:1]), model.decision_function(X)[:1])
+
+
 def test_merged_duplicates_are_certified_as_separate_rows(rings):
     rows = np.random.default_rng(0).integers(0, 6000, 700).repeat(np.arange(700) % 4 + 1)
     X, y = rings[0][rows], np.where(np.arange(len(rows)) % 11, rings[1][rows], 0)

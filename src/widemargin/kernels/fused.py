@@ -7,6 +7,7 @@ import numpy as np
 
 from widemargin.kernels import duplicates
 from widemargin.kernels.base import KernelFunction, Matrix, Precision, Terms, tile_width
+from widemargin.kernels.layout import frozen
 from widemargin.kernels.panels import (
     GROUP,
     POWER,
@@ -30,6 +31,7 @@ _SECONDS_PER_SWEEP = 0.05  # between chances to notice Ctrl-C
 _SECONDS_PER_COPY = 1e-9  # of a value across the diagonal of a tile
 _COLUMN_ENTRIES = 1 << 19  # packed at a time: they are read once a panel, so they should be cached
 _MIN_COLUMNS = 512  # fewer would not repay filling the panels
+_ORIGIN = DenseRows(frozen(np.zeros((1, 1))), frozen(np.zeros(1)))
 
 
 class _Sweeper:
@@ -189,8 +191,19 @@ class FusedExpansion(_Sweeper):
         self._accumulate(source, rows, columns, self._count, self._weights, out, team)
         return out.transpose(0, 2, 1).reshape(-1, self._outputs)[: len(rows)]
 
+    def _one_wide_row(self, source: DenseRows, team: Team) -> np.ndarray:
+        """One row fills one lane, so take its dot products first, and sweep them as biases."""
+        formula, columns = self._formula, self._columns
+        u = (source.values[0] - source.shift) * formula.scale
+        with np.errstate(over="ignore", invalid="ignore"):
+            offsets = np.vecdot(columns.values, u) + formula.bias_per_norm * np.vecdot(u, u)
+        known = DenseColumns(np.zeros((len(offsets), 1)), columns.biases + offsets)
+        return self._sums(_ORIGIN, np.zeros(1, np.intp), known, team)
+
     def __call__(self, X: Matrix, team: Team, threshold: float | None = None) -> np.ndarray:
         source, rows = self._layout.arrange(X), np.arange(X.shape[0])
+        if len(rows) == 1 and self._layout.width >= 128 and isinstance(source, DenseRows):
+            return self._one_wide_row(source, team)
         large = len(rows) * self._count * self.seconds_per_value > 1e-3 and len(rows) > 256
         if threshold is None or not large or self._rough_error > 0.1:
             return self._sums(source, rows, self._columns, team)
