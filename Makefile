@@ -12,6 +12,9 @@ test: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest
+	@# Again with every index checked, and with the narrow vectors of older processors.
+	NUMBA_BOUNDSCHECK=1 NUMBA_CPU_NAME=generic NUMBA_CACHE_DIR=.venv/checked \
+		$(BIN)/pytest tests/runtime tests/kernels tests/solvers tests/io tests/svm/test_svc.py
 
 # For example: make bench DATA=path/to/data ARGS="fit --cases a9a,letter"
 bench: .venv/.bench

@@ -8,7 +8,8 @@ if TYPE_CHECKING:
     from widemargin.fitting.classification import NotSeparableError
     from widemargin.io.model_file import load, save
     from widemargin.libsvm.estimators import load_libsvm, save_libsvm
-    from widemargin.svm.linear import LinearSVC, LinearSVR, l1_min_c
+    from widemargin.svm.linear.classifier import LinearSVC, l1_min_c
+    from widemargin.svm.linear.regressor import LinearSVR
     from widemargin.svm.one_class import OneClassSVM
     from widemargin.svm.svc import SVC, BudgetSVC, NuSVC
     from widemargin.svm.svr import SVR, NuSVR
@@ -37,7 +38,8 @@ _MODULES = {
     "io.model_file": ("load", "save"),
     "fitting.budget": ("BudgetError",),
     "fitting.classification": ("NotSeparableError",),
-    "svm.linear": ("LinearSVC", "LinearSVR", "l1_min_c"),
+    "svm.linear.classifier": ("LinearSVC", "l1_min_c"),
+    "svm.linear.regressor": ("LinearSVR",),
     "libsvm.estimators": ("load_libsvm", "save_libsvm"),
     "svm.one_class": ("OneClassSVM",),
     "svm.svc": ("SVC", "NuSVC", "BudgetSVC"),

@@ -23,6 +23,8 @@ from widemargin import (
     NuSVC,
     NuSVR,
     OneClassSVM,
+    load,
+    save,
 )
 
 
@@ -49,6 +51,22 @@ def test_many_unscaled_rows_with_the_linear_kernel():
     X = random.lognormal(size=(5000, 8)) * 10.0 ** np.arange(-3, 5)
     signs = np.sign(X @ (1 / X.std(axis=0)) - 6 + 2 * random.normal(size=5000))
     assert_optimal(SVC(kernel="linear"), X, signs, solve_linear_svc(X, signs, 1))
+
+
+@pytest.mark.parametrize("rows", [200, 3000])
+@pytest.mark.parametrize("size", [1e7, 1e10])
+def test_a_feature_too_large_for_the_dual_coefficients(tmp_path, rows, size):
+    random = np.random.default_rng(0)
+    X = (random.normal(size=(rows, 3)) + 2) * [1, size, 1]
+    signs = np.sign(X[:, 0] + X[:, 1] / size - 4 + random.normal(size=rows) / 2)
+    save(SVC(kernel="linear", probability=True).fit(X, signs), tmp_path / "model")
+    model = load(tmp_path / "model")
+    hinge = np.maximum(0, 1 - signs * model.decision_function(X)).sum()
+    objective = (model.coef_**2).sum() / 2 + hinge
+    assert objective == pytest.approx(solve_linear_svc(X, signs, 1), rel=1e-5)
+    assert (model.predict_proba(X).argmax(axis=1) == (signs > 0)).mean() > 0.8
+    y = X[:, 0] + X[:, 1] / size
+    assert SVR(kernel="linear").fit(X, y).score(X, y) > 0.99
 
 
 def test_unscaled_polynomial(raw_cancer):

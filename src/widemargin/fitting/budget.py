@@ -116,7 +116,7 @@ def _search(solver: Solver, batch: Batch, budget: float) -> Answers:
         chosen = within or trial
         chosen.answers.report[0, STATUS] = Status.STALLED
 
-    fills, _, report, _ = chosen.answers
+    fills, report = chosen.answers.fills, chosen.answers.report
     report[0, STEPS], fullest = steps, float(np.abs(fills).max()) or 1.0
     if fullest < 1 and not report[0, STATUS]:  # the least C that gives this hard margin
         return Answers(fills / fullest, chosen.C * fullest, report, kernel_values)
@@ -126,7 +126,7 @@ def _search(solver: Solver, batch: Batch, budget: float) -> Answers:
 
 def budget_margin(solver: Solver, batch: Batch, budget: float) -> Answers:
     """A problem that cannot meet the budget gets, in place of its C, minus its least budget."""
-    parts = []
+    solver, parts = replace(solver, limits=solver.limits._replace(primal=False)), []
     for problem in range(len(batch.starts) - 1):
         one = batch.only(problem)
         try:
@@ -135,5 +135,5 @@ def budget_margin(solver: Solver, batch: Batch, budget: float) -> Answers:
             report = np.zeros((1, REPORT_COLUMNS))
             report[0, STATUS] = Status.CONVERGED if error.proven else Status.UNRESOLVED
             parts.append(Answers(0 * one.signs, -error.smallest, report, 0))
-    fills, bounds, reports, counts = zip(*parts, strict=True)
+    fills, bounds, reports, counts, _ = zip(*parts, strict=True)
     return Answers(np.concatenate(fills), np.array(bounds), np.concatenate(reports), sum(counts))

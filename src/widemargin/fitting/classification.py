@@ -1,8 +1,9 @@
 """Each kind of classifier, as the solver's one dual problem in b = sign x alpha."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -95,6 +96,7 @@ class Answers(NamedTuple):
     bounds: np.ndarray | float  # by problem, C
     report: np.ndarray
     kernel_values: int
+    normals: Mapping[int, np.ndarray] = MappingProxyType({})
 
 
 Formulation = Callable[[Solver, Batch], Answers]
@@ -111,8 +113,8 @@ def soft_margin(solver: Solver, batch: Batch, C: float | np.ndarray) -> Answers:
         np.maximum.at(shrink, owners, alphas / box)
         problems.state[B] = batch.start / np.maximum(shrink, 1e-300)[owners]
         balance(problems, np.zeros((len(shrink), 1)))
-    b, report, kernel_values = solver.solve(problems)
-    return Answers(b / box, C, report, kernel_values)
+    b, report, kernel_values, normals = solver.solve(problems)
+    return Answers(b / box, C, report, kernel_values, normals)
 
 
 def _nearest_points(
@@ -130,9 +132,9 @@ def _nearest_points(
         ratios = 2 * masses / np.maximum(batch.totals(np.abs(batch.start)), 1e-300)
         problems.state[B] = batch.start * np.minimum(ratios, 1e100)[batch.owners()]
     balance(problems, np.column_stack([masses, -masses]))
-    limits, steps, kernel_values = solver.limits, np.zeros(len(masses)), 0
+    limits, steps, kernel_values = solver.limits._replace(primal=False), np.zeros(len(masses)), 0
     while True:
-        b, report, count = replace(solver, limits=limits).solve(problems)
+        b, report, count, _ = replace(solver, limits=limits).solve(problems)
         steps, kernel_values = steps + report[:, STEPS], kernel_values + count
         r, violations = (report[:, LEVEL + 1] - report[:, LEVEL]) / 2, report[:, VIOLATION]
         clear = abs(r) > 2 * violations  # an indefinite kernel can make r negative
@@ -206,8 +208,8 @@ def hard_margin(solver: Solver, batch: Batch) -> Answers:
     np.minimum.at(lightest, owners, batch.weights)
     warm = batch._replace(start=b * scales[owners], start_norms=hulls.report[:, NORM])
     left = max(0, solver.limits.max_steps - int(hulls.report[:, STEPS].max()))
-    solver = replace(solver, limits=solver.limits._replace(max_steps=left))
-    fills, C, report, kernel_values = soft_margin(solver, warm, 100 * scales / lightest)
+    solver = replace(solver, limits=solver.limits._replace(max_steps=left, primal=False))
+    fills, C, report, kernel_values, _ = soft_margin(solver, warm, 100 * scales / lightest)
     report[:, STEPS] += hulls.report[:, STEPS]
     report[:, STATUS] = np.where(apart, report[:, STATUS], hulls.report[:, STATUS])
     # Every margin is at least 1 - violation, so w divided by that is feasible.

@@ -2,17 +2,18 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import scipy.sparse as sp
 
 from widemargin.fitting.prediction import decide
 from widemargin.fitting.slots import output_weights
 from widemargin.fitting.training import SCALE_ADVICE, Training
 from widemargin.kernels import make_expansion, make_gram
 from widemargin.kernels.base import KernelFunction
-from widemargin.kernels.linear import LinearGram
+from widemargin.kernels.linear import LinearExpansion, LinearGram, normals
 from widemargin.kernels.supplied import count_rows, take
 from widemargin.solvers.problem import LEVEL, STATUS, VIOLATION, Limits, Status
 from widemargin.solvers.solver import Solver, largest_block, share_memory
@@ -65,6 +66,7 @@ class Model(NamedTuple):
     report: np.ndarray
     bounds: np.ndarray  # the C of which this is the solution
     kernel_values: int
+    normals: np.ndarray | None  # w by feature and problem, if the coefficients cannot express it
 
 
 class Start(NamedTuple):
@@ -86,6 +88,7 @@ class KernelTraining(Training):
         settings: Settings,
         label: str | None = None,
         began: float | None = None,
+        primal: bool = False,
     ) -> None:
         self._memory = min(float(settings.cache_size), 1e9) * 2**20
         limits = Limits(
@@ -93,6 +96,7 @@ class KernelTraining(Training):
             max_steps=2**62 if settings.max_iter < 0 else min(int(settings.max_iter), 2**62),
             deadline=(began or time.perf_counter()) + (settings.max_time or math.inf),
             max_block=largest_block(self._memory),
+            primal=primal,
             shrinking=bool(settings.shrinking),
             polish=count_rows(X) <= _FEW_ROWS,
         )
@@ -126,13 +130,22 @@ class KernelTraining(Training):
         report: np.ndarray,
         bounds: np.ndarray,
         kernel_values: int,
+        primal: Mapping[int, np.ndarray],
     ) -> Model:
-        intercepts = report[:, LEVEL].copy()
+        intercepts, kept = report[:, LEVEL].copy(), None
         if isinstance(self.gram, LinearGram):  # it was trained on centred rows
-            shifts = self.gram.design.layout.shift_times(self.X[support])
-            intercepts -= output_weights(coefficients, counts).sums(shifts)
+            layout, vectors = self.gram.design.layout, self.X[support]
+            weights = output_weights(coefficients, counts)
+            shifts = weights.sums(layout.shift_times(vectors))
+            if primal:
+                kept = normals(self.function, vectors, weights)
+                kept = kept.toarray() if sp.issparse(kept) else kept
+                for problem, w in primal.items():
+                    kept[:, problem] = layout.expand(w[None], len(kept))[0]
+                    shifts[problem] = layout.shift_dot(kept[:, problem])
+            intercepts -= shifts
         self.reports.append(report)
-        return Model(support, counts, coefficients, intercepts, report, bounds, kernel_values)
+        return Model(support, counts, coefficients, intercepts, report, bounds, kernel_values, kept)
 
     def decide(
         self, model: Model, rows: np.ndarray, read: Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -140,7 +153,11 @@ class KernelTraining(Training):
         """`read(rows, their decision values)` for training rows, a bounded piece at a time."""
         vectors = None if self.function.kind == "precomputed" else take(self.X, model.support)
         weights = output_weights(model.coefficients, model.counts)
-        expansion = make_expansion(self.function, vectors, model.support, weights)
+        expansion = (
+            make_expansion(self.function, vectors, model.support, weights)
+            if model.normals is None
+            else LinearExpansion(model.normals)
+        )
         width = weights.width + getattr(self.X, "size", 0) // len(self.gram.magnitudes)
         parts = np.array_split(rows, min(len(rows), len(rows) * width // 2**22 + 1))
         return np.concatenate(

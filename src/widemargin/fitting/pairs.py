@@ -54,7 +54,7 @@ def fit_pairs(
     if start is not None:
         columns, table = _by_example(start, examples)
     report = np.empty((classes * (classes - 1) // 2, REPORT_COLUMNS))
-    bounds = np.empty(len(report))
+    bounds, normals = np.empty(len(report)), dict[int, np.ndarray]()
 
     def solve_between(solver: Solver, runs: tuple[range, range]) -> tuple[np.ndarray, ...]:
         # Each pair is two segments of variables: its lower class, then its higher one.
@@ -77,6 +77,7 @@ def fit_pairs(
         )
         answers = solve(solver, batch)
         report[pairs], bounds[pairs] = answers.report, answers.bounds
+        normals.update({int(pairs[problem]): w for problem, w in answers.normals.items()})
         kept = answers.fills.nonzero()[0]
         return members[kept], slots[kept], answers.fills[kept], np.array([answers.kernel_values])
 
@@ -94,4 +95,6 @@ def fit_pairs(
     coefficients[slots, support.searchsorted(keys)] = amounts * scale
     support_labels, support = np.divmod(support, len(labels))
     counts = np.bincount(support_labels, minlength=classes)
-    return training.model(support, counts, coefficients, report, bounds, int(kernel_values.sum()))
+    return training.model(
+        support, counts, coefficients, report, bounds, int(kernel_values.sum()), normals
+    )

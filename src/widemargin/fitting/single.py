@@ -32,15 +32,18 @@ def _pose_tube(examples: Examples, start: np.ndarray, C: float, groups: int) -> 
 def _solve_tube(solver: Solver, problems: Problems, C: float) -> Answers:
     centre = problems.state[G].mean()  # taking it out moves only the levels
     problems.state[G] -= centre
-    b, report, kernel_values = solver.solve(problems)
+    b, report, kernel_values, normals = solver.solve(problems)
     report[:, LEVEL:] += centre
-    return Answers((b[::2] + b[1::2]) / problems.state[HIGH, ::2], C, report, kernel_values)
+    return Answers(
+        (b[::2] + b[1::2]) / problems.state[HIGH, ::2], C, report, kernel_values, normals
+    )
 
 
 def epsilon_tube(
     solver: Solver, examples: Examples, start: np.ndarray, C: float, epsilon: float
 ) -> Answers:
     if math.isinf(C):  # solve with bounds out of reach, then certify with ones that are just so
+        solver = replace(solver, limits=solver.limits._replace(primal=False))
         loose = epsilon_tube(solver, examples, start, 1e100, epsilon)
         if loose.report[0, STATUS] >= Status.UNRESOLVED:
             raise ValueError(
@@ -80,8 +83,8 @@ def one_class(solver: Solver, examples: Examples, start: np.ndarray, nu: float) 
     problems = Problems(examples.rows, np.array([0, n]), np.arange(n), state)
     balance(problems, np.array([[mass]]))
     limits = solver.limits._replace(tol=solver.limits.tol * min(1.0, mass))
-    b, report, kernel_values = replace(solver, limits=limits).solve(problems)
-    return Answers(b / examples.weights, 1.0, report, kernel_values)
+    b, report, kernel_values, normals = replace(solver, limits=limits).solve(problems)
+    return Answers(b / examples.weights, 1.0, report, kernel_values, normals)
 
 
 def fit_single(
@@ -112,4 +115,5 @@ def fit_single(
         answers.report,
         bounds,
         answers.kernel_values,
+        answers.normals,
     )

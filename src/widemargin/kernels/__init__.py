@@ -66,7 +66,7 @@ def make_expansion(
     if function.kind == "precomputed":
         return StoredExpansion(support, weights.matrix())
     if function.kind == "linear":
-        return LinearExpansion(function, vectors, weights)
+        return LinearExpansion.of(function, vectors, weights)
     expansion = FusedExpansion(function, vectors, weights)
     if _too_spread(function, expansion.magnitudes):
         exact = partial(_rbf_by_differences, function.gamma)

@@ -113,6 +113,9 @@ class Layout:
         moved = keep_columns(X, self._moved).toarray() if sp.issparse(X) else X[:, self._moved]
         return np.einsum("ij,j", moved - self._offsets, self._offsets)
 
+    def shift_dot(self, w: np.ndarray) -> float:
+        return float((w[self._moved] * self._offsets).sum())
+
     def expand(self, weights: np.ndarray, width: int) -> np.ndarray:
         """Rows of weights by arranged feature, as weights by original feature."""
         if self._used is None:

@@ -1,5 +1,7 @@
 """The linear kernel, whose products go through w and so take time linear in the rows."""
 
+from typing import Self
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -7,6 +9,8 @@ from widemargin.kernels.base import KernelFunction, Matrix, Precision, Terms
 from widemargin.kernels.fused import FusedGram
 from widemargin.kernels.layout import Layout, keep_columns
 from widemargin.runtime.team import Team
+
+_DENSE_ENTRIES = 2**24
 
 
 class LinearGram(FusedGram):
@@ -36,16 +40,18 @@ def normals(function: KernelFunction, vectors: Matrix, weights: Terms) -> Matrix
 
 
 class LinearExpansion:
-    """See `Expansion`."""
+    """See `Expansion`. `normals` has a row for each feature, or for each of those `used`."""
 
-    def __init__(self, function: KernelFunction, vectors: Matrix, weights: Terms) -> None:
-        self._used: np.ndarray | None = None
-        if sp.issparse(vectors) and vectors.shape[1] * weights.width > 2**24:
-            self._used, vectors = np.unique(vectors.indices), sp.csr_array(vectors)
-            vectors = keep_columns(vectors, self._used)
-        self._normals = normals(function, vectors, weights)
-        if sp.issparse(self._normals) and np.prod(self._normals.shape) <= 2**24:
-            self._normals = self._normals.toarray()
+    def __init__(self, normals: Matrix, used: np.ndarray | None = None) -> None:
+        small = sp.issparse(normals) and np.prod(normals.shape) <= _DENSE_ENTRIES
+        self._normals, self._used = normals.toarray() if small else normals, used
+
+    @classmethod
+    def of(cls, function: KernelFunction, vectors: Matrix, weights: Terms) -> Self:
+        if sp.issparse(vectors) and vectors.shape[1] * weights.width > _DENSE_ENTRIES:
+            used = np.unique(vectors.indices)
+            return cls(normals(function, keep_columns(vectors, used), weights), used)
+        return cls(normals(function, vectors, weights))
 
     def __call__(self, X: Matrix, team: Team, threshold: float | None = None) -> np.ndarray:
         X = X if self._used is None else keep_columns(sp.csr_array(X), self._used)

@@ -53,13 +53,14 @@ def sweep_tile(
 def mirror(tile: np.ndarray, count: int, tickets: np.ndarray) -> None:
     """Complete a symmetric tile from the panels on and above its diagonal."""
     width = lanes(tile)
+    side = 16 if width >= 16 else width
     while True:
         start = take_ticket(tickets) * width
         if start >= count:
             return
-        for first in range(0, start, 16):
+        for first in range(0, start, side):
             for i in range(start, start + width if start + width < count else count):
-                for j in range(16):
+                for j in range(side):
                     tile[np.uintp(i), np.uintp(first + j)] = tile[np.uintp(first + j), np.uintp(i)]
 
 

@@ -78,6 +78,11 @@ def save_libsvm(estimator: Any, path: StrPath) -> None:
     if type(estimator) not in _TYPES or estimator.kernel not in KERNELS:
         raise TypeError("A LIBSVM model file holds only a kernel estimator with a built-in kernel.")
     check_is_fitted(estimator)
+    if hasattr(estimator, "normals_"):
+        raise ValueError(
+            "The features differ too much in size for a LIBSVM model file to hold this model. "
+            "Scale them and fit again, or use widemargin.save."
+        )
     labels, nothing = getattr(estimator, "classes_", np.zeros(0)), np.zeros(0)
     if labels.dtype.kind not in "biuf" or (abs(labels * 1.0) >= 2**31).any():
         raise ValueError("A LIBSVM model file holds only classes that are 32-bit integers.")

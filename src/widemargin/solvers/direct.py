@@ -66,4 +66,4 @@ def solve_directly(gram: Gram, problems: Problems, limits: Limits, team: Team) -
     )
     tol = limits.tol * (1e-6 if limits.polish else 1)
     _solve_each(shared, problems, tol, limits.max_steps, *space, b, report)
-    return Solutions(b, report, len(problems.rows) ** 2)
+    return Solutions(b, report, len(problems.rows) ** 2, {})

@@ -36,6 +36,7 @@ class Limits(NamedTuple):
     deadline: float = math.inf  # on the clock of `time.perf_counter`
     max_block: int = 2048  # the side of the largest tile
     memory: int = 0  # bytes for a problem's columns, beside its tiles
+    primal: bool = False  # whether the answer may include w, where b cannot express it
     shrinking: bool = True
     polish: bool = False  # whether to go well beyond tol where that takes few steps
 
@@ -58,3 +59,4 @@ class Solutions(NamedTuple):
     b: np.ndarray
     report: np.ndarray
     kernel_values: int  # how many were computed
+    normals: dict[int, np.ndarray]  # w, by problem, for those that need it; see `Limits.primal`

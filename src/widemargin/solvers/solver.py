@@ -13,15 +13,17 @@ from widemargin.runtime.team import Team
 from widemargin.solvers import direct
 from widemargin.solvers.decomposition import Decomposition
 from widemargin.solvers.gradient import rounding
-from widemargin.solvers.linear.presolve import presolve, worthwhile
+from widemargin.solvers.linear.primal import Primal
 from widemargin.solvers.problem import (
     REPORT_COLUMNS,
+    STATUS,
     STEPS,
     VIOLATION,
     B,
     Limits,
     Problems,
     Solutions,
+    Status,
 )
 
 _BYTES_PER_ENTRY = 10  # of a float64 tile, with the factor of a Newton step
@@ -55,29 +57,36 @@ class Solver:
     def solve(self, problems: Problems) -> Solutions:
         count, limits = len(problems.starts) - 1, self.limits
         if 0 < len(problems.rows) <= direct.MAX_ROWS:
-            b, report, kernel_values = direct.solve_directly(self.gram, problems, limits, self.team)
+            b, report, values, normals = direct.solve_directly(
+                self.gram, problems, limits, self.team
+            )
             error = rounding(self.gram.magnitudes[problems.rows].max(), b, np.float64)
             unfinished = np.flatnonzero(~(report[:, VIOLATION] + 10 * error <= limits.tol))
         else:
             b, report = problems.state[B].copy(), np.zeros((count, REPORT_COLUMNS))
-            kernel_values = 0
-            unfinished = np.arange(count)
+            values, normals, unfinished = 0, {}, np.arange(count)
 
-        for p in unfinished:
+        for p in unfinished.tolist():
             part, steps = slice(problems.starts[p], problems.starts[p + 1]), int(report[p, STEPS])
             if part.start == part.stop:
                 continue
-            state = problems.state[:, part].copy()
-            state[B] = b[part]
-            rows = problems.rows[problems.members[part]]
-            if isinstance(self.gram, LinearGram) and worthwhile(self.gram.design, len(rows)):
-                steps += presolve(
-                    self.gram.design, rows, state, problems.groups, limits, self.team, self.watch
-                )
+            rows, state = problems.rows[problems.members[part]], problems.state[:, part].copy()
+            state[B], primal = b[part], self._primal(problems.groups)
+            if primal is not None and primal.suits(len(rows)):
+                steps += primal.approach(rows, state, limits.tol / 4)[0]
             left = limits._replace(max_steps=limits.max_steps - steps)
             loop = Decomposition(self.gram, problems.groups, left, self.team, self.watch)
-            report[p] = loop.solve(rows, state)
+            report[p], b[part] = loop.solve(rows, state), state[B]
             report[p, STEPS] += steps
-            b[part] = state[B]
-            kernel_values += loop.meter.kernel_values
-        return Solutions(b, report, kernel_values)
+            values += loop.meter.kernel_values
+            if primal is not None and limits.primal and report[p, STATUS] >= Status.UNRESOLVED:
+                state = problems.state[:, part].copy()
+                second, w = primal.solve(rows, state)
+                if second[VIOLATION] < report[p, VIOLATION]:
+                    report[p], b[part], normals[p] = second, state[B], w
+        return Solutions(b, report, values, normals)
+
+    def _primal(self, groups: int) -> Primal | None:
+        if not isinstance(self.gram, LinearGram):
+            return None
+        return Primal(self.gram.design, groups, self.limits, self.team, self.watch)

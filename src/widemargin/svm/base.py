@@ -18,7 +18,7 @@ from widemargin.fitting.prediction import decide
 from widemargin.fitting.slots import output_weights
 from widemargin.kernels import make_expansion
 from widemargin.kernels.base import Expansion, KernelFunction, Matrix, Terms
-from widemargin.kernels.linear import normals
+from widemargin.kernels.linear import LinearExpansion, normals
 from widemargin.kernels.supplied import count_rows, take
 from widemargin.runtime.team import Team
 from widemargin.solvers.problem import GAP, NORM, STEPS, VIOLATION
@@ -69,7 +69,9 @@ class KernelSVM(Estimator):
             has_gamma = self.kernel in ("poly", "rbf", "sigmoid")
             self.gamma_ = resolve_gamma(self.gamma, X) if has_gamma else 0.0
             settings = Settings(*(getattr(self, name) for name in Settings._fields))
-            with KernelTraining(self._function(), X, settings, self._label(), began) as training:
+            with KernelTraining(
+                self._function(), X, settings, self._label(), began, primal=True
+            ) as training:
                 self._record(X, self._train(training, targets, weights, start))
         advice = settings.advice(np.concatenate(training.reports), self._softer)
         self.fit_status_ = int(advice is not None)
@@ -123,8 +125,10 @@ class KernelSVM(Estimator):
             margins = 1 / np.sqrt(np.maximum(report[:, NORM], 0.0) + 0.0)
         self.margin_ = float(margins[0]) if len(margins) == 1 else margins
         self.n_kernel_values_ = model.kernel_values
-        for name in _FROM_FILES:
+        for name in (*_FROM_FILES, "normals_"):
             self.__dict__.pop(name, None)
+        if model.normals is not None:
+            self.normals_ = self._sign * model.normals
         self._cache: dict[str, Any] = {}
 
     def _dense_dual_coef(self) -> np.ndarray:
@@ -154,6 +158,8 @@ class KernelSVM(Estimator):
         wide = copy.copy(self)
         wide.n_features_in_ = max(width, self.n_features_in_)
         del wide.__dict__["first_index_"]
+        if hasattr(self, "normals_") and width > self.n_features_in_:
+            return self, sp.csr_array(X)[:, : self.n_features_in_]
         if self.kernel != "precomputed":
             X, wide.support_vectors_ = (
                 sp.csr_array((M.data, M.indices, M.indptr), (M.shape[0], wide.n_features_in_))
@@ -174,6 +180,8 @@ class KernelSVM(Estimator):
             consistent &= self.support_vectors_.shape == (count, self.n_features_in_)
         if not consistent:
             raise ValueError(f"The internal representation of {type(self).__name__} was altered")
+        if hasattr(self, "normals_"):
+            return LinearExpansion(self.normals_)
         vectors = self._vectors if callable(self.kernel) else self.support_vectors_
         return make_expansion(self._function(), vectors, self.support_, self._weights())
 
@@ -182,8 +190,9 @@ class KernelSVM(Estimator):
         """The weight of each feature, for the linear kernel."""
         if self.kernel != "linear":
             raise AttributeError("coef_ is only available when using a linear kernel")
-        coef = normals(self._function(), self.support_vectors_, self._weights())
-        coef = type(self.support_vectors_)(coef.T) if sp.issparse(coef) else coef.T
+        vectors, coef = self.support_vectors_, getattr(self, "normals_", None)
+        coef = normals(self._function(), vectors, self._weights()) if coef is None else coef.copy()
+        coef = type(vectors)(coef.T) if sp.issparse(vectors) else coef.T
         (coef.data if sp.issparse(coef) else coef).flags.writeable = False
         return coef
 

@@ -147,11 +147,12 @@ class BoxLoss:
         """A bound on the KKT violation of a response, if its weights are b @ X."""
         return 2 * float(np.abs((b - self._anchor) * self._charge).max())
 
-    def consistent(self, point: Point) -> np.ndarray:
-        """The point's b after a last Newton step in b itself, so that b @ X is the weights."""
+    def consistent(self, point: Point) -> tuple[np.ndarray, np.ndarray]:
+        """b and the weights after a last Newton step in b itself, so that one gives the other."""
         b, (_, _, low, high, _) = point.b, self.variables
         step = self.newton(b, self.pull(b) - self.penalties * point.weights - self.pressures)
-        return np.where((b > low) & (b < high), b - self._form.slope * self.scores(step), b)
+        b = np.where((b > low) & (b < high), b - self._form.slope * self.scores(step), b)
+        return b, point.weights + step
 
     def along(self, scores: np.ndarray, change: np.ndarray) -> Callable[[float], float]:
         crosses = np.empty(len(scores), bool)

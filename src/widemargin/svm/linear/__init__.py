@@ -1,0 +1,1 @@
+"""The linear estimators, whose intercept is a penalised constant feature, as in LIBLINEAR."""
