@@ -89,7 +89,9 @@ def judge_classifier(model, X, y, weights=None):
         primal = b @ f / 2 + (box @ hinge if np.inf > C else 0)
         dual = abs(b).sum() - b @ f / 2
         violation = _violation(signs - f, abs(b), box, signs, groups)
-        verdicts.append((violation, primal - dual, primal, dual, len(b) * np.count_nonzero(b)))
+        gap = primal - dual
+        dual = -b @ f / 2 / C**2 if hasattr(model, "nu") else dual  # comparable across solvers
+        verdicts.append((violation, gap, primal, dual, len(b) * np.count_nonzero(b)))
     return _combined(verdicts)
 
 

@@ -59,7 +59,7 @@ def test_a_feature_too_large_for_the_dual_coefficients(tmp_path, rows, size):
     random = np.random.default_rng(0)
     X = (random.normal(size=(rows, 3)) + 2) * [1, size, 1]
     signs = np.sign(X[:, 0] + X[:, 1] / size - 4 + random.normal(size=rows) / 2)
-    save(SVC(kernel="linear", probability=True).fit(X, signs), tmp_path / "model")
+    save(SVC(kernel="linear", probability=True, random_state=0).fit(X, signs), tmp_path / "model")
     model = load(tmp_path / "model")
     hinge = np.maximum(0, 1 - signs * model.decision_function(X)).sum()
     objective = (model.coef_**2).sum() / 2 + hinge

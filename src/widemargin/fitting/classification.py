@@ -28,6 +28,8 @@ from widemargin.solvers.problem import (
 from widemargin.solvers.solver import Solver
 from widemargin.solvers.start import balance
 
+_MANY = 4000  # examples, beyond which a sample is solved first
+_STRIDE = 5
 _STOPPED = Status.OUT_OF_STEPS, Status.OUT_OF_TIME
 
 
@@ -117,6 +119,34 @@ def soft_margin(solver: Solver, batch: Batch, C: float | np.ndarray) -> Answers:
     return Answers(b / box, C, report, kernel_values, normals)
 
 
+def _guess_from_a_sample(solver: Solver, batch: Batch, box: np.ndarray, mass: float) -> np.ndarray:
+    """Give the mass to the examples that a sample's boundary serves worst."""
+    rows, b = batch.rows[batch.members], np.zeros(len(box))
+    some = np.arange(0, len(box), _STRIDE)
+    sample = Batch(
+        rows[some],
+        np.array([0, len(some)]),
+        np.arange(len(some)),
+        batch.signs[some],
+        box[some],
+        None,
+        None,
+    )
+    masses = np.minimum(mass / _STRIDE, sample.lighter_side())
+    rough = replace(solver, limits=solver.limits._replace(tol=0.1), watch=lambda violation: None)
+    weights = _nearest_points(rough, sample, box[some], masses)[0].fills * box[some]
+    used = weights.nonzero()[0]
+    margins = batch.signs * solver.gram.product(
+        rows, rows[some[used]], weights[used], np.float64, solver.team
+    )
+    for sign in (1, -1):
+        order = np.flatnonzero(batch.signs == sign)
+        order = order[margins[order].argsort()]
+        full = order[box[order].cumsum() <= mass]
+        b[full] = sign * box[full]
+    return b
+
+
 def _nearest_points(
     solver: Solver, batch: Batch, box: np.ndarray, masses: np.ndarray
 ) -> tuple[Answers, np.ndarray]:
@@ -131,6 +161,8 @@ def _nearest_points(
     if batch.start is not None:
         ratios = 2 * masses / np.maximum(batch.totals(np.abs(batch.start)), 1e-300)
         problems.state[B] = batch.start * np.minimum(ratios, 1e100)[batch.owners()]
+    elif len(masses) == 1 and len(box) > _MANY and masses[0] > 10 * box.mean():
+        problems.state[B] = _guess_from_a_sample(solver, batch, box, masses[0])
     balance(problems, np.column_stack([masses, -masses]))
     limits, steps, kernel_values = solver.limits._replace(primal=False), np.zeros(len(masses)), 0
     while True:

@@ -122,7 +122,11 @@ class Survey:
             keys = similarity(among, int(pulls.argmax())) * np.sqrt(np.sqrt(pulls[among]))
             chosen[among] = _largest(keys, int(_NEIGHBOURS * size))
         keys = np.empty(len(chosen), np.float32)
-        for side in range(2):
-            _prioritise(self._pulls[side], chosen, seed * 40503, keys)
-            chosen |= _largest(keys, (size - 2 - int(np.count_nonzero(chosen))) // (2 - side))
+        # A step needs a riser and a faller from one group, so each kind gets its own share.
+        kinds = [(group, side) for group in range(self._groups) for side in range(2)]
+        for done, (group, side) in enumerate(kinds):
+            taken = chosen if self._groups == 1 else chosen | (state[GROUP] != group)
+            _prioritise(self._pulls[side], taken, seed * 40503, keys)
+            room = size - 2 - int(np.count_nonzero(chosen))
+            chosen |= _largest(keys, room // (len(kinds) - done))
         return self._with_worst_pair(chosen)

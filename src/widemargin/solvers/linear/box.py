@@ -126,6 +126,12 @@ class BoxLoss:
             [self.design.combine(self.variables.rows, b, self.team), self._groups @ b]
         )
 
+    def sample(self, stride: int) -> "BoxLoss":
+        """A squared loss on some of the variables, weighted to stand for all."""
+        part = Variables(*(np.ascontiguousarray(field[::stride]) for field in self.variables))
+        part, groups = part._replace(bend=part.bend / stride), self._groups[:, ::stride].copy()
+        return BoxLoss(self.design, part, groups, float(self.penalties[-1]), 0.0, self.team)
+
     def smooth(self, anchor: np.ndarray, width: float) -> None:
         _, target, low, high, bend = self.variables
         self._anchor, self._charge = anchor, width / (high - low) if self.kinked else 0.0
@@ -149,10 +155,12 @@ class BoxLoss:
 
     def consistent(self, point: Point) -> tuple[np.ndarray, np.ndarray]:
         """b and the weights after a last Newton step in b itself, so that one gives the other."""
-        b, (_, _, low, high, _) = point.b, self.variables
-        step = self.newton(b, self.pull(b) - self.penalties * point.weights - self.pressures)
-        b = np.where((b > low) & (b < high), b - self._form.slope * self.scores(step), b)
-        return b, point.weights + step
+        b, weights = point.b, point.weights
+        slope = np.where((b > self.variables.low) & (b < self.variables.high), self._form.slope, 0)
+        for _ in range(3):  # the later ones correct the rounding of the first
+            step = self.newton(point.b, self.pull(b) - self.penalties * weights - self.pressures)
+            b, weights = b - slope * self.scores(step), weights + step
+        return b, weights
 
     def along(self, scores: np.ndarray, change: np.ndarray) -> Callable[[float], float]:
         crosses = np.empty(len(scores), bool)

@@ -7,8 +7,10 @@ from widemargin.kernels.rows import Design, row_add, row_dot
 from widemargin.runtime.jit import compiled, helper
 from widemargin.solvers.linear.box import BoxLoss, Variables
 from widemargin.solvers.linear.lagrangian import MAX_DIRECT, Point, Referee, minimise
+from widemargin.solvers.problem import Limits
 
 MAX_EPOCHS = 150
+_STRIDE = 11
 
 
 @helper
@@ -76,11 +78,13 @@ def _descend(
     reach = 1 / float(loss.penalties[-1]) if len(weights) > design.width else 0.0
     curvatures = np.maximum(design.norms[variables.rows] + reach + variables.bend, 1e-100)
     order, slack, seed, wanted = np.arange(n), 0.3 * loss.scale, 0, 1e-3
+    # A pass over few rows still counts for some, lest a stale choice of them be solved to the end.
+    least = max(1.2e-5 / design.seconds_per_row, n / (6 if design.width > MAX_DIRECT else 50))
     while True:
         # A check costs a pass over all rows, so wait until the gains suggest that it may succeed.
         began, first = referee.steps, None
         while not referee.must_stop() and referee.steps < min(epochs, 2 * began + 4):
-            seed, referee.steps = seed + 1, referee.steps + max(len(order), n / 50, min(n, 200)) / n
+            seed, referee.steps = seed + 1, referee.steps + min(1.0, max(len(order), least) / n)
             arrays = curvatures, order, b, weights
             kept, gain = _epoch(design.source, variables, *arrays, reach, slack, seed)
             order, first = order[:kept], gain if first is None else first
@@ -114,4 +118,10 @@ def solve_l2(loss: BoxLoss, referee: Referee) -> None:
     if referee.status is None:
         if referee.gap > 0.5:  # descent got nowhere, and zero is the safer start
             weights, b = 0 * weights, 0 * b
+        one_sided = loss.variables.low[0] == 0 or loss.variables.high[0] == 0
+        if not (epochs or loss.kinked) and one_sided and len(b) > max(5000, 200 * design.width):
+            # A sample finds roughly which rows have a loss, which is most of Newton's work.
+            rough = Referee(Limits(0.03, 20), loss.team, lambda gap: None)
+            minimise(loss.sample(_STRIDE), weights, b[::_STRIDE].copy(), 1.0, rough)
+            weights = rough.outcome().weights
         minimise(loss, weights, b, min(1.0, 2 * referee.gap**0.5), referee)
