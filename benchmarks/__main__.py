@@ -3,18 +3,21 @@
 import argparse
 import os
 import re
+from importlib import import_module
 from importlib.metadata import distributions
 from pathlib import Path
 
-from benchmarks import kernel, linear, small, tools
-
 SUITES = {
-    "fit": kernel.fit,
-    "family": kernel.family,
-    "linear": linear.linear,
-    "linear-kernel": linear.linear_kernel,
-    "small": small.small,
-    "tools": tools.tools,
+    "fit": "kernel.fit",
+    "family": "kernel.family",
+    "linear": "linear.linear",
+    "linear-kernel": "linear.linear_kernel",
+    "small": "small.small",
+    "tools": "tools.tools",
+    "search": "search.search",
+    "tables": "tables.tables",
+    "head": "fewshot.head",
+    "bias": "bias.bias",
 }
 _PACKAGES = "widemargin numba numpy scikit-learn scikit-learn-intelex liblinear-multicore"
 
@@ -35,7 +38,8 @@ def main():
     print(f"{processor}, {len(os.sched_getaffinity(0))} cores")
     print(", ".join(f"{name} {versions.get(name, 'absent')}" for name in _PACKAGES.split()))
     for suite in arguments.suites:
-        SUITES[suite](
+        module, function = SUITES[suite].split(".")
+        getattr(import_module(f"benchmarks.{module}"), function)(
             arguments.data,
             lambda name: arguments.cases in ("", name) or name in arguments.cases.split(","),
         )
