@@ -1,9 +1,19 @@
 """What the commands share."""
 
+import csv
 import errno
+import io
 import os
+import re
+import sys
+from collections.abc import Iterable
+from contextlib import nullcontext
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
+
+_FORMULA = re.compile(r"[\t\r]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
+_HARMLESS = re.compile(r"[-+](\d*\.?\d+([eE][-+]?\d+)?)?")
 
 
 def check_output(output: Path, *inputs: Path) -> None:
@@ -15,6 +25,29 @@ def check_output(output: Path, *inputs: Path) -> None:
     for source in inputs:
         if output.is_file() and source.exists() and output.samefile(source):
             raise ValueError(f"{output} is also an input; choose another name for the output")
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str) and _FORMULA.match(value) and not _HARMLESS.fullmatch(value):
+        return f"'{value}"
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def write_csv(output: Path | None, header: Iterable[Any], rows: Iterable[Iterable[Any]]) -> None:
+    """Write UTF-8 as the rows come, to a file that appears only when complete, or to stdout.
+
+    Text that a spreadsheet would run as a formula gets an apostrophe, which keeps it text.
+    """
+    from widemargin.io.files import replacing
+
+    lines = chain([header], rows)
+    sys.stdout.flush()
+    with nullcontext(sys.stdout.buffer) if output is None else replacing(output) as file:
+        while batch := list(islice(lines, 4096)):
+            text = io.StringIO()
+            csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in batch)
+            file.write(text.getvalue().encode())
+        file.flush()
 
 
 def describe_fit(estimator: Any, seconds: float) -> str:

@@ -1,39 +1,50 @@
-"""Reading and writing whole files."""
+"""Reading files that may be compressed, and writing files whole or not at all."""
 
 import json
 import os
 import secrets
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from xopen import xopen
 
 StrPath = str | os.PathLike[str]
 
 
+def read_blocks(file: BinaryIO, name: StrPath, size: int = -1) -> Iterator[bytes]:
+    """The rest of an open file, decompressed, in pieces of `size` bytes."""
+    try:
+        stream = xopen(file, "rb", threads=0)
+        yield from iter(lambda: stream.read(size), b"")
+    except MemoryError:
+        raise
+    except Exception as error:  # each decompressor has its own
+        raise ValueError(f"{name}: the compressed data is damaged ({error})") from None
+
+
 def read_text(path: StrPath) -> bytes:
     """A text file's contents in UTF-8, whether it is compressed or in another Unicode encoding."""
-    with open(path, "rb") as raw:
-        try:
-            data = xopen(raw, "rb", threads=0).read()
-        except MemoryError:
-            raise
-        except Exception as error:  # each decompressor has its own
-            raise ValueError(f"{path}: the compressed data is damaged ({error})") from None
+    with open(path, "rb") as file:
+        data = b"".join(read_blocks(file, path))
     return data.decode(json.detect_encoding(data), "replace").encode()
 
 
-def write_atomically(path: StrPath, data: bytes) -> None:
-    """After a crash or a full disk, `path` holds either all of `data` or what it held before."""
+@contextmanager
+def replacing(path: StrPath) -> Iterator[BinaryIO]:
+    """A file to write. After an error or a crash, `path` holds all of it or what it held before."""
     if Path(path).exists():
         for stream in (sys.__stdout__, sys.__stderr__):  # /dev/stdout, which may lead to a log
             if stream is not None and os.path.samestat(os.stat(path), os.fstat(stream.fileno())):
                 stream.flush()
-                stream.buffer.write(data)
+                yield stream.buffer
                 return
         if not Path(path).is_file():  # a pipe or a device
-            Path(path).write_bytes(data)
+            with open(path, "wb") as file:
+                yield file
             return
     target = Path(path).resolve()
     draft = target.with_name(f".{secrets.token_hex(6)}.tmp")
@@ -41,11 +52,18 @@ def write_atomically(path: StrPath, data: bytes) -> None:
         with draft.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
     except OSError as error:
+        if error.filename not in (None, os.fspath(draft)):
+            raise
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: StrPath, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)
