@@ -1,18 +1,17 @@
-"""The model that `widemargin train` saves: an estimator, and how a file's features reach it."""
+"""The model that `widemargin train` saves for LIBSVM text."""
 
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils import check_array
-from sklearn.utils.metaestimators import available_if
 
 from widemargin.io.columns import column_ranges
+from widemargin.io.prepared import PreparedModel
 from widemargin.kernels.layout import keep_columns, subtract_row
 
 
-class FileModel(ClassifierMixin, BaseEstimator):
+class FileModel(PreparedModel):
     """An estimator on sparse rows of any width, whose column 0 is the file's `first_index`.
 
     With `scale`, each feature is divided by its range in training. One whose range lacks zero
@@ -25,7 +24,12 @@ class FileModel(ClassifierMixin, BaseEstimator):
         self.scale = scale
         self.first_index = first_index
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any = None, **arguments: Any) -> Self:
+        super().fit(X, y, **arguments)
+        self.estimator_.first_index_ = self.first_index_ = self.first_index
+        return self
+
+    def fit_features(self, X: Any) -> sp.csr_array:
         X = sp.csr_array(X, dtype=np.float64)
         self.n_features_in_ = X.shape[1]
         if self.scale:
@@ -33,29 +37,13 @@ class FileModel(ClassifierMixin, BaseEstimator):
             varies = greatest > least
             self.columns_, self.half_ranges_ = columns[varies], (greatest / 2 - least / 2)[varies]
             self.offsets_ = np.clip(0, least, greatest)[varies]
-        self.estimator_ = clone(self.estimator).fit(self._scaled(X), y)
-        self.estimator_.first_index_ = self.first_index_ = self.first_index
-        self.classes_ = self.estimator_.classes_
-        return self
+        return self.features(X)
 
-    def _scaled(self, X: sp.csr_array) -> sp.csr_array:
+    def features(self, X: Any) -> sp.csr_array:
+        X = sp.csr_array(check_array(X, accept_sparse="csr", dtype=np.float64))
         if not self.scale:
             return X
         n, moved = X.shape[0], np.flatnonzero(self.offsets_)
         X = subtract_row(keep_columns(X, self.columns_), moved, self.offsets_[moved])
         values = X.data / 2 / self.half_ranges_[X.indices]
         return sp.csr_array((values, self.columns_[X.indices], X.indptr), (n, self.n_features_in_))
-
-    def _apply(self, method: str, X: Any) -> np.ndarray:
-        X = self._scaled(sp.csr_array(check_array(X, accept_sparse="csr", dtype=np.float64)))
-        return getattr(self.estimator_, method)(X)
-
-    def predict(self, X: Any) -> np.ndarray:
-        return self._apply("predict", X)
-
-    def decision_function(self, X: Any) -> np.ndarray:
-        return self._apply("decision_function", X)
-
-    @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
-    def predict_proba(self, X: Any) -> np.ndarray:
-        return self._apply("predict_proba", X)

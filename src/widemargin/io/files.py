@@ -1,5 +1,6 @@
 """Reading files that may be compressed, and writing files whole or not at all."""
 
+import io
 import json
 import os
 import secrets
@@ -8,28 +9,35 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, Any, BinaryIO
 
 from xopen import xopen
 
 StrPath = str | os.PathLike[str]
 
 
-def read_blocks(file: BinaryIO, name: StrPath, size: int = -1) -> Iterator[bytes]:
-    """The rest of an open file, decompressed, in pieces of `size` bytes."""
-    try:
-        stream = xopen(file, "rb", threads=0)
-        yield from iter(lambda: stream.read(size), b"")
-    except MemoryError:
-        raise
-    except Exception as error:  # each decompressor has its own
-        raise ValueError(f"{name}: the compressed data is damaged ({error})") from None
+class Decompressed(io.RawIOBase):
+    """The contents of an open file, whether or not it is compressed."""
+
+    def __init__(self, file: IO[bytes], name: StrPath) -> None:
+        self._stream, self._name = xopen(file, "rb", threads=0), name
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return self._stream.readinto(buffer)  # type: ignore[attr-defined]
+        except MemoryError:
+            raise
+        except Exception as error:  # each decompressor has its own
+            raise ValueError(f"{self._name}: the compressed data is damaged ({error})") from None
 
 
 def read_text(path: StrPath) -> bytes:
     """A text file's contents in UTF-8, whether it is compressed or in another Unicode encoding."""
     with open(path, "rb") as file:
-        data = b"".join(read_blocks(file, path))
+        data = Decompressed(file, path).readall()
     return data.decode(json.detect_encoding(data), "replace").encode()
 
 

@@ -1,0 +1,63 @@
+"""The rows of CSV and its relatives."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from widemargin.tables.layout import Row
+from widemargin.tables.source import Source
+from widemargin.tables.spellings import is_value
+
+# In order of preference: where both commas and semicolons would do, the commas are decimal.
+_SEPARATORS = "\t;|,"
+_LONGEST_CELL = 1 << 24
+
+
+def _reader(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    if separator == " ":
+        lines = (line.strip() + "\n" for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def find_separator(source: Source) -> str:
+    """The one that splits most of the first lines into equally many fields."""
+    lines = [line for line in islice(source.lines(), 200) if line.strip()]
+
+    def split(separator: str) -> list[list[str]]:
+        return [row for row in _reader(lines, separator) if len(row) > 1]
+
+    def agreement(separator: str) -> int:
+        return max(Counter(map(len, split(separator))).values(), default=0)
+
+    best = max(_SEPARATORS, key=agreement)
+    # Spaces also divide words, so they count only where numbers stand between them.
+    if 2 * agreement(best) <= len(lines) < 2 * agreement(" "):
+        rows = split(" ")
+        if not is_value(" ".join(rows[-1])) or len(rows[-1]) > 2 or len(split(" ")) == len(lines):
+            return " " if any(map(is_value, rows[-1])) else best
+    if not agreement(best):
+        return "\t"
+    return best
+
+
+def read_rows(source: Source, separator: str) -> Iterator[Row]:
+    taken, ended = 0, False
+
+    def lines() -> Iterator[str]:
+        nonlocal taken, ended
+        for line in source.lines():
+            taken += 1
+            yield line
+        ended = True
+
+    line = 1
+    try:
+        for cells in _reader(lines(), separator):
+            if ended:  # the reader asked for more, to finish this row
+                raise csv.Error
+            yield line, cells
+            line = taken + 1
+    except csv.Error:
+        raise ValueError(f"line {line} opens a quote that is not closed") from None
