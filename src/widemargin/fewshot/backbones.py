@@ -1,0 +1,105 @@
+"""Feature extractors: (count, channels, height, width) in, (count, features) out."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+SMALLEST_SIDE = 16  # both networks halve an image four times
+
+
+def _convolution(inputs: int, outputs: int, size: int = 3) -> list[nn.Module]:
+    convolution = nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False)
+    return [convolution, nn.BatchNorm2d(outputs)]
+
+
+class _Network(nn.Module):
+    def __init__(self, *layers: nn.Module) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(*layers, nn.Flatten())
+
+    def forward(self, images: Tensor) -> Tensor:
+        if min(images.shape[2:]) < SMALLEST_SIDE:
+            raise ValueError(
+                f"Images must be at least {SMALLEST_SIDE} pixels a side; got "
+                f"{images.shape[2]} x {images.shape[3]}."
+            )
+        # `contiguous` would leave one channel as it is, and every layer on the slower layout.
+        return self.layers(
+            torch.empty_like(images, memory_format=torch.channels_last).copy_(images)
+        )
+
+
+class Conv4(_Network):
+    """Four blocks of 3 x 3 convolution, batch norm, ReLU and 2 x 2 max-pooling.
+
+    Pooling comes before the ReLU, which is the same function for a quarter of the work.
+    """
+
+    def __init__(self, channels: int = 3, width: int = 64) -> None:
+        super().__init__(
+            *(
+                nn.Sequential(*_convolution(inputs, width), nn.MaxPool2d(2), nn.ReLU())
+                for inputs in (channels, width, width, width)
+            )
+        )
+
+
+class DropBlock(nn.Module):
+    """In training, zero squares of a feature map that cover about `rate` of it."""
+
+    def __init__(self, rate: float, size: int) -> None:
+        super().__init__()
+        self.rate, self.size = rate, size
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if not self.training or not self.rate:
+            return maps
+        height, width = maps.shape[2:]
+        size = min(self.size, height, width)
+        corners = torch.rand(
+            *maps.shape[:2], height - size + 1, width - size + 1, device=maps.device
+        )
+        chance = self.rate * height * width / (size**2 * corners.shape[2] * corners.shape[3])
+        seeds = functional.pad((corners < chance).float(), [size - 1] * 4)
+        kept = 1 - functional.max_pool2d(seeds, size, stride=1)
+        return maps * (kept / kept.mean().clamp(min=1e-6)).to(maps.dtype)
+
+
+class _Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.shortcut = nn.Sequential(*_convolution(inputs, outputs, 1))
+        self.body = nn.Sequential(
+            *_convolution(inputs, outputs),
+            nn.LeakyReLU(0.1),
+            *_convolution(outputs, outputs),
+            nn.LeakyReLU(0.1),
+            *_convolution(outputs, outputs),
+        )
+
+    def forward(self, maps: Tensor) -> Tensor:
+        pooled = functional.max_pool2d(self.body(maps) + self.shortcut(maps), 2)
+        return functional.leaky_relu(pooled, 0.1)
+
+
+class ResNet12(_Network):
+    """Four residual blocks of three convolutions, then the mean over positions.
+
+    The first two blocks drop single values at the rate `drop`, and the last two drop squares.
+    """
+
+    def __init__(
+        self, channels: int = 3, widths: tuple[int, ...] = (64, 160, 320, 640), drop: float = 0.1
+    ) -> None:
+        super().__init__(
+            *(
+                nn.Sequential(_Residual(inputs, outputs), DropBlock(drop, 1 if depth < 2 else 2))
+                for depth, (inputs, outputs) in enumerate(pairwise((channels, *widths)))
+            ),
+            nn.AdaptiveAvgPool2d(1),
+        )
+
+
+BACKBONES = {"conv4": Conv4, "resnet12": ResNet12}

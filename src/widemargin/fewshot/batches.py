@@ -1,0 +1,91 @@
+"""Examples as tensors, and the augmented batches that learners train on."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from widemargin.fewshot.episodes import Dataset
+
+AUGMENTATIONS = ("auto", "drawing", "photo", "none")
+
+
+def as_tensor(examples: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
+    """Images become (count, channels, height, width) in [0, 1], channels last in memory."""
+    tensor = torch.tensor(examples, device=device)
+    if tensor.dtype == torch.uint8 and tensor.ndim == 4:
+        return (tensor / 255).permute(0, 3, 1, 2)
+    return tensor.float()
+
+
+def way_labels(ways: int, each: int, device: torch.device) -> Tensor:
+    """The labels of an episode's examples, class after class."""
+    return torch.arange(ways * each, device=device) // each
+
+
+def _uniform(images: Tensor, reach: float, *shape: int) -> Tensor:
+    return images.new_empty(len(images), *shape).uniform_(-reach, reach)
+
+
+def _warp(images: Tensor, linear: Tensor, shift: Tensor) -> Tensor:
+    grid = functional.affine_grid(torch.cat([linear, shift], 2), [*images.shape], False)
+    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+def _vary_drawings(images: Tensor, quarter_turns: Tensor) -> Tensor:
+    angle = quarter_turns * (math.pi / 2)
+    turn = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
+    return _warp(images, turn + _uniform(images, 0.1, 2, 2), _uniform(images, 0.1, 2, 1))
+
+
+def _vary_photos(images: Tensor) -> Tensor:
+    """Shift by up to an eighth, mirror, and jitter brightness, contrast and saturation."""
+    mirror = torch.eye(2, device=images.device).repeat(len(images), 1, 1)
+    mirror[:, 0, 0] = torch.where(_uniform(images, 1) < 0, -1, 1)
+    whole_pixels = _uniform(images, images.shape[-1] / 8, 2, 1).round()
+    images = _warp(images, mirror, whole_pixels * 2 / images.shape[-1])
+    images = images * (1 + _uniform(images, 0.4, 1, 1, 1))
+    for axes in ((1, 2, 3), (1,)):
+        images = images.lerp(images.mean(axes, keepdim=True), _uniform(images, 0.4, 1, 1, 1))
+    return images.clamp(0, 1)
+
+
+class Batch(NamedTuple):
+    examples: Tensor  # (episodes, ways, shots + queries, ...)
+    classes: Tensor  # (episodes, ways), each below `Batches.classes`
+
+
+class Batches:
+    """Draws training episodes, with torch's random state as the only source of chance.
+
+    `augment="drawing"` treats each quarter turn of a class as a new class, and distorts every
+    image a little. "photo" shifts, mirrors and recolours. "auto" takes grey images for drawings.
+    """
+
+    def __init__(self, data: Dataset, augment: str = "auto", device: torch.device | str = "cpu"):
+        if augment not in AUGMENTATIONS:
+            raise ValueError(f"augment must be one of {', '.join(AUGMENTATIONS)}; got {augment!r}.")
+        images = data.examples.ndim == 4 and data.examples.dtype == np.uint8
+        if augment == "auto":
+            augment = "none" if not images else "photo" if data.examples.shape[3] > 1 else "drawing"
+        if augment != "none" and not images:
+            raise ValueError("Only uint8 images (count, height, width, channels) are augmented.")
+        self.data, self.augment, self.device = data, augment, device
+        self._turns = 4 if augment == "drawing" else 1
+        self.classes = len(data.names) * self._turns
+
+    def draw(self, count: int, ways: int, shots: int, queries: int) -> Batch:
+        seed = int(torch.randint(2**62, ()))
+        rows = np.concatenate(self.data.episodes(count, ways, shots, queries, seed), axis=2)
+        examples = as_tensor(self.data.examples[rows.ravel()], self.device)
+        turns = torch.randint(self._turns, (count, ways), device=self.device)
+        with torch.autocast(examples.device.type, enabled=False):
+            if self.augment == "drawing":
+                examples = _vary_drawings(examples, turns.repeat_interleave(shots + queries))
+            elif self.augment == "photo":
+                examples = _vary_photos(examples)
+        labels = torch.tensor(self.data.labels[rows[..., 0]], device=self.device)
+        return Batch(examples.unflatten(0, rows.shape), labels * self._turns + turns)

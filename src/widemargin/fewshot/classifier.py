@@ -1,0 +1,181 @@
+"""A scikit-learn classifier for a handful of examples of each class."""
+
+import os
+from itertools import product
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets, unique_labels
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from widemargin.extras import require
+from widemargin.fewshot import selection
+from widemargin.fewshot.rules import HEADS, MOST_SVM_ENTRIES, NORMALISATIONS, Rule, fit_rule
+from widemargin.runtime.blas import serial_blas
+
+MOST_EXAMPLES = 10_000
+_TRIED_SVM_ENTRIES = 2**20  # past this, trying the SVM would take longer than all the rest
+_EMBEDDING_WIDTH = 32  # fewer features are taken for measurements, whose length means something
+
+
+class FewShotClassifier(ClassifierMixin, BaseEstimator):
+    """A linear rule on features, chosen and calibrated by holding out the few examples in turn.
+
+    Parameters
+    ----------
+    encoder : str or None, default=None
+        None takes feature vectors, and needs no torch. "image" takes paths, Pillow images or
+        arrays, through DINOv2; "text" takes strings, through a sentence-transformer. Also any
+        such model's name on the Hugging Face hub or its folder, or the file of a trained learner.
+    normalisation : {"auto", "unit", "centred", "standard", "none"}, default="auto"
+        Unit length; unit length about the mean; unit variance in each feature; or nothing.
+    head : {"auto", "ridge", "proto", "svm"}, default="auto"
+    unknown : label or None, default=None
+        What `predict` answers for an input that is far from every class. None always picks one.
+    reject : float, default=0.05
+        About what share of inputs of the known classes may be called unknown.
+    device : str, default="cpu"
+        Where the encoder runs.
+
+    Attributes
+    ----------
+    classes_, normalisation_, head_
+    accuracy_ : float
+        On the held-out examples; NaN if every class has only one.
+    n_held_out_ : int
+        How many examples that estimate rests on.
+    temperature_, threshold_ : float
+        What scores are divided by before the softmax, and where unknown begins.
+    features_, labels_ : ndarray
+        The encoded examples and their labels, kept so that classes can be added.
+    """
+
+    def __init__(
+        self,
+        encoder: str | None = None,
+        *,
+        normalisation: str = "auto",
+        head: str = "auto",
+        unknown: Any = None,
+        reject: float = 0.05,
+        device: str = "cpu",
+    ) -> None:
+        self.encoder = encoder
+        self.normalisation = normalisation
+        self.head = head
+        self.unknown = unknown
+        self.reject = reject
+        self.device = device
+
+    def _candidates(self, labels: np.ndarray) -> tuple[list[str], list[str]]:
+        """The normalisations and heads to try. Raises for whatever can be refused unencoded."""
+        for name, options in (("normalisation", NORMALISATIONS), ("head", HEADS)):
+            if (value := getattr(self, name)) not in ("auto", *options):
+                raise ValueError(f"{name} must be auto or one of {options}; got {value!r}.")
+        if not (isinstance(self.reject, Real) and 0 < float(self.reject) < 1):
+            raise ValueError(f"reject must lie between 0 and 1; got {self.reject!r}.")
+        if len(labels) > MOST_EXAMPLES:
+            raise ValueError(
+                f"FewShotClassifier takes up to {MOST_EXAMPLES:,} examples; got {len(labels):,}. "
+                "With so many, use SVC or LinearSVC."
+            )
+        if len(classes := np.unique(labels).tolist()) < 2:
+            raise ValueError(f"At least two classes are needed; got {len(classes)} class.")
+        if self.unknown in classes:
+            raise ValueError(f"{self.unknown!r} is a class, so it cannot also stand for unknown.")
+        entries = len(classes) * len(labels) ** 2
+        if self.head == "svm" and entries > MOST_SVM_ENTRIES:
+            raise ValueError(
+                f"head='svm' takes classes x examples^2 up to {MOST_SVM_ENTRIES:,}; got {entries:,}."
+            )
+        heads = [head for head in HEADS if head != "svm" or entries <= _TRIED_SVM_ENTRIES]
+        return (
+            [*NORMALISATIONS] if self.normalisation == "auto" else [self.normalisation],
+            heads if self.head == "auto" else [self.head],
+        )
+
+    def _learn(self, features: np.ndarray, labels: np.ndarray) -> Self:
+        normalisations, heads = self._candidates(labels)
+        if features.shape[1] < _EMBEDDING_WIDTH:
+            normalisations.reverse()
+        candidates = list(product(normalisations, heads))
+        classes, codes = np.unique(labels, return_inverse=True)
+        X = features.astype(np.float64)
+        # Folds follow the examples' values, so that neither their order nor adding in parts matters.
+        order = np.lexsort([X @ np.sin(np.arange(1, X.shape[1] + 1)), codes])
+        X, codes = X[order], codes[order]
+        with serial_blas():
+            trial = selection.choose(X, codes, candidates) if len(X) > len(classes) else None
+            normalisation, head = candidates[0] if trial is None else trial[:2]
+            rule = fit_rule(X, codes, normalisation, head)
+        if trial is None:
+            sharpness, self.threshold_ = selection.guess(rule, X, codes)
+            self.accuracy_, self.n_held_out_ = float("nan"), 0
+        else:
+            sharpness, self.threshold_ = trial.sharpness, selection.threshold(trial, self.reject)
+            self.accuracy_, self.n_held_out_ = float(trial.right.mean()), len(trial.right)
+        self.features_, self.labels_, self.classes_ = features, labels, classes
+        self.normalisation_, self.head_ = normalisation, head
+        self.rule_, self.temperature_ = rule._asdict(), 1 / sharpness
+        return self
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn from feature vectors or, with an encoder, from a list of images or texts."""
+        description = None
+        if self.encoder is None:
+            X, y = validate_data(self, X, y, dtype=[np.float64, np.float32], copy=True)
+        y = column_or_1d(y).copy()
+        check_classification_targets(np.unique(y)[:20])  # all would warn of having so many classes
+        self._candidates(y)
+        if self.encoder is not None:
+            if len(X) != len(y):
+                raise ValueError(f"There are {len(X)} images or texts, but {len(y)} labels.")
+            description = _encoders().describe(os.fspath(self.encoder), self.device)
+            X = _encoders().encode(description, X, self.device)
+        self.encoder_ = description
+        return self._learn(X, y)
+
+    def add_class(self, X: Any, label: Any) -> Self:
+        """Learn these examples as `label`, new or known. Only they are encoded."""
+        check_is_fitted(self)
+        unique_labels(self.classes_[:1], [label])  # refuses a name among numbers, and the reverse
+        features = self.encode(X)
+        labels = np.concatenate([self.labels_, [label] * len(features)])
+        return self._learn(np.concatenate([self.features_, features]), labels)
+
+    def encode(self, X: Any) -> np.ndarray:
+        """The feature vectors of these inputs."""
+        check_is_fitted(self)
+        if self.encoder_ is None:
+            return validate_data(self, X, reset=False, dtype=[np.float64, np.float32])
+        return _encoders().encode(self.encoder_, X, self.device)
+
+    def classify(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """What `predict` and `predict_proba` give, for one pass through the encoder."""
+        features = self.encode(X)
+        rule = Rule(**self.rule_)
+        scores = rule.scores(features)
+        answers = self.classes_[scores.argmax(1)]
+        if self.unknown is not None:
+            kinds = {answers.dtype.kind, np.asarray(self.unknown).dtype.kind}
+            if not (kinds == {"U"} or kinds <= set("iuf")):
+                answers = answers.astype(object)  # or numbers would turn into strings
+            answers = np.where(rule.strangeness(features) > self.threshold_, self.unknown, answers)
+        return answers, special.softmax(scores / self.temperature_, axis=1)
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.classify(X)[0]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of `classes_`, given that the input is one of them."""
+        return self.classify(X)[1]
+
+
+def _encoders() -> Any:
+    require("fewshot")
+    from widemargin.fewshot import encoders
+
+    return encoders

@@ -1,0 +1,128 @@
+"""The one evaluation: accuracy on given episodes, with its interval."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import stats
+from torch import Tensor, nn
+from torch.nn import functional
+
+from widemargin.fewshot.adaptation import Adaptive
+from widemargin.fewshot.batches import as_tensor, way_labels
+from widemargin.fewshot.episodes import Dataset, Episodes
+from widemargin.fewshot.heads import Head, ProtoHead
+
+_BATCH = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Accuracy:
+    """Subtract two that were measured on the same episodes for their paired difference."""
+
+    by_episode: np.ndarray
+    episodes: Episodes
+
+    @property
+    def mean(self) -> float:
+        return float(self.by_episode.mean())
+
+    @property
+    def interval(self) -> float:
+        """Half the width of the 95% confidence interval of the mean, over episodes."""
+        if len(self.by_episode) < 2:
+            return float("inf")
+        return float(stats.t.ppf(0.975, len(self.by_episode) - 1) * stats.sem(self.by_episode))
+
+    def __sub__(self, other: "Accuracy") -> "Accuracy":
+        if not all(map(np.array_equal, self.episodes, other.episodes)):
+            raise ValueError("Only accuracies on the same episodes can be paired.")
+        return Accuracy(self.by_episode - other.by_episode, self.episodes)
+
+    def __repr__(self) -> str:
+        return f"{100 * self.mean:.2f} +/- {100 * self.interval:.2f}"
+
+
+@contextmanager
+def _evaluating(model: nn.Module) -> Iterator[torch.device]:
+    """Evaluation mode without a graph; yields the model's device."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield next(model.parameters(), torch.zeros(())).device
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+
+
+def embed(extractor: nn.Module, examples: np.ndarray) -> Tensor:
+    """The features of every example, each independent of the others."""
+    with _evaluating(extractor) as device:
+        parts = (examples[start : start + _BATCH] for start in range(0, len(examples), _BATCH))
+        return torch.cat([extractor(as_tensor(part, device)) for part in parts])
+
+
+def _accuracy(logits: list[Tensor], episodes: Episodes) -> Accuracy:
+    chosen = torch.cat(logits).argmax(2)
+    right = chosen == way_labels(*episodes.query.shape[1:], chosen.device)
+    return Accuracy(right.double().mean(1).cpu().numpy(), episodes)
+
+
+def evaluate_features(
+    features: Any, episodes: Episodes, head: Head | None = None, centre: Any = None
+) -> Accuracy:
+    """A head, by default the nearest mean, on the features of a data set's examples.
+
+    With `centre`, usually the mean feature of the training classes, features have it subtracted
+    and are scaled to unit length first (SimpleShot, Wang et al. 2019).
+    """
+    features, head = torch.as_tensor(features), head or ProtoHead()
+    if centre is not None:
+        features = functional.normalize(features - torch.as_tensor(centre), dim=1)
+    _, ways, shots = episodes.support.shape
+    labels = way_labels(ways, shots, features.device)
+    support, query = (torch.as_tensor(rows).flatten(1).split(_BATCH) for rows in episodes)
+    with _evaluating(head):
+        logits = [
+            head(features[known], labels.expand(len(known), -1), features[asked], ways)
+            for known, asked in zip(support, query, strict=True)
+        ]
+    return _accuracy(logits, episodes)
+
+
+def evaluate(
+    model: nn.Module,
+    data: Dataset,
+    episodes: Episodes,
+    *,
+    head: Head | None = None,
+    transductive: bool = False,
+) -> Accuracy:
+    """The accuracy of a learner, or of a bare extractor. Nothing in the model changes.
+
+    `head` takes the place of the learner's own way to classify, on its extractor. Each query is
+    classified independently of the others, unless `transductive` lets MAML or Reptile normalise
+    by their statistics.
+    """
+    if head is not None or not isinstance(model, Adaptive):
+        if transductive:
+            raise ValueError("Only MAML and Reptile, without a head, can be transductive.")
+        features = embed(getattr(model, "extractor", model), data.examples)
+        return evaluate_features(features, episodes, head or getattr(model, "head", None))
+    _, ways, shots = episodes.support.shape
+    if ways > model.ways:
+        raise ValueError(
+            f"This learner has {model.ways} outputs, too few for {ways}-way episodes. "
+            "Evaluate it with a head."
+        )
+    logits = []
+    with _evaluating(model) as device:
+        for rows in zip(*episodes, strict=True):
+            support, query = (as_tensor(data.examples[each.ravel()], device) for each in rows)
+            labels = way_labels(ways, shots, device)
+            logits.append(model.classify(support, labels, query, transductive)[None, :, :ways])
+    return _accuracy(logits, episodes)

@@ -1,0 +1,119 @@
+"""Learners that keep the extractor fixed on a new task, and what every learner has in common."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from widemargin.fewshot.batches import Batches, way_labels
+from widemargin.fewshot.heads import Head, ProtoHead
+from widemargin.fewshot.optimiser import Muon
+
+
+class Learner(nn.Module):
+    """What `train` and `evaluate` take. A step's batch is `tasks` episodes of the given shape."""
+
+    extractor: nn.Module
+
+    def __init__(self, tasks: int, ways: int, shots: int, queries: int, rate: float) -> None:
+        super().__init__()
+        if not 0 < rate < float("inf"):
+            raise ValueError(f"The learning rate must be positive; got {rate}.")
+        self.tasks, self.ways, self.shots, self.queries = tasks, ways, shots, queries
+        self.rate = rate
+
+    def extra_repr(self) -> str:
+        """The settings; a checkpoint is resumed only by a learner that shows the same."""
+        return ", ".join(
+            f"{name}={getattr(value, '__name__', value)}"
+            for name, value in vars(self).items()
+            if not name.startswith("_") and name != "training"
+        )
+
+    def draw(self, batches: Batches) -> Any:
+        return batches.draw(self.tasks, self.ways, self.shots, self.queries)
+
+    def loss(self, batches: Batches) -> Tensor:
+        """Draw one batch, and return what the optimiser should lower."""
+        raise NotImplementedError
+
+    def optimiser(self) -> torch.optim.Optimizer:
+        return Muon(self.parameters(), self.rate)
+
+
+class Episodic(Learner):
+    """Train an extractor through a head: ProtoNet, R2-D2 or MetaOptNet, as the head decides.
+
+    The examples of an episode take turns as its support set. The extractor, which is nearly all
+    of the cost, runs once for them all.
+    """
+
+    def __init__(
+        self,
+        extractor: nn.Module,
+        head: Head,
+        *,
+        tasks: int = 1,
+        ways: int = 40,
+        shots: int = 1,
+        queries: int = 2,
+        rate: float = 0.01,
+    ) -> None:
+        super().__init__(tasks, ways, shots, queries, rate)
+        self.extractor, self.head = extractor, head
+
+    def loss(self, batches: Batches) -> Tensor:
+        examples = self.draw(batches).examples
+        features = self.extractor(examples.flatten(0, 2)).unflatten(0, examples.shape[:3])
+        starts = range(0, self.queries + 1, self.shots)
+        turns = torch.cat([features.roll(-start, 2) for start in starts])
+        support, query = (part.flatten(1, 2) for part in turns.split([self.shots, self.queries], 2))
+        known, wanted = (
+            way_labels(self.ways, each, turns.device).expand(len(turns), -1)
+            for each in (self.shots, self.queries)
+        )
+        return functional.cross_entropy(self.head(support, known, query, self.ways).mT, wanted)
+
+
+class Classical(Learner):
+    """Cross-entropy over all training classes, plus `strength * regulariser(features, labels)`.
+
+    `features` is the width of the extractor's output, and `classes` is `Batches(data).classes`.
+    Batches are drawn as episodes, so that a regulariser finds several examples of each class.
+    New tasks are classified by the nearest class mean.
+    """
+
+    def __init__(
+        self,
+        extractor: nn.Module,
+        features: int,
+        classes: int,
+        regulariser: Callable[[Tensor, Tensor], Tensor] | None = None,
+        *,
+        strength: float = 1.0,
+        tasks: int = 1,
+        ways: int = 40,
+        shots: int = 1,
+        queries: int = 2,
+        rate: float = 0.01,
+    ) -> None:
+        super().__init__(tasks, ways, shots, queries, rate)
+        self.extractor, self.classifier = extractor, nn.Linear(features, classes, bias=False)
+        self.head = ProtoHead().requires_grad_(False)
+        self.regulariser, self.strength = regulariser, strength
+
+    def loss(self, batches: Batches) -> Tensor:
+        if batches.classes > self.classifier.out_features:
+            raise ValueError(
+                f"The learner has {self.classifier.out_features} classes, but the data has "
+                f"{batches.classes} once augmented."
+            )
+        examples, classes = self.draw(batches)
+        features = self.extractor(examples.flatten(0, 2))
+        labels = classes.repeat_interleave(examples.shape[2])
+        loss = functional.cross_entropy(self.classifier(features), labels)
+        if self.regulariser is None:
+            return loss
+        return loss + self.strength * self.regulariser(features, labels)

@@ -1,0 +1,122 @@
+"""The methods by name, and the file that holds a trained one."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from widemargin.fewshot.adaptation import MAML, Reptile
+from widemargin.fewshot.backbones import BACKBONES
+from widemargin.fewshot.batches import Batches
+from widemargin.fewshot.checkpoints import read_tensors, write_tensors
+from widemargin.fewshot.episodes import Dataset
+from widemargin.fewshot.evaluation import embed
+from widemargin.fewshot.heads import HEADS
+from widemargin.fewshot.learners import Classical, Episodic, Learner
+from widemargin.fewshot.regularisers import feature_clustering, hyperplane_variation
+from widemargin.fewshot.training import seeded, train
+from widemargin.io.files import StrPath
+
+# For each method: its learner, its default number of steps, and what sets it apart.
+METHODS: dict[str, tuple[Any, int, dict[str, Any]]] = {
+    "proto": (Episodic, 3000, {}),
+    "ridge": (Episodic, 3000, {}),
+    "svm": (Episodic, 3000, {}),
+    "classical": (Classical, 3000, {}),
+    "classical-fc": (Classical, 3000, {"regulariser": feature_clustering, "strength": 1.0}),
+    "classical-hv": (Classical, 3000, {"regulariser": hyperplane_variation, "strength": 1.0}),
+    "maml": (MAML, 1000, {}),
+    "fomaml": (MAML, 1500, {"first_order": True}),
+    "reptile": (Reptile, 1500, {}),
+    "reptile-wc": (Reptile, 1500, {"clustering": 0.01}),
+}
+_CENTRE_EXAMPLES = 1024
+
+
+def _named(table: dict[str, Any], what: str, name: str) -> Any:
+    if name not in table:
+        raise ValueError(f"The {what} must be one of {', '.join(table)}; got {name!r}.")
+    return table[name]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that it takes to build a learner again. `settings` go to the learner's constructor."""
+
+    method: str
+    backbone: str
+    shape: tuple[int, ...]  # of an image: height, width, channels
+    names: tuple[str, ...]  # of the training classes
+    outputs: int  # the training classes once augmented
+    settings: dict[str, Any]
+
+    def extractor(self) -> nn.Module:
+        return _named(BACKBONES, "backbone", self.backbone)(self.shape[2])
+
+    def build(self) -> Learner:
+        kind, _, settings = _named(METHODS, "method", self.method)
+        defaults = kind.__init__.__kwdefaults__
+        if foreign := set(self.settings).difference(defaults):
+            raise ValueError(f"{self.method} has no setting {min(foreign)!r}.")
+        ways = min(defaults["ways"], len(self.names))
+        settings = {"ways": ways, **settings, **self.settings}
+        extractor = self.extractor()
+        if kind is Episodic:
+            return Episodic(extractor, HEADS[self.method](), **settings)
+        width = embed(extractor, torch.zeros(1, *self.shape, dtype=torch.uint8).numpy()).shape[1]
+        if kind is Classical:
+            return Classical(extractor, width, self.outputs, **settings)
+        last = nn.Linear(width, settings["ways"])
+        if kind is MAML:  # labels are arbitrary, so a random start is only noise to unlearn
+            nn.init.zeros_(last.weight)
+            nn.init.zeros_(last.bias)
+        return kind(nn.Sequential(extractor, last), extractor, **settings)
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A trained learner. `centre` is the mean feature of its training images."""
+
+    recipe: Recipe
+    learner: Learner
+    centre: Tensor
+
+    def save(self, path: StrPath) -> None:
+        tensors = {**self.learner.state_dict(), "centre": self.centre}
+        write_tensors(path, "learner", json.dumps(asdict(self.recipe)), tensors)
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        description, tensors = read_tensors(path, "learner")
+        try:
+            recipe, centre = Recipe(**json.loads(description)), tensors.pop("centre")
+            with seeded(0):
+                learner = recipe.build()
+            learner.load_state_dict(tensors)
+        except (ValueError, TypeError, KeyError, RuntimeError) as error:
+            raise ValueError(f"{path} is damaged, or from a newer widemargin: {error}") from None
+        return cls(recipe, learner.eval(), centre)
+
+
+def train_method(
+    method: str,
+    data: Dataset,
+    steps: int | None = None,
+    *,
+    backbone: str = "conv4",
+    settings: dict[str, Any] | None = None,
+    seed: int = 0,
+    augment: str = "auto",
+    **options: Any,
+) -> Trained:
+    """Train one of `METHODS` from scratch. `seed` fixes everything; `options` go to `train`."""
+    steps = _named(METHODS, "method", method)[1] if steps is None else steps
+    outputs = Batches(data, augment).classes
+    recipe = Recipe(method, backbone, data.examples.shape[1:], data.names, outputs, settings or {})
+    with seeded(seed, 0):
+        learner = recipe.build()
+    train(learner, data, steps, seed=seed, augment=augment, **options)
+    sample = data.examples[:: max(1, len(data.examples) // _CENTRE_EXAMPLES)]
+    return Trained(recipe, learner, embed(learner.extractor, sample).mean(0).cpu())

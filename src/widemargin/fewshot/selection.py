@@ -1,0 +1,95 @@
+"""What held-out examples say about a rule: which to take, how sure to be, and when to abstain."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+from scipy.spatial import distance
+
+from widemargin.fewshot.rules import Rule, fit_rule
+
+_MOST_FOLDS = 5
+_EVIDENCE = 2.0  # standard errors by which a rule must beat the default
+_ONE_SHOT_LEAD = 12.0  # in logits, of an example's own class over the mean of the others
+
+
+class Trial(NamedTuple):
+    """A rule's record on examples that it was not fitted to."""
+
+    normalisation: str
+    head: str
+    sharpness: float  # the inverse of the temperature
+    losses: np.ndarray
+    right: np.ndarray
+    strangeness: np.ndarray
+
+
+def _folds(labels: np.ndarray) -> np.ndarray:
+    """Each class is dealt round the folds. A class of one stays in training, as fold -1."""
+    sizes, order = np.bincount(labels), np.argsort(labels, kind="stable")
+    folds = np.empty_like(labels)
+    folds[order] = np.arange(len(labels)) % min(_MOST_FOLDS, sizes.max())
+    return np.where(sizes[labels] > 1, folds, -1)
+
+
+def _calibrate(scores: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
+    """The sharpness with the least cross-entropy, and each example's loss with it.
+
+    Targets are softened, much as Platt's are: under Jeffreys' prior, n right answers out of n
+    justify a confidence of (n + 1/2) / (n + 1), and not certainty.
+    """
+    count, classes = scores.shape
+    doubt = 0.5 / (count + 1)
+    targets = np.where(labels[:, None] == np.arange(classes), 1 - doubt, doubt / (classes - 1))
+    size = np.ptp(scores, axis=1).mean() or 1.0
+
+    def losses(log_sharpness: float) -> np.ndarray:
+        return -(targets * special.log_softmax(scores * np.exp(log_sharpness) / size, 1)).sum(1)
+
+    best = optimize.minimize_scalar(lambda each: losses(each).sum(), bounds=(-3, 8)).x
+    return float(np.exp(best) / size), losses(best)
+
+
+def _try(X: np.ndarray, labels: np.ndarray, normalisation: str, head: str) -> Trial:
+    folds = _folds(labels)
+    scores, strangeness = np.empty((len(X), labels.max() + 1)), np.empty(len(X))
+    for fold in range(folds.max() + 1):
+        out = folds == fold
+        rule = fit_rule(X[~out], labels[~out], normalisation, head)
+        scores[out], strangeness[out] = rule.scores(X[out]), rule.strangeness(X[out])
+    scores, strangeness, labels = (each[folds >= 0] for each in (scores, strangeness, labels))
+    right = scores.argmax(1) == labels
+    return Trial(normalisation, head, *_calibrate(scores, labels), right, strangeness)
+
+
+def choose(X: np.ndarray, labels: np.ndarray, candidates: Sequence[tuple[str, str]]) -> Trial:
+    """The first candidate, unless another is clearly better. Some class must have two examples.
+
+    With so few examples the best of a dozen scores is mostly luck, so a rule is judged by the
+    pessimistic end of its paired gain in held-out loss.
+    """
+    trials = [_try(X, labels, *candidate) for candidate in candidates]
+
+    def assured_gain(trial: Trial) -> float:
+        gains = trials[0].losses - trial.losses
+        return gains.mean() - _EVIDENCE * gains.std(ddof=1) / np.sqrt(len(gains))
+
+    return max(trials, key=assured_gain)
+
+
+def threshold(trial: Trial, share: float) -> float:
+    """The strangeness that about `share` of new examples of the known classes exceed."""
+    return float(np.quantile(trial.strangeness, 1 - share, method="weibull"))
+
+
+def guess(rule: Rule, X: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """Sharpness and threshold when every class has one example, so that none can be held out.
+
+    An input is strange if it is farther from every example than most are from their nearest.
+    """
+    scores = rule.scores(X)
+    lead = (scores[np.arange(len(X)), labels] - scores.mean(1)).mean() * len(X) / (len(X) - 1)
+    apart = distance.squareform(distance.pdist(rule.means, "sqeuclidean"))
+    nearest = np.partition(apart, 1, axis=1)[:, 1]
+    return (_ONE_SHOT_LEAD / float(lead) if lead > 0 else 1.0), float(np.median(nearest) / 2)

@@ -1,0 +1,1 @@
+"""The SVM head's solver. Only `layer` and `batched` need torch."""

@@ -1,0 +1,166 @@
+"""The one training loop."""
+
+import ctypes
+import json
+import math
+import os
+import platform
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+from tqdm.auto import tqdm
+
+from widemargin.fewshot import checkpoints
+from widemargin.fewshot.batches import Batches
+from widemargin.fewshot.episodes import Dataset
+from widemargin.fewshot.learners import Learner
+from widemargin.io.files import StrPath
+
+_STEPS_BETWEEN_LOOKS = 10  # reading the loss makes a GPU wait
+_NORM_BATCHES = 16
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing freed memory back to the system, for the rest of the process.
+
+    Otherwise a CPU step spends a third of its time faulting the same pages in again.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for trim_or_mmap_threshold in (-1, -3):
+            ctypes.CDLL(None).mallopt(trim_or_mmap_threshold, 2**31 - 1)
+
+
+def process_rank() -> int:
+    """This process's number under `torchrun`, and otherwise 0."""
+    return int(os.environ.get("RANK", 0))
+
+
+def find_device(name: str | torch.device) -> torch.device:
+    """The CPU, or a CUDA card: by default the one that `torchrun` gave this process."""
+    kind, _, index = str(name).partition(":")
+    if str(name) == "cpu":
+        return torch.device("cpu")
+    if kind != "cuda" or not (index.isdecimal() or not index):
+        raise ValueError(f"The device must be 'cpu', 'cuda' or 'cuda:N'; got {name!r}.")
+    number = int(index or os.environ.get("LOCAL_RANK", 0))
+    if number >= torch.cuda.device_count():
+        raise ValueError(f"{name} was asked for, but torch finds {torch.cuda.device_count()} GPUs.")
+    return torch.device("cuda", number)
+
+
+@contextmanager
+def seeded(*key: int, device: torch.device | None = None) -> Iterator[None]:
+    """Inside, torch's random numbers depend on `key` alone. The caller's are left as they were."""
+    cards = [device.index] if device is not None and device.type == "cuda" else []
+    seed = int(np.random.SeedSequence(key).generate_state(1, np.uint64)[0])
+    with torch.random.fork_rng(cards):
+        for generator in (
+            torch.default_generator,
+            *(torch.cuda.default_generators[c] for c in cards),
+        ):
+            generator.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def _processes(device: torch.device) -> Iterator[int]:
+    """Join the other processes of a `torchrun`, if there are any, and yield their number."""
+    ours = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized()
+    if ours:
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield distributed.get_world_size() if distributed.is_initialized() else 1
+    finally:
+        if ours:
+            distributed.destroy_process_group()
+
+
+def _average(tensors: list[Tensor]) -> None:
+    """Replace each tensor by its mean over the processes, in one exchange."""
+    flat = torch.cat([each.flatten() for each in tensors])
+    distributed.all_reduce(flat)
+    flat /= distributed.get_world_size()
+    for each, part in zip(tensors, flat.split([each.numel() for each in tensors]), strict=True):
+        each.copy_(part.view(each.shape))
+
+
+def _settle_batch_norm(learner: Learner, batches: Batches) -> None:
+    """Measure the statistics of the final weights; running ones lag, and MAML keeps none."""
+    examples = (learner.draw(batches).examples.flatten(0, 2) for _ in range(_NORM_BATCHES))
+    torch.optim.swa_utils.update_bn(examples, learner.extractor)
+
+
+def train(
+    learner: Learner,
+    data: Dataset,
+    steps: int,
+    *,
+    seed: int = 0,
+    augment: str = "auto",
+    device: str | torch.device = "cpu",
+    mixed_precision: bool = False,
+    checkpoint: StrPath | None = None,
+    checkpoint_seconds: float = 30.0,
+    progress: bool = True,
+) -> list[float]:
+    """Train `learner` in place, and return the loss of every step.
+
+    The learning rate rises for a twentieth of the steps, then falls in a line to 0. A step's
+    random numbers depend only on the seed, the step and the process, so a run that resumes from
+    `checkpoint` ends with the same weights as one that was never stopped. Under `torchrun`,
+    each process draws its own batch and the gradients are averaged. `mixed_precision` runs the
+    networks in bfloat16, which pays only on hardware that has it.
+    """
+    if steps < 1 or seed < 0:
+        raise ValueError(f"steps must be at least 1 and seed at least 0; got {steps} and {seed}.")
+    device, rank = find_device(device), process_rank()
+    batches = Batches(data, augment, device)
+    optimiser = learner.to(device).train().optimiser()
+    rates = [group["lr"] for group in optimiser.param_groups]
+    with _processes(device) as processes:
+        settings = (steps, seed, batches.augment, mixed_precision, processes, data.fingerprint())
+        run = json.dumps([repr(learner), *settings])
+        losses: list[float] = []
+        if checkpoint is not None and Path(checkpoint).exists():
+            losses = checkpoints.resume(checkpoint, run, learner, optimiser)
+        if processes > 1:
+            for tensor in learner.state_dict().values():
+                distributed.broadcast(tensor, 0)
+        unread, saved, first = [], time.monotonic(), len(losses)
+        hidden = not progress or rank > 0
+        bar = tqdm(range(first, steps), "training", steps, initial=first, disable=hidden or None)
+        for step in bar:
+            for group, rate in zip(optimiser.param_groups, rates, strict=True):
+                group["lr"] = rate * min(20 * (step + 1) / steps, 1 - step / steps)
+            optimiser.zero_grad()
+            with (
+                seeded(seed, 1 + step, rank, device=device),
+                torch.autocast(device.type, torch.bfloat16, mixed_precision),
+            ):
+                loss = learner.loss(batches)
+            loss.backward()
+            unread.append(loss.detach().float())
+            if processes > 1:
+                _average(
+                    [unread[-1], *(p.grad for p in learner.parameters() if p.grad is not None)]
+                )
+            optimiser.step()
+            if len(unread) < _STEPS_BETWEEN_LOOKS and step + 1 < steps:
+                continue
+            losses += torch.stack(unread).tolist()
+            unread.clear()
+            if not math.isfinite(losses[-1]):
+                raise ValueError(f"Training diverged by step {step + 1}; lower the learning rate.")
+            bar.set_postfix(loss=f"{np.mean(losses[-50:]):.3f}", refresh=False)
+            if checkpoint and rank == 0 and time.monotonic() - saved >= checkpoint_seconds:
+                checkpoints.write(checkpoint, run, learner, optimiser, losses)
+                saved = time.monotonic()
+    with seeded(seed, 1 + steps, 0, device=device):
+        _settle_batch_norm(learner, batches)
+    learner.eval()
+    return losses
