@@ -6,7 +6,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from itertools import chain, islice
 from pathlib import Path
@@ -50,13 +50,52 @@ def write_csv(output: Path | None, header: Iterable[Any], rows: Iterable[Iterabl
         file.flush()
 
 
-def describe_fit(estimator: Any, seconds: float) -> str:
+def say(text: str) -> None:
+    """Print users' text, whatever the terminal's encoding can show of it."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def say_table(rows: Iterable[Iterable[Any]]) -> None:
+    texts = [[str(cell) for cell in row] for row in rows]
+    widths = [min(32, max(map(len, column))) for column in zip(*texts, strict=True)]
+    for row in texts:
+        say(("  " + "  ".join(map(str.ljust, row, widths))).rstrip())
+
+
+def progress(batches: Iterable[Any]) -> Iterator[Any]:
+    """The batches, with a count of their rows on a terminal once the work proves long."""
+    from tqdm import tqdm
+
+    with tqdm(unit=" rows", unit_scale=True, delay=1, leave=False, disable=None) as bar:
+        for batch in batches:
+            yield batch
+            bar.update(batch.X.shape[0])
+
+
+def load_model(path: Path, jobs: int | None = None) -> Any:
+    from widemargin import load
+    from widemargin.tables.margins import inner_estimator
+
+    model = load(path)
+    if not hasattr(model, "predict"):
+        raise ValueError(f"{path} holds a {type(model).__name__}, which cannot predict")
+    if jobs is not None:
+        inner_estimator(model).set_params(n_jobs=jobs)
+    return model
+
+
+def describe_certificate(estimator: Any) -> str:
     verdict = "NOT converged" if estimator.fit_status_ else "certified"
     return (
-        f"{len(estimator.support_):,} support vectors in {seconds:.3f} s; {verdict}: KKT violation "
-        f"{estimator.kkt_violation_:.2g} (tol {estimator.tol:g}), "
+        f"{verdict}: KKT violation {estimator.kkt_violation_:.2g} (tol {estimator.tol:g}), "
         f"duality gap {estimator.duality_gap_:.2g}"
     )
+
+
+def describe_fit(estimator: Any, seconds: float) -> str:
+    vectors = f"{len(estimator.support_):,} support vectors"
+    return f"{vectors} in {seconds:.3f} s; {describe_certificate(estimator)}"
 
 
 def describe_accuracy(correct: int, total: int) -> str:

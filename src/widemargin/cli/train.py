@@ -1,14 +1,19 @@
 """`widemargin train`"""
 
-import sys
-import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
+from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Option
+from typer import BadParameter, Exit, Option
 
-from widemargin.cli.common import check_output, describe_fit
+from widemargin.cli import options
+from widemargin.cli.common import check_output, describe_fit, say, say_table
+from widemargin.extras import require
+
+_MOST_COLUMNS = 60
 
 
 class Kernel(StrEnum):
@@ -16,6 +21,12 @@ class Kernel(StrEnum):
     linear = "linear"
     poly = "poly"
     sigmoid = "sigmoid"
+
+
+class Task(StrEnum):
+    classification = "classification"
+    regression = "regression"
+    outliers = "outliers"
 
 
 def _gamma(text: str) -> float | str:
@@ -27,73 +38,162 @@ def _gamma(text: str) -> float | str:
         ) from None
 
 
-def _class_labels(data: Path, y: Any) -> Any:
-    if y is None:
-        raise ValueError(f"{data}: the lines have no labels, which training needs")
-    odd = (y != y.round()) | (abs(y) > 2**53)
-    if odd.any():
-        raise ValueError(
-            f"{data}: the label {y[odd][0]:g} of data row {odd.argmax() + 1} is not a whole "
-            "number, so it cannot name a class"
-        )
-    if y.min() == y.max():
-        raise ValueError(
-            f"{data}: there is only one class (every label is {y[0]:g}); two are needed"
-        )
-    return y.astype("int64")
+@contextmanager
+def _cluster(address: str | None) -> Iterator[None]:
+    if address is None:
+        yield
+        return
+    import joblib
+    from distributed import Client
+
+    with Client(address) as client, joblib.parallel_config(backend="dask"):
+        workers = len(client.nthreads())
+        say(f"Using {workers} worker(s) at {address}" if workers else "Waiting for a worker")
+        client.wait_for_workers(1)
+        yield
+
+
+def _describe(examples: Any) -> None:
+    """What was read, and what is done with it, before the long work begins."""
+    from sklearn.base import clone
+
+    from widemargin.tables.cells import listed, shown
+
+    model, target = clone(examples.model), getattr(examples.model, "target", None)
+    rows, features = model.fit_features(examples.X).shape
+    classes = sorted(set(examples.y.tolist())) if examples.task == Task.classification else []
+    for note in examples.notes:
+        say(note)
+    aim = f"{len(classes):,} classes" if classes else examples.task
+    say(f"{rows:,} rows, {features:,} features ({'' if model.scale else 'not '}scaled), {aim}")
+    if target is not None and aim != Task.outliers:
+        say(f"Predicting {shown(target)}" + f": {listed(classes)}" * bool(classes))
+    if hasattr(model, "encoder_"):
+        columns = model.encoder_.describe()
+        if len(columns) > _MOST_COLUMNS:
+            say("`widemargin info` will list all the columns; these are not plain numbers:")
+            columns = columns[~columns["treatment"].str.fullmatch("a number[^;]*")]
+        say_table(columns.itertuples(index=False))
+
+
+def _spare_name(path: Path) -> Path:
+    """An unfinished search must not replace the result of a finished one."""
+    names = (path.with_stem(f"{path.stem}.interrupted{'' if n == 1 else n}") for n in count(1))
+    return next(name for name in names if not name.exists()) if path.is_file() else path
 
 
 def train(
-    data: Annotated[Path, Argument(help="LIBSVM text, plain or compressed.")],
+    data: options.DataPath,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
-    kernel: Annotated[Kernel, Option(case_sensitive=False, help="The kernel.")] = Kernel.rbf,
-    cost: Annotated[float, Option("-C", "-c", "--C", help="The price of a margin error.")] = 1.0,
-    gamma: Annotated[str, Option("--gamma", "-g", help="A number, 'scale' or 'auto'.")] = "scale",
-    degree: Annotated[int, Option(help="Of the polynomial kernel.")] = 3,
+    target: options.Target = None,
+    task: Annotated[
+        Task | None, Option(case_sensitive=False, help="By default, as the target suggests.")
+    ] = None,
+    outliers: Annotated[
+        bool, Option("--outliers", help="Learn what is usual, from rows without labels.")
+    ] = False,
+    report: Annotated[Path | None, Option(help="Also write this HTML page of figures.")] = None,
+    ignore: Annotated[list[str] | None, Option(help="Set this column aside.")] = None,
+    categorical: Annotated[list[str] | None, Option(help="Use this column as categories.")] = None,
+    numeric: Annotated[list[str] | None, Option(help="Use this column as numbers.")] = None,
+    group: Annotated[
+        str | None, Option(help="Never score a row by a model that saw its value of this column.")
+    ] = None,
+    scale: Annotated[bool, Option(help="Bring the features to one scale.")] = True,
+    kernel: Annotated[
+        list[Kernel] | None, Option(case_sensitive=False, help="Default: rbf.")
+    ] = None,
+    cost: Annotated[
+        list[float] | None, Option("-C", "-c", "--C", help="The price of a margin error.")
+    ] = None,
+    gamma: Annotated[
+        list[str] | None, Option("--gamma", "-g", help="A number, 'scale' or 'auto'.")
+    ] = None,
+    degree: Annotated[list[int] | None, Option(help="Of the poly kernel. Default: 3.")] = None,
     coef0: Annotated[float, Option(help="The constant in the poly and sigmoid kernels.")] = 0.0,
-    scale: Annotated[bool, Option(help="Divide each feature by its range.")] = True,
+    epsilon: Annotated[
+        float | None, Option(help="Regression errors that are free, in standard deviations.")
+    ] = None,
+    nu: Annotated[float | None, Option(help="The share of outliers. Default: 0.05.")] = None,
     balanced: Annotated[
         bool, Option("--balanced", help="Give classes equal total weight.")
     ] = False,
-    tol: Annotated[float, Option(help="The largest KKT violation to accept.")] = 1e-3,
-    max_time: Annotated[float | None, Option(help="Stop after this many seconds.")] = None,
-    cache_size: Annotated[float, Option(help="Megabytes for stored kernel values.")] = 200,
-    jobs: Annotated[
-        int | None, Option("--jobs", "-j", help="Threads; by default, all cores.")
+    scoring: Annotated[
+        str | None, Option(help="What the search maximises: a scorer of scikit-learn.")
     ] = None,
+    estimate: Annotated[bool | None, Option(help="Score on held-out rows.")] = None,
+    proba: Annotated[bool | None, Option(help="Fit probabilities, for predict --proba.")] = None,
+    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Draws the folds.")] = 0,
+    tol: Annotated[float, Option(help="The largest KKT violation to accept.")] = 1e-3,
+    max_time: Annotated[
+        float | None, Option(help="Seconds for the search or, with no search, for a fit.")
+    ] = None,
+    cache_size: Annotated[float, Option(help="Megabytes for stored kernel values.")] = 200,
+    jobs: options.Jobs = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Work on this Dask cluster.")
+    ] = None,
+    encoding: options.Encoding = None,
+    separator: options.Separator = None,
+    header: options.Header = None,
+    sheet: options.Sheet = None,
+    decimal_comma: options.DecimalComma = None,
+    day_first: options.DayFirst = None,
 ) -> None:
-    """Train a support vector classifier, and save it."""
+    """Prepare the data, search for C and gamma, estimate the score, and save the model.
+
+    A value for -C or --gamma skips the search. Repeat -C, --gamma, --kernel or --degree to search
+    among those values. Options that name a column can be repeated too.
+    """
+    given = dict(locals())
     check_output(output, data)
-    settings = {"kernel": kernel.value, "gamma": _gamma(gamma), "degree": degree, "coef0": coef0}
+    if report is not None:
+        check_output(report, data)
+        if report.resolve() == output.resolve():
+            raise ValueError(f"{report} cannot be both the model and the report")
+        require("plots")
+    if scheduler is not None:
+        require("cluster")
+    if outliers and task not in (None, Task.outliers):
+        raise ValueError(f"--outliers and --task {task} contradict each other")
+    given.update(cost=cost or [], degree=degree or [], gamma=[_gamma(g) for g in gamma or []])
+    given.update(kernel=[name.value for name in kernel or []])
 
-    from widemargin import SVC, save
-    from widemargin.io.columns import from_indices
-    from widemargin.io.file_model import FileModel
-    from widemargin.io.libsvm_data import read_libsvm
+    from widemargin import save
+    from widemargin.cli.recipe import Recipe
+    from widemargin.tables.examples import load_examples
+    from widemargin.tables.table import naming
+    from widemargin.tables.training import Trainer
 
-    estimator = SVC(
-        C=cost,
-        class_weight="balanced" if balanced else None,
-        tol=tol,
-        max_time=max_time,
-        cache_size=cache_size,
-        n_jobs=jobs,
-        verbose=sys.stderr.isatty(),
-    ).set_params(**settings)
-    X, y = read_libsvm(data)
-    y = _class_labels(data, y)
-    if not X.nnz:
-        raise ValueError(f"{data}: the lines have labels but no index:value pairs")
-    first_index = min(1, int(X.indices.min()))
-    X = from_indices(X, first_index)
-    began = time.perf_counter()
-    model = FileModel(estimator, scale, first_index).fit(X, y)
-    seconds = time.perf_counter() - began
-    model.estimator_.set_params(verbose=False, n_jobs=None)  # the next machine may be larger
-    save(model, output)
-    print(
-        f"{X.shape[0]:,} rows, {X.shape[1]:,} features ({'scaled' if scale else 'not scaled'}), "
-        f"{len(model.classes_):,} classes"
-    )
-    print(describe_fit(model.estimator_, seconds))
-    print(f"Saved {output}")
+    recipe = Recipe(*(given[name] for name in Recipe._fields))
+    named = {"text": categorical, "number": numeric, "unused": ignore}
+    kinds = {name: kind for kind, names in named.items() for name in names or []}
+    aim = Task.outliers.value if outliers else task and task.value
+    examples = load_examples(data, target, aim, scale, options.file_options(given), kinds, group)
+    # LIBSVM text with its parameters given is a request for one fit, and nothing slower.
+    thorough = recipe.searches(examples.task) or not hasattr(examples.model, "first_index")
+    estimator = recipe.estimator(examples.task, thorough if proba is None else proba)
+    trainer = Trainer(examples, estimator, recipe.search(examples.task), seed, say)
+    with naming(data):
+        _describe(examples)
+    with _cluster(scheduler):
+        wanted = thorough or report is not None if estimate is None else estimate
+        outcome = trainer.run(wanted, every_row=report is not None)
+
+    for part in (outcome.model.estimator, outcome.model.estimator_):
+        part.set_params(verbose=False, n_jobs=None)  # the next machine may be larger
+    output = _spare_name(output) if outcome.interrupted else output
+    save(outcome.model, output)
+    say(describe_fit(outcome.model.estimator_, outcome.seconds))
+    if outcome.scores:
+        say(f"Estimated on {outcome.method}:")
+        say_table([score] for score in outcome.scores)
+    say(f"Saved {output}")
+    if report is not None:
+        from widemargin.plots.report import write_report
+
+        report = _spare_name(report) if outcome.interrupted else report
+        write_report(report, data.name, examples, outcome)
+        say(f"Wrote {report}")
+    if outcome.interrupted:
+        raise Exit(130)

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, BinaryIO
+from typing import IO, Any
 
 from xopen import xopen
 
@@ -42,7 +42,7 @@ def read_text(path: StrPath) -> bytes:
 
 
 @contextmanager
-def replacing(path: StrPath) -> Iterator[BinaryIO]:
+def replacing(path: StrPath) -> Iterator[Any]:
     """A file to write. After an error or a crash, `path` holds all of it or what it held before."""
     if Path(path).exists():
         for stream in (sys.__stdout__, sys.__stderr__):  # /dev/stdout, which may lead to a log

@@ -3,3 +3,9 @@
 from widemargin.extras import require
 
 require("plots")
+
+from widemargin.plots.boundary import decision_boundary  # noqa: E402
+from widemargin.plots.errors import confusion_matrix, margins, residuals  # noqa: E402
+from widemargin.plots.search import search_map  # noqa: E402
+
+__all__ = ["confusion_matrix", "decision_boundary", "margins", "residuals", "search_map"]

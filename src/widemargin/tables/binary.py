@@ -53,10 +53,11 @@ def read_parquet(path: Path, cells: int) -> Iterator[pd.DataFrame]:
     offline: Any = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     try:
         with duckdb.connect(config=offline) as database:
-            table = database.read_parquet(glob.escape(str(path.resolve())), hive_partitioning=False)
-            if any(kind.children for kind in table.types if kind.id in ("list", "struct", "map")):
-                pairs = zip(table.columns, table.types, strict=True)
-                nested = [name for name, kind in pairs if kind.id in ("list", "struct", "map")]
+            table: Any = database.read_parquet(
+                glob.escape(str(path.resolve())), hive_partitioning=False
+            )
+            kinds = zip(table.columns, table.types, strict=True)
+            if nested := [name for name, kind in kinds if kind.id in ("list", "struct", "map")]:
                 raise ValueError(f"the column(s) {listed(nested)} hold lists or records")
             vectors = max(1, cells // (_DUCKDB_VECTOR * len(table.columns)))
             while len(chunk := table.fetch_df_chunk(vectors)):

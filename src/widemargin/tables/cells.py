@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-_INVISIBLE = re.compile("[\0\u200b\ufeff]|\x1b\\[[0-9;]*m")
+_INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\0-\x08\x0e-\x1b\x7f\u200b\ufeff]")
+_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 _MISSING = {
     "",
     "?",
@@ -53,7 +54,7 @@ def fold(text: str) -> str:
     """What is left of a category when letter case, a final stop and needless zeros are gone."""
     if _PLAIN_NUMBER.fullmatch(text):
         text = re.sub(r"^\+?0*(?=\d)", "", text.rstrip("0") if "." in text else text)
-    return text.casefold().removesuffix(".") or text
+    return text.casefold().translate(_STRAIGHT).removesuffix(".") or text
 
 
 def fold_name(name: Any) -> str:

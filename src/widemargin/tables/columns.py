@@ -22,6 +22,7 @@ _FEW_ROWS = 20  # below this, distinct values are no sign of an identifier
 _CYCLES = {"time of year": 365.2425, "weekday": 7.0, "time of day": 1.0}
 _CODE = re.compile(r"\b(id|uuid|guid|zip|zipcode|postcode|postal code)$|^id\b")
 _SERIAL = re.compile(r"(\b(no|nr|number|index|key|code|row|phone)|#)$|^(unnamed \d+|serial)$")
+_MEASURE = re.compile(r"\b(year|month|week|day|hour|time|step|age|t|x)s?\b")
 
 
 def _words(name: Any) -> str:
@@ -57,6 +58,14 @@ def _plan_scale(name: Any, kind: str, values: np.ndarray, scale: bool, what: str
     }
 
 
+def _counts_rows(words: str, values: np.ndarray) -> bool:
+    """Whether distinct whole numbers are serial. In a sorted file, they give the answers away."""
+    if _SERIAL.search(words) or (words == "column 1" and len(values) >= 5 * _FEW_ROWS):
+        return True
+    has_few_gaps = len(values) >= _FEW_ROWS and np.ptp(values) < 1.5 * len(values)
+    return bool(has_few_gaps) and not _MEASURE.search(words)
+
+
 def _plan_number(column: pd.Series, scale: bool, forced: bool) -> Plan:
     name, values = column.name, column.to_numpy()
     known = values[~np.isnan(values)]
@@ -64,7 +73,7 @@ def _plan_number(column: pd.Series, scale: bool, forced: bool) -> Plan:
         words, different = _words(name), len(np.unique(known))
         if _CODE.search(words) and 2 * different <= len(known):
             return _plan_text(column, forced)
-        if _CODE.search(words) or (_SERIAL.search(words) and different == len(known)):
+        if _CODE.search(words) or (different == len(known) and _counts_rows(words, known)):
             return unused(name, "an identifier")
     what = f"a number from {known.min():.6g} to {known.max():.6g}{', scaled' * scale}"
     return _plan_scale(name, "number", values, scale, what)
@@ -88,21 +97,11 @@ def _plan_text(column: pd.Series, forced: bool) -> Plan:
     filled = sum(counts.values())
     if len(counts) == 1 and filled == len(column):
         return unused(name, "the same in every row")
-    if (
-        not forced
-        and 2 * len(counts) > filled
-        and len(counts)
-        > min(
-            _FEW_ROWS,
-            filled - 1,
-        )
-        > 4
-    ):
+    hardly_recur = len(counts) > max(_FEW_ROWS, filled / 2) or len(counts) == filled > 5
+    if hardly_recur and not forced:
         is_prose = np.mean([text.count(" ") for text in counts]) >= 2
-        return unused(
-            name,
-            f"{'free text' if is_prose else 'an identifier'}, {len(counts):,} different values",
-        )
+        what = "free text" if is_prose else "an identifier"
+        return unused(name, f"{what}, with {len(counts):,} different values")
     kept = list(counts)[:MOST_CATEGORIES]
     pooled = f"; the {len(counts) - len(kept):,} rarest are pooled" * (len(kept) < len(counts))
     missing = len(column) - filled

@@ -20,7 +20,8 @@ KINDS = ("number", "date", "text", "unused")
 def match_names(wanted: Iterable[Any], present: Iterable[Any]) -> dict[Any, Any]:
     """For each wanted name that is there, its spelling there. Letter case may differ."""
     wanted, present = list(wanted), list(present)
-    exact, loose = set(present), {}
+    exact = set(present)
+    loose: dict[str, list[Any]] = {}
     for name in exact.difference(wanted):
         loose.setdefault(fold_name(name), []).append(name)
     found = {name: [name] if name in exact else loose.get(fold_name(name), []) for name in wanted}

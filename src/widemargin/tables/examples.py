@@ -1,5 +1,6 @@
 """The rows and targets of any file that `widemargin train` takes."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,16 +12,17 @@ from widemargin.io.columns import from_indices
 from widemargin.io.file_model import FileModel
 from widemargin.io.files import StrPath
 from widemargin.io.libsvm_data import parse
-from widemargin.tables.cells import fold_name, listed, shown
+from widemargin.tables.cells import distinct, fold_name, listed, shown
 from widemargin.tables.encoder import TableEncoder
 from widemargin.tables.model import TableModel
 from widemargin.tables.options import Options
 from widemargin.tables.source import Source
 from widemargin.tables.table import Table, find_column, naming
-from widemargin.tables.targets import OUTLIERS, read_targets
+from widemargin.tables.targets import CLASSIFICATION, OUTLIERS, read_targets
 from widemargin.tables.values import CellError
 
 _TARGET_NAMES = ("target", "label", "class", "y")
+_DECORATED = re.compile(r"^0\d|[^-+.,\de]")  # labels such as 007 and 5G keep their spelling
 _DENSE_ENTRIES = 1 << 27
 
 
@@ -96,6 +98,9 @@ def _from_table(
             notes.append(f"Left out {lacking:,} row(s) with no {shown(target)}")
             X = X[X[target].notna()]
         task, y = read_targets(X[target], task)
+        labels = cells.loc[X.index, target]
+        if task == CLASSIFICATION and any(map(_DECORATED.search, distinct(labels)[1])):
+            task, y = read_targets(labels.astype(object), task)
     groups = None if group is None else pd.factorize(X[group], use_na_sentinel=False)[0]
     encoder = TableEncoder(scale, forced, table.interpreter.habits)
     model = TableModel(None, encoder, target, None if table.has_header else names)

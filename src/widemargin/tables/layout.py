@@ -12,9 +12,8 @@ Row = tuple[int, list[str]]  # a line number, and cells
 
 _SAMPLE_CELLS, _SAMPLE_ROWS = 20_000, 300
 _MOST_ABOVE, _MOST_BELOW = 30, 5
-_TOTAL = re.compile(
-    r"((grand |sub)?totals?|sum|summe|gesamt|totale|average|mean|합계|合計|合计|总计|итого):?"
-)
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|totale|합계|合計|合计|总计|итого):?")
+_STATISTIC = re.compile(r"(average|mean|median|min|max|count):?")  # each can be a category too
 
 
 def _filled(cells: list[str]) -> int:
@@ -28,8 +27,8 @@ def _usual(counts: Iterator[int]) -> int:
 class _Sample:
     """The first rows, and what the cells of each column are like."""
 
-    def __init__(self, rows: list[Row]) -> None:
-        self.rows = rows = [[tidy(cell) for cell in cells] for _, cells in rows]
+    def __init__(self, numbered: list[Row]) -> None:
+        self.rows = rows = [[tidy(cell) for cell in cells] for _, cells in numbered]
         later = rows[len(rows) // 3 :] if len(rows) > 2 else rows[-1:]
         self.width, self.filled = _usual(map(len, later)), _usual(map(_filled, later))
         self._texts: list[Counter[str]] = []
@@ -66,6 +65,12 @@ class _Sample:
     def has_words_for_values(self, row: list[str]) -> bool:
         values, words, _, _ = self._sort(row)
         return words > len(values)
+
+    def is_units(self, row: list[str]) -> bool:
+        values, words, familiar, new = self._sort(row)
+        has_digits = any(re.search(r"\d{2}|^\d", cell) for cell in row)
+        is_wordy = words > 0 and words >= new and not (values or familiar or has_digits)
+        return is_wordy or set(row) == {"", "-"} or all(re.fullmatch("-+", cell) for cell in row)
 
     def is_header(self, row: list[str]) -> bool:
         values, words, familiar, new = self._sort(row)
@@ -113,17 +118,12 @@ class Layout:
         self.header = sample.rows[start] if has_header else None
         self._repeat = first[start][1] if has_header else None
         start += has_header
-        if (
-            has_header
-            and start + 1 < len(first)
-            and sample.has_words_for_values(sample.rows[start])
-        ):
-            if not any(re.search(r"\d{2}|^\d", cell) for cell in sample.rows[start]):
-                self.notes.append(f"Passed over line {first[start][0]}, which holds units")
-                start += 1
+        if has_header and start + 1 < len(first) and sample.is_units(sample.rows[start]):
+            self.notes.append(f"Passed over line {first[start][0]}, which holds units")
+            start += 1
         self._rows = chain(first[start:], rows)
         self._first_cells = {row[0].lower() for row in sample.rows[start:-_MOST_BELOW]}
-        self._measure(sample.rows[start:], sample.width)
+        self._measure(sample.rows[start:], sample.width, trim=has_header or expected is None)
 
     @staticmethod
     def _find_start(
@@ -148,11 +148,11 @@ class Layout:
             start += 1
         return start, header
 
-    def _measure(self, rows: list[list[str]], fields: int) -> None:
+    def _measure(self, rows: list[list[str]], fields: int, trim: bool) -> None:
         """Separators at the ends of the rows make no column, nor does a margin in a sheet."""
-        if self.header and len(self.header) == fields - 1 and any(row[-1] for row in rows):
-            if all(len(row) == fields for row in rows):  # R leaves the row names without a name
-                self.header = ["", *self.header]
+        is_longer = all(len(row) == fields for row in rows) and any(row[-1] for row in rows)
+        if self.header and len(self.header) == fields - 1 and is_longer:
+            self.header = ["", *self.header]  # R leaves the row names without a name
         used = [
             j
             for row in ([self.header] if self.header else []) + rows
@@ -160,29 +160,32 @@ class Layout:
             for j, cell in enumerate(row)
             if cell and (not self.header or j < len(self.header))
         ]
-        self._left, self._right = (min(used) if self.header else 0), max(used, default=0) + 1
+        self._left = min(used, default=0) if self.header else 0
+        self._right = max(used, default=0) + 1 if trim else fields
         self.width = self._right - self._left
         self.header = self.header and self.header[self._left : self._right]
 
-    def _is_footer(self, row: Row, after_gap: bool) -> bool:
-        words = [text for cell in row[1] if (text := tidy(cell).lower())] or [""]
-        if _TOTAL.fullmatch(words[0]) and words[0] not in self._first_cells:
+    def _is_footer(self, words: list[str], fields: int, after_gap: bool, has_total: bool) -> bool:
+        is_summary = _TOTAL.fullmatch(words[0]) or (has_total and _STATISTIC.fullmatch(words[0]))
+        if is_summary and words[0] not in self._first_cells:
             return all(is_value(word) or has_no_value(word) for word in words[1:])
-        is_remark = len(words) == 1 < self.width and not is_value(words[0])
-        return is_remark and (
-            len(row[1]) == 1 or (after_gap and self.width > 2 and " " in words[0])
-        )
+        is_alone = len(words) == 1 < self.width and not is_value(words[0])
+        return is_alone and (fields == 1 or (after_gap and self.width > 2 and " " in words[0]))
 
     def _without_footer(self) -> Iterator[Row]:
         last = deque(islice(self._rows, _MOST_BELOW + 1))
         for row in self._rows:
             last.append(row)
             yield last.popleft()
-        gaps = [below[0] - above[0] > 1 for above, below in pairwise(last)]
-        while len(last) > 1 and self._is_footer(last[-1], any(gaps[: len(last) - 1])):
-            self.notes.append(
-                f"Passed over line {last.pop()[0]}, a total or remark below the table"
-            )
+        words = [[tidy(cell).lower() for cell in cells if cell.strip()] for _, cells in last]
+        has_total = any(_TOTAL.fullmatch(row[0]) for row in words)
+        while len(last) > 1:
+            line, cells = last[-1]
+            after_gap = line - last[0][0] >= len(last)
+            if not self._is_footer(words.pop(), len(cells), after_gap, has_total):
+                break
+            self.notes.append(f"Passed over line {line}, a total or remark below the table")
+            last.pop()
         yield from last
 
     def rows(self) -> Iterator[Row]:

@@ -51,6 +51,8 @@ class TableModel(PreparedModel):
     def by_position(self, frame: Any) -> Any:
         """The frame with the names of training. It may lack the target."""
         names = self.positions or []
+        if frame.shape[1] == len(names) + 1 and frame.iloc[:, -1].fillna("").eq("").all():
+            frame = frame.iloc[:, :-1]  # each row ends in a separator
         if frame.shape[1] == len(names) - 1 and self.target is not None:
             names = [name for name in names if name != self.target]
         if frame.shape[1] != len(names):

@@ -1,13 +1,18 @@
 """Whether a column holds classes or quantities."""
 
+import re
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from sklearn.base import is_regressor
 
-from widemargin.tables.categories import count_categories, encode_categories
-from widemargin.tables.cells import place, shown, tidy
+from widemargin.tables.categories import NEW, count_categories, encode_categories
+from widemargin.tables.cells import shown, tidy
 
 CLASSIFICATION, REGRESSION, OUTLIERS = "classification", "regression", "outliers"
 _FEW = 20
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,14}")
 
 
 def _names_classes(values: np.ndarray) -> bool:
@@ -28,7 +33,7 @@ def _classes(column: pd.Series) -> np.ndarray:
             return values.astype(np.int64)
     categories = list(count_categories(column))
     y = np.array(categories, object)[encode_categories(column, categories)]
-    if all(tidy(text).removeprefix("-").isdecimal() and len(text) < 16 for text in categories):
+    if all(_WHOLE.fullmatch(text) for text in categories):
         return y.astype(np.int64)
     return y
 
@@ -53,7 +58,22 @@ def read_targets(column: pd.Series, task: str | None) -> tuple[str, np.ndarray]:
         raise ValueError(f"there is only one class (every label is {y[0]}); two are needed")
     if len(counts) > max(_FEW, len(y) / 2):
         raise ValueError(
-            f"{name} has {len(counts):,} different values in {len(y):,} rows, too many for classes, "
-            f"such as {shown(column.iloc[0])} in {place(column, 0)}"
+            f"{name} has {len(counts):,} different values in {len(y):,} rows, which is too many "
+            f"for classes; the first is {shown(column.iloc[0])}"
         )
     return task, y
+
+
+def task_of(model: Any) -> str:
+    if is_regressor(model):
+        return REGRESSION
+    return CLASSIFICATION if hasattr(model, "classes_") else OUTLIERS
+
+
+def match_classes(answers: pd.Series, classes: np.ndarray) -> np.ndarray:
+    """Each answer as the model spells it, or as it stands if it is new, or None if missing."""
+    codes = encode_categories(answers, [tidy(label) for label in classes.tolist()])
+    y = np.full(len(codes), None)
+    y[codes >= 0] = classes[codes[codes >= 0]]
+    y[codes == NEW] = [tidy(answer) for answer in answers[codes == NEW]]
+    return y

@@ -181,10 +181,9 @@ class Interpreter:
             return min(own) if len(own) == 1 else None
         if (second := self._table_reading(kind)) is not None:
             return second
-        if kind == "number":  # semicolons go with decimal commas, and commas seldom do
-            if self._separator == "," or (self._separator != ";" and "," not in example):
-                return False
-        return self.habits.get(kind)
+        # Semicolons go with decimal commas, and commas seldom do.
+        is_usual = self._separator == "," or (self._separator != ";" and "," not in example)
+        return False if kind == "number" and is_usual else self.habits.get(kind)
 
     def _choose(self, column: pd.Series, kind: str, parsed: _Parsed) -> np.ndarray:
         def first_of(texts: np.ndarray) -> str:

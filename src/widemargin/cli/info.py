@@ -1,0 +1,53 @@
+"""`widemargin info`"""
+
+from typing import Any
+
+from widemargin.cli import options
+from widemargin.cli.common import describe_certificate, load_model, say, say_table
+
+_SHOWN = "kernel C nu budget epsilon loss penalty class_weight"
+_BY_KERNEL = {"rbf": ["gamma"], "poly": ["gamma", "degree", "coef0"], "sigmoid": ["gamma", "coef0"]}
+
+
+def _setting(estimator: Any) -> dict[str, Any]:
+    given = estimator.get_params(deep=False)
+    if hasattr(estimator, "gamma_"):
+        given["gamma"] = estimator.gamma_
+    names = _SHOWN.split() + _BY_KERNEL.get(given.get("kernel"), [])
+    if hasattr(estimator, "support_") and not hasattr(estimator, "kkt_violation_"):
+        names = [name for name in names if name not in ("C", "nu", "epsilon")]  # LIBSVM's file
+    return {name: given[name] for name in names if given.get(name) is not None}
+
+
+def info(model: options.ModelPath) -> None:
+    """Describe a model: what it predicts, from what, and how well."""
+    from widemargin.io.prepared import PreparedModel
+    from widemargin.tables.cells import listed, shown
+    from widemargin.tables.margins import inner_estimator
+    from widemargin.tables.scores import Score
+    from widemargin.tables.targets import OUTLIERS, task_of
+    from widemargin.tables.training import describe_setting
+
+    fitted = load_model(model)
+    estimator, task = inner_estimator(fitted), task_of(fitted)
+    summary, target = getattr(fitted, "summary_", {}), getattr(fitted, "target", None)
+    say(f"Task: {task}" + ("" if target is None or task == OUTLIERS else f" of {shown(target)}"))
+    if hasattr(fitted, "classes_"):
+        with_odds = ", with probabilities" * hasattr(fitted, "predict_proba")
+        say(f"Classes: {listed(fitted.classes_.tolist(), 30)}{with_odds}")
+    steps = [type(step).__name__ for _, step in getattr(fitted, "steps", [("", estimator)])]
+    say(f"Model: {', then '.join(steps)} ({describe_setting(_setting(estimator))})")
+    if hasattr(estimator, "n_features_in_"):
+        scaled = isinstance(fitted, PreparedModel) and fitted.scale
+        say(f"Features: {estimator.n_features_in_:,}{' (scaled)' * scaled}")
+    if hasattr(estimator, "support_"):
+        among = f" of {summary['rows']:,} rows" if summary else ""
+        say(f"Support vectors: {len(estimator.support_):,}{among}")
+    if hasattr(estimator, "kkt_violation_"):
+        say(f"Solution: {describe_certificate(estimator)}")
+    if summary.get("scores"):
+        say(f"Estimated on {summary['method']}:")
+        say_table([str(Score(*score))] for score in summary["scores"])
+    if hasattr(fitted, "encoder_"):
+        say("Columns:")
+        say_table(fitted.encoder_.describe().itertuples(index=False))

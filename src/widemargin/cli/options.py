@@ -1,0 +1,46 @@
+"""Arguments that several commands take."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, BadParameter, Option
+
+if TYPE_CHECKING:
+    from widemargin.tables.options import Options
+
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+def _separator(text: str | None) -> str | None:
+    character = text and _SEPARATORS.get(text.lower(), text)
+    if character is not None and (len(character) != 1 or character in '"\r\n'):
+        raise BadParameter("give one character, 'tab' or 'space'")
+    return character
+
+
+ModelPath = Annotated[Path, Argument(help="A model file.")]
+DataPath = Annotated[
+    Path, Argument(help="CSV, TSV, a workbook, Parquet, ARFF or LIBSVM text; plain or compressed.")
+]
+Target = Annotated[
+    str | None,
+    Option("--target", "-t", help="The column of answers: a name, or a position from 1, or -1."),
+]
+Encoding = Annotated[str | None, Option(help="Of the text, such as cp1252; by default, detected.")]
+Separator = Annotated[
+    str | None, Option(callback=_separator, help="Between fields; by default, detected.")
+]
+Header = Annotated[bool | None, Option(help="Whether a row names the columns.")]
+Sheet = Annotated[str | None, Option(help="The name or position of a workbook's sheet.")]
+DecimalComma = Annotated[
+    bool | None, Option("--decimal-comma/--decimal-point", help="How to read 1,234 and 1.234.")
+]
+DayFirst = Annotated[bool | None, Option("--day-first/--month-first", help="How to read 01/02/24.")]
+Jobs = Annotated[int | None, Option("--jobs", "-j", help="Threads; by default, all cores.")]
+
+
+def file_options(arguments: dict[str, Any]) -> "Options":
+    """From a command's `locals()`."""
+    from widemargin.tables.options import Options
+
+    return Options(*(arguments[name] for name in Options._fields))
