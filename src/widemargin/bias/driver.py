@@ -1,0 +1,173 @@
+"""Running an optimiser: the loop of updates, and the integration of gradient flow."""
+
+import math
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.integrate import solve_ivp
+
+from widemargin.bias import kernels
+from widemargin.bias.kernels import FIRST, PULL, SECOND, W
+from widemargin.bias.norms import L2, Norm
+from widemargin.bias.optimizers import GradientFlow, Optimizer
+from widemargin.bias.task import Task, longest_row
+from widemargin.kernels.base import Matrix
+from widemargin.runtime.simd import LANES
+
+MAX_STEPS = 10**10
+MAX_TIME = 1e300
+MAX_FLOW_WEIGHTS = 3000  # the flow is stiff, so its solver factorises a matrix of this side
+POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(301)])
+_COMPILED_BELOW = 30_000  # products a step; beyond it BLAS repays the return to Python
+_WORK_PER_CALL = 2e7  # about 20 ms, so that Ctrl-C is prompt
+_MULTIPLES = np.array([1, 1.25, 1.6, 2, 2.5, 3.2, 4, 5, 6.3, 8])
+
+Watch = Callable[[float], object]
+
+
+def milestones(steps: Any, continuous: bool = False) -> np.ndarray:
+    """Log-spaced steps to record: ten a decade to 1e10, then every power of ten, and the last."""
+    most = MAX_TIME if continuous else MAX_STEPS
+    if isinstance(steps, bool) or not isinstance(steps, Real) or not 1 <= steps <= most:  # type: ignore[operator]
+        advice = "" if continuous else " Gradient flow reaches longer horizons."
+        raise ValueError(f"steps must be a number from 1 to {most:g}; got {steps!r}.{advice}")
+    if not continuous and steps % 1:
+        raise ValueError(f"steps must be a whole number; got {steps!r}.")
+    early = np.outer(10 ** np.arange(10), _MULTIPLES).round()
+    marks = np.union1d(early, POWERS_OF_TEN)
+    marks = np.append(marks[marks < float(steps)], float(steps))
+    return marks if continuous else marks.astype(np.int64)
+
+
+class Objective:
+    """A mean loss of the scores X W'. `y` holds signs, classes or targets, as `weigh` takes."""
+
+    def __init__(self, X: Matrix, y: np.ndarray, outputs: int, loss: int) -> None:
+        self.X, self.y, self.outputs, self.loss = X, np.array(y, np.float64), outputs, loss
+        self.everything = np.arange(len(y))
+        self.scores = np.zeros(len(y) * outputs + LANES[np.float64])
+
+    @classmethod
+    def of(cls, task: Task, loss: int) -> "Objective":
+        y = 2 * task.labels - 1 if task.outputs == 1 else task.labels
+        return cls(task.X, y, task.outputs, loss)
+
+    def reach(self, norm: Norm) -> float:
+        """A bound on the dual norm of every z, which is that of its code times its x."""
+        dual = L2 if norm.singular else norm.dual
+        return longest_row(self.X, dual.p) * dual.of(np.ones(min(self.outputs, 2)))
+
+    def coefficients(self, rows: np.ndarray) -> np.ndarray:
+        return self.scores[: len(rows) * self.outputs].reshape(len(rows), -1)
+
+    def pull(self, weights: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, float, float]:
+        """The pull of these rows, its log scale, and their total weight; see `kernels`."""
+        X, scores = self.X if rows is self.everything else self.X[rows], self.coefficients(rows)
+        scores[...] = X @ weights.reshape(self.outputs, -1).T
+        self.scores[scores.size : scores.size + LANES[np.float64]] = 0.0
+        scale, total = kernels.weigh(self.scores, self.y, rows, self.loss, self.outputs)
+        return (scores.T @ X).ravel(), scale - math.log(len(rows)), total
+
+
+class _Shuffles:
+    """Batches cut from one shuffle of the rows after another."""
+
+    def __init__(self, rows: int, size: int, seed: int) -> None:
+        self._rows, self._size, self._random = np.arange(rows), size, np.random.default_rng(seed)
+        self._waiting = self._rows[:0]
+
+    def take(self, count: int) -> np.ndarray:
+        wanted = count * self._size
+        if (epochs := -((len(self._waiting) - wanted) // len(self._rows))) > 0:
+            fresh = self._random.permuted(np.tile(self._rows, (epochs, 1)), axis=1)
+            self._waiting = np.concatenate([self._waiting, fresh.ravel()])
+        taken, self._waiting = np.split(self._waiting, [wanted])
+        return taken.reshape(count, self._size)
+
+
+def descend(
+    objective: Objective, optimizer: Optimizer, start: np.ndarray, marks: np.ndarray, watch: Watch
+) -> np.ndarray:
+    """The flattened weights after each of `marks` updates."""
+    X, k, (n, d) = objective.X, objective.outputs, objective.X.shape
+    rule, state = optimizer.rule(objective.reach, objective.loss), np.zeros((4, k * d + 1))
+    weights, turns = state[W, :-1], np.empty(k * (k + 1))
+    weights[:], state[[FIRST, SECOND], -1] = start.ravel(), -np.inf
+    if rule.kind == kernels.MIRROR:
+        state[SECOND, :-1] = np.sign(weights) * np.abs(weights) ** (rule.p - 1)
+    size = min(optimizer.batch_size or n, n)
+    shuffles = _Shuffles(n, size, optimizer.seed) if size < n else None
+    compiled = size * k * d < _COMPILED_BELOW and not sp.issparse(X)
+    work = k * (size * (d + 10) + d * (30 * k if rule.kind == kernels.SINGULAR else 20))
+    done, path = 0, np.empty((len(marks), k * d))
+    for record, mark in enumerate(marks.tolist()):
+        while done < mark:
+            count = min(mark - done, max(1, int(_WORK_PER_CALL / work)))
+            batches = shuffles.take(count) if shuffles else objective.everything[None]
+            if compiled:
+                data = X.reshape(-1), objective.y, objective.loss, batches, objective.scores
+                kernels.advance(rule, state, turns, k, *data, done, count)
+            else:
+                with np.errstate(all="ignore"):  # the check below reports it
+                    for step in range(count):
+                        rows = batches[step] if shuffles else objective.everything
+                        state[PULL, :-1], scale, total = objective.pull(weights, rows)
+                        kernels.update(rule, state, turns, k, scale, total, done + step + 1.0)
+            done += count
+            if not np.abs(weights).max() < 1e200:
+                raise ValueError(
+                    f"{optimizer!r} diverged within {done:,} steps. Lower lr, which is {rule.lr:g}."
+                )
+            watch(done / marks[-1])
+        path[record] = weights
+    return path
+
+
+def flow(
+    task: Task, loss: int, method: GradientFlow, start: np.ndarray, marks: np.ndarray, watch: Watch
+) -> np.ndarray:
+    """The flattened weights at each of these times.
+
+    In the time s = ln(1 + lr t R^2), where R is the longest z, the weights move at a steady pace.
+    """
+    if start.size > MAX_FLOW_WEIGHTS:
+        raise ValueError(
+            f"Gradient flow takes at most {MAX_FLOW_WEIGHTS:,} weights, and there are "
+            f"{start.size:,}. Use NormalizedGradientDescent, which has the same limit."
+        )
+    objective, n, k = Objective.of(task, loss), len(task.labels), task.outputs
+    reach = objective.reach(L2)
+    log_unit = 2 * math.log(reach)
+    times = np.logaddexp(0, np.log(marks) + math.log(method.lr) + log_unit)
+
+    def pace(s: float, scale: float) -> float:
+        return math.exp(min(s + scale, 200.0) - log_unit)  # a trial step may overshoot
+
+    def velocity(s: float, weights: np.ndarray) -> np.ndarray:
+        watch(min(s / times[-1], 1.0))
+        pull, scale, _ = objective.pull(weights, objective.everything)
+        return pace(s, scale) * pull
+
+    def jacobian(s: float, weights: np.ndarray) -> np.ndarray:
+        _, scale, _ = objective.pull(weights, objective.everything)
+        c = objective.coefficients(objective.everything)
+        amounts = (np.abs(c) if k == 1 else np.maximum(-c, 0)).ravel()
+        live = np.flatnonzero(amounts > 1e-12 * amounts.max())
+        Z = task.rows(live)
+        weighted = sp.diags_array(amounts[live]) @ Z
+        hessian = Z.T @ weighted
+        if loss == kernels.LOGISTIC:  # less the outer product of each example's own gradient
+            owners = sp.csr_array((np.ones(len(live)), (live // k, np.arange(len(live)))))
+            own = owners @ weighted
+            hessian = hessian - n * math.exp(scale) * (own.T @ own)
+        return -pace(s, scale) * (hessian.toarray() if sp.issparse(hessian) else hessian)
+
+    ends, places = np.unique(times, return_inverse=True)
+    settings = {"t_eval": ends, "jac": jacobian, "rtol": 1e-10, "atol": 1e-12 / reach}
+    path = solve_ivp(velocity, (0, ends[-1]), start.ravel(), "LSODA", **settings)
+    if not path.success:
+        raise ValueError("Gradient flow is beyond float64 on this data. Scale the features.")
+    return path.y.T[places]

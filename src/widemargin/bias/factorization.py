@@ -1,0 +1,154 @@
+"""Completing a matrix through its factors, against the completion of least nuclear norm.
+
+UV' is the corner of FF' for F = [U; V], so both forms are solved as the symmetric one.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.integrate import solve_ivp
+
+from widemargin.bias.programs import solve_cones, triangle
+from widemargin.extras import require
+
+MAX_SIDE = 80  # of FF'
+_HORIZON = 1e4  # in units of 1 / the largest singular value of the observed entries
+_FITTED = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Factorization:
+    """The path of gradient flow on the factors of a partly observed matrix.
+
+    Attributes
+    ----------
+    times : array
+        Log-spaced. The last is when the observed entries were matched, or the horizon.
+    matrices : array (times, rows, columns)
+    residual : array (times,)
+        The largest error on an observed entry.
+    least : array (rows, columns)
+        A completion of least nuclear norm; if symmetric, among the positive semidefinite.
+    least_norm, lower_bound : float
+        Its nuclear norm, and a dual bound that no completion can go below.
+    """
+
+    times: np.ndarray
+    matrices: np.ndarray
+    residual: np.ndarray
+    least: np.ndarray
+    least_norm: float
+    lower_bound: float
+
+    @property
+    def singular_values(self) -> np.ndarray:
+        return np.linalg.svdvals(self.matrices)
+
+    @property
+    def nuclear_norm(self) -> np.ndarray:
+        return self.singular_values.sum(axis=1)
+
+
+def _symmetric_form(observed: np.ndarray, symmetric: bool) -> np.ndarray:
+    if observed.ndim != 2 or np.isinf(observed).any() or not np.nan_to_num(observed).any():
+        raise ValueError(
+            "observed must be a matrix of finite numbers, not all zero, with NaN where unknown."
+        )
+    m, n = observed.shape
+    if (m if symmetric else m + n) > MAX_SIDE:
+        raise ValueError(
+            f"A {m} x {n} matrix is too large: the limit is {MAX_SIDE} for the side of a "
+            "symmetric one, and otherwise for rows plus columns."
+        )
+    if not symmetric:
+        observed = np.pad(observed, ((0, n), (m, 0)), constant_values=np.nan)
+    elif m != n or (np.abs(observed - observed.T) > 1e-12 * np.nanmax(np.abs(observed))).any():
+        raise ValueError("With symmetric=True, observed must be square and symmetric.")
+    return np.fmax(observed, observed.T)
+
+
+def _least_trace(target: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, float]:
+    """The positive semidefinite completion of least trace, and a lower bound on that trace."""
+    require("bias")
+    from clarabel import PSDTriangleConeT
+
+    rows, columns, factors = triangle(len(target))
+    free = np.flatnonzero(~known[rows, columns])
+    G, h = sp.eye_array(len(rows), format="csc")[:, free], target[rows, columns] * factors
+    found = solve_cones(1.0 * (rows == columns)[free], G, h, [PSDTriangleConeT(len(target))])
+    least, slack = np.empty((2, *target.shape))
+    least[rows, columns] = least[columns, rows] = (G @ np.array(found.x) + h) / factors
+    slack[rows, columns] = slack[columns, rows] = np.array(found.z) / factors
+    # For any Y on the known entries, <Y, target> = <Y, X> <= Y's top eigenvalue x trace(X).
+    Y = known * (np.eye(len(target)) - slack)
+    bound = np.vdot(Y, target) / max(np.linalg.eigvalsh(Y)[-1], 1.0)
+    if not (np.linalg.eigvalsh(least)[0] > -1e-6 and abs(least.trace() - bound) <= 1e-4 * bound):
+        raise ValueError("No matrix UU' has these entries. Try symmetric=False.")
+    return least, float(bound)
+
+
+def _flow(target: np.ndarray, known: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Times, and FF' at each."""
+
+    def errors(F: np.ndarray) -> np.ndarray:
+        return known * (F @ F.T - target)
+
+    def velocity(_: float, F: np.ndarray) -> np.ndarray:
+        return -(errors(F := F.reshape(start.shape)) @ F).ravel()
+
+    def unfitted(_: float, F: np.ndarray) -> float:
+        return np.abs(errors(F.reshape(start.shape))).max() - _FITTED
+
+    unfitted.terminal = True  # type: ignore[attr-defined]
+    # The small entries decide which solution is found, so their errors must be small beside them.
+    precision = {"rtol": 1e-11, "atol": 1e-11 * np.abs(start).max()}
+    marks = np.geomspace(0.1, _HORIZON, 101)
+    path = solve_ivp(
+        velocity, (0, _HORIZON), start.ravel(), "DOP853", marks, events=unfitted, **precision
+    )
+    F = np.append(np.transpose(path.y), path.y_events[0]).reshape(-1, *start.shape)
+    return np.append(path.t, path.t_events[0]), F @ F.mT
+
+
+def factorize(
+    observed: Any, scale: float | None = None, *, symmetric: bool = False, seed: int | None = None
+) -> Factorization:
+    """Complete a matrix by gradient flow on X = UV', or on X = UU', from small factors.
+
+    The loss is half the squared error on the observed entries (a quarter for UU'). The factors
+    are wide enough for any rank, so only the small start keeps the rank low.
+
+    Parameters
+    ----------
+    observed : array (rows, columns)
+        NaN where unknown. If `symmetric`, one triangle is enough.
+    scale : float or None, default=None
+        The size of the factors' first entries; by default 0.001 of the root of the data's size.
+    symmetric : bool, default=False
+    seed : int or None, default=None
+        Draws normal entries for the start. With None, it is `scale` times the identity.
+    """
+    observed = np.array(observed, np.float64)
+    target = _symmetric_form(observed, symmetric)
+    known, target = ~np.isnan(target), np.nan_to_num(target)
+    size = float(np.linalg.norm(target, 2))
+    relative = 1e-3 if scale is None else scale / math.sqrt(size)
+    if not 1e-14 <= relative <= 10:
+        raise ValueError(
+            f"scale must be between {1e-14 * size**0.5:.2g} and {10 * size**0.5:.2g} for this "
+            f"matrix; got {scale!r}."
+        )
+    least, bound = _least_trace(target / size, known)
+    side = len(target)
+    start = np.eye(side) if seed is None else np.random.default_rng(seed).normal(size=(side, side))
+    times, path = _flow(target / size, known, relative * start)
+    m, n = observed.shape
+    residual = np.abs(known * (size * path - target)).max(axis=(1, 2))
+    least, bound = size * least[:m, -n:], size * bound / (1 if symmetric else 2)
+    norm = float(np.linalg.svdvals(least).sum())
+    return Factorization(
+        times / size, size * path[:, :m, -n:], residual, least, norm, min(bound, norm)
+    )

@@ -1,0 +1,326 @@
+"""The widest margin in any norm, and its certificate.
+
+For any weights w, and any q in the simplex, min z.w / |w| <= the widest margin <= |Z'q|_dual.
+Free intercepts ask also that E'q = 0, where the rows of E are the constraints' codes. Both
+sides are evaluated here, over all the data, whatever solver proposed w and q.
+"""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.exceptions import ConvergenceWarning
+
+from widemargin.bias import programs
+from widemargin.bias.norms import L2, Norm, NormLike, angle, as_norm, centred
+from widemargin.bias.programs import Answer
+from widemargin.bias.task import Task, longest_row, with_constant
+from widemargin.fitting.classification import NotSeparableError
+from widemargin.svm.svc import SVC
+
+_TOLERANCE = 1e-5  # of the gap, as a share of the margin
+MAX_WEIGHTS = 5000  # for a linear or conic programme
+MAX_CONE_ENTRIES = 100_000
+_FIRST_CONSTRAINTS = 1500
+_TILT = 1e-6
+
+
+class NoMarginError(NotSeparableError):
+    """`weights.T @ X[rows]` is zero; with several classes, `weights` has a column for each."""
+
+    def __str__(self) -> str:
+        return (
+            "The classes are not separable by a linear model, to the precision of float64, so "
+            f"there is no widest margin. {self._proof()} An intercept or more features may help."
+        )
+
+    def _proof(self) -> str:
+        shown = ", ".join(map(str, self.rows[:12])) + ", ..." * (len(self.rows) > 12)
+        return f"These {len(self.rows)} rows prove it: {shown}."
+
+
+@dataclass(frozen=True, eq=False)
+class MaxMargin:
+    """The widest margin lies between `margin` and `upper_bound`.
+
+    Attributes
+    ----------
+    norm : str
+        The norm of the weights.
+    weights : array (features,), or (classes, features) for three classes or more
+        Scaled as an SVM's are, so that the closest example scores 1. With two classes, a
+        positive score means `classes[1]`.
+    intercept : float, or array (classes,)
+        On the same scale; zero unless one was asked for.
+    margin : float
+        What `weights` achieve: 1 over their norm.
+    upper_bound : float
+        The dual norm of `dual_coef.T @ X`, which no margin can exceed.
+    dual_coef : array (examples,), or (examples, classes)
+        The sum of q x y, or of q x (e_own - e_rival), over each example's constraints.
+    support : array
+        The rows that hold the margin in.
+    """
+
+    norm: str
+    weights: np.ndarray
+    intercept: Any
+    margin: float
+    upper_bound: float
+    support: np.ndarray
+    dual_coef: np.ndarray = field(repr=False)
+    classes: np.ndarray = field(repr=False)
+    _find_alternative: Callable[[], np.ndarray | None] = field(repr=False)
+
+    @property
+    def certified(self) -> bool:
+        """Whether the two bounds agree to five digits. If not, a warning was given."""
+        return self.upper_bound <= self.margin * (1 + _TOLERANCE)
+
+    @property
+    def direction(self) -> np.ndarray:
+        """The weights at norm 1."""
+        return self.weights * self.margin
+
+    @cached_property
+    def alternative(self) -> np.ndarray | None:
+        """Weights of another classifier with the same margin, or None. Solved for on first use."""
+        return self._find_alternative()
+
+    @property
+    def unique(self) -> bool:
+        """Whether no other direction has this margin. If one has, angles mean little."""
+        return self.alternative is None
+
+
+class _Solution(NamedTuple):
+    weights: np.ndarray  # (outputs, features)
+    intercepts: np.ndarray
+    constraints: np.ndarray  # those that the solver saw
+    q: np.ndarray  # by one of those
+    margins: np.ndarray  # by constraint, for all of them
+
+
+def _smallest(values: np.ndarray, count: int) -> np.ndarray:
+    places = values.argsort()[:count]
+    return places[np.isfinite(values[places])]
+
+
+def _grow(task: Task, solve: Callable[[np.ndarray], Answer], constraints: np.ndarray) -> _Solution:
+    """Solve on some constraints, and add those most violated, until the rest hold too."""
+    while True:
+        w, b, q = solve(constraints)
+        w, b = w.reshape(task.outputs, -1), b if len(b) else np.zeros(task.outputs)
+        margins = task.margins(w, b).ravel()
+        least = margins[constraints].min()
+        if not margins.min() < least - 1e-10 * abs(least):
+            return _Solution(w, b, constraints, np.maximum(q, 0), margins)
+        others = margins.copy()
+        others[constraints] = np.inf
+        worst = _smallest(others, 50 + len(constraints) // 2)
+        # With the violators come some that are close, which the next solution might violate.
+        violated = np.count_nonzero(others[worst] < least)
+        constraints = np.union1d(constraints, worst[: 50 + 3 * violated])
+
+
+class Margins:
+    """The widest margins of one task, each solved once."""
+
+    def __init__(self, task: Task, intercept: bool = False) -> None:
+        self.task, self._free, self._origin = task, intercept, np.zeros(task.X.shape[1])
+        if intercept and not sp.issparse(task.X):  # far from the origin, digits would be lost
+            self._origin = task.X.mean(axis=0)
+            self.task = replace(task, X=task.X - self._origin)
+        self._known: dict[Norm, MaxMargin] = {}
+
+    def __getitem__(self, norm: NormLike) -> MaxMargin:
+        norm = as_norm(norm).for_outputs(self.task.outputs)
+        if norm not in self._known:
+            self._known[norm] = self._solve(norm)
+        return self._known[norm]
+
+    def _needs_programme(self, norm: Norm) -> bool:
+        return norm != L2 or (self._free and self.task.outputs > 1)
+
+    def _fits_programme(self, norm: Norm) -> bool:
+        k, d = self.task.outputs, self.task.X.shape[1]
+        cones = max(k, d) * math.comb(min(k, d) + 2, 2) if norm.singular else 0
+        return k * d <= MAX_WEIGHTS and cones <= MAX_CONE_ENTRIES
+
+    def _within_limits(self, norm: Norm) -> bool:
+        return not self._needs_programme(norm) or self._fits_programme(norm)
+
+    def usual_norms(self) -> list[str]:
+        """The named norms that differ on this task, and that can be solved for here."""
+        matrix = ["spectral", "nuclear"] if self.task.outputs > 1 and find_spec("clarabel") else []
+        return [
+            name for name in ["l1", "l2", "linf", *matrix] if self._within_limits(as_norm(name))
+        ]
+
+    def _solve(self, norm: Norm) -> MaxMargin:
+        if not self._within_limits(norm):
+            raise ValueError(
+                f"{self.task.X.shape[1]:,} features and {len(self.task.classes):,} classes are too "
+                f"many for the {norm.name} margin: the limits are {MAX_WEIGHTS:,} weights and, for "
+                f"a matrix norm, {MAX_CONE_ENTRIES:,} entries in its cones. Use fewer features."
+            )
+        best = None if self._needs_programme(norm) else self._certify(norm, self._svm)
+        # The SVM solver squares the features' condition number; a conic solver does not.
+        spare = self._fits_programme(norm) and find_spec("clarabel") is not None
+        if self._needs_programme(norm) or (spare and not (best and best.certified)):
+            level = np.zeros(self._svm.weights.size)
+            best = self._certify(norm, self._programme(norm, self._svm, level)) or best
+        if best is None:
+            raise ValueError(
+                f"The {norm.name} margin is too narrow for float64. Scale the features."
+            )
+        if not best.certified:
+            warnings.warn(
+                f"The widest {norm.name} margin is only known to lie between {best.margin:.7g} "
+                f"and {best.upper_bound:.7g}. Scale the features.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+        return best
+
+    @cached_property
+    def _svm(self) -> _Solution:
+        """The l2 solution, which also decides whether there is a margin at all.
+
+        The SVM has one intercept, so several are carried by a constant feature. That is close
+        enough to start from, and separates the same data.
+        """
+        task, unit = self.task, longest_row(self.task.X)
+        padded = self._free and task.outputs > 1
+        task = replace(task, X=with_constant(task.X / unit) if padded else task.X / unit)
+        first = np.flatnonzero(np.isfinite(task.margins(np.zeros(task.shape))))
+        if task.outputs > 1:  # Z is far larger than X, and few of its rows matter
+            first = np.random.default_rng(0).permutation(first)[:_FIRST_CONSTRAINTS]
+        found = _grow(task, lambda rows: _hulls(task, rows, self._free and not padded), first)
+        if padded:
+            found = found._replace(weights=found.weights[:, :-1], intercepts=found.weights[:, -1])
+        return found._replace(weights=found.weights / unit)
+
+    def _programme(self, norm: Norm, near: _Solution, tilt: np.ndarray) -> _Solution:
+        task, k = self.task, self.task.outputs
+        scale = norm.of(near.weights) / (abs(near.margins.min()) or 1.0)
+
+        def solve(rows: np.ndarray) -> Answer:
+            E = task.codes(rows)[:, : max(1, k - 1) * self._free]
+            w, b, q = programs.solve(task.rows(rows) * scale, E, tilt, norm, k)
+            return Answer(w, np.append(b, np.zeros(k - len(b))) / scale, q)
+
+        if tilt.any():
+            return _grow(task, solve, near.constraints)
+        # Every class must meet every rival, or the intercepts could grow without bound.
+        leaders = np.unique(task.labels, return_index=True)[1]
+        meetings = (leaders[:, None] * k + np.arange(k)).ravel()
+        meetings = meetings[np.isfinite(near.margins[meetings]) & self._free]
+        count = 100 + 2 * int(np.count_nonzero(near.q))
+        return _grow(task, solve, np.union1d(_smallest(near.margins, count), meetings))
+
+    def _certify(self, norm: Norm, found: _Solution) -> MaxMargin | None:
+        task, q, least = self.task, found.q, found.margins.min()
+        if not (least > 0 and q.any()):
+            return None
+        if self._free:  # take out what rounding has left of E'q
+            E = task.codes(found.constraints)
+            q = q * np.maximum(1 - E @ np.linalg.lstsq(E.T @ (E * q[:, None]), q @ E)[0], 0)
+        q = q / q.sum()
+        coefficients = task.coefficients(found.constraints, q)
+        weights, intercepts = found.weights / least, found.intercepts / least
+        margin = 1 / norm.of(weights)
+        bound = max(norm.dual.of(coefficients.T @ task.X), margin)
+        # An interior-point method leaves either the multiplier or the slack of each row tiny.
+        holding = q > np.maximum(found.margins[found.constraints] / least - 1, 1e-12)
+        intercepts = intercepts - weights @ self._origin
+        single = task.outputs == 1
+        return MaxMargin(
+            norm.name,
+            weights.reshape(task.shape),
+            float(intercepts[0]) if single else intercepts - intercepts.mean(),
+            margin,
+            bound,
+            np.unique(found.constraints[holding] // task.outputs),
+            coefficients[:, 0] if single else coefficients,
+            task.classes,
+            partial(self._alternative, norm, found),
+        )
+
+    def _alternative(self, norm: Norm, found: _Solution) -> np.ndarray | None:
+        """Tilt the objective a little, each way. Only a flat optimum slides at no loss."""
+        if norm.rounded:
+            return None
+        tilt = np.random.default_rng(0).normal(size=found.weights.shape)
+        tilt = centred(tilt).ravel() * _TILT / L2.of(found.weights)
+        margin = found.margins.min() / norm.of(found.weights)
+        for sign in (1, -1):
+            other = self._programme(norm, found, sign * tilt)
+            least = other.margins.min()
+            loss = 1 - least / norm.of(other.weights) / margin
+            moved = math.radians(angle(found.weights, other.weights))
+            if norm.singular:  # a curved optimum moves about as far as the tilt
+                flat = moved > 3000 * _TILT and loss < _TOLERANCE
+            else:  # a corner may give way to the next, at a loss of about tilt x distance
+                flat = moved > 1e-7 and loss < 0.01 * _TILT * moved
+            if flat:
+                return (other.weights / least).reshape(self.task.shape)
+        return None
+
+
+def _hulls(task: Task, constraints: np.ndarray, intercept: bool) -> Answer:
+    """The hard-margin SVM: between the two classes, or else between the z and the origin."""
+    count = len(constraints)
+    if intercept:
+        points, sides = task.X, task.labels
+    else:
+        Z, sides = task.rows(constraints), np.append(np.ones(count, int), 0)
+        origin = np.zeros((1, Z.shape[1]))
+        points = sp.vstack([Z, origin], format="csr") if sp.issparse(Z) else np.vstack([Z, origin])
+    q = np.zeros(len(sides))
+    try:
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            svm = SVC(kernel="linear", C=math.inf, tol=1e-9).fit(points, sides)
+    except NotSeparableError as error:
+        q[error.rows] = np.abs(error.weights)
+        proof = task.coefficients(constraints, q[:count])
+        rows = np.flatnonzero(proof.any(axis=1))
+        raise NoMarginError(rows, proof[rows, 0] if task.outputs == 1 else proof[rows]) from None
+    w, alphas = (a.toarray() if sp.issparse(a) else a for a in (svm.coef_, svm.dual_coef_))
+    q[svm.support_] = np.abs(alphas[0])
+    return Answer(w[0], svm.intercept_[:intercept], q[:count])
+
+
+def max_margin(X: Any, y: Any, norm: NormLike = "l2", intercept: bool = False) -> MaxMargin:
+    """The linear classifier whose worst score is highest among weights of norm 1.
+
+    Parameters
+    ----------
+    X : array or sparse matrix (examples, features)
+    y : array (examples,)
+        Classes. With three or more, a score is the lead of the right class over the best other.
+    norm : {"l1", "l2", "linf", "spectral", "nuclear"} or float, default="l2"
+        The norm of the weights; a number is the p of an lp norm.
+    intercept : bool, default=False
+        Whether to add intercepts that do not count in the norm, as an SVM does.
+
+    Raises
+    ------
+    NotSeparableError
+        If no weights put every example on its own side.
+
+    Examples
+    --------
+    >>> best = max_margin([[2, 1], [-3, -3]], [1, -1], "linf")
+    >>> best.direction.round(9).tolist(), round(best.margin, 9), best.unique
+    ([1.0, 1.0], 3.0, True)
+    """
+    if not isinstance(intercept, bool | np.bool_):
+        raise ValueError(f"intercept must be True or False; got {intercept!r}.")
+    return Margins(Task.of(X, y), bool(intercept))[norm]

@@ -1,0 +1,293 @@
+"""The optimisers: their settings, and the limit that theory predicts for those settings.
+
+Below, g is the gradient of the mean loss and t counts updates from 1. With `lr=None`, the step
+size is set from the longest row of the data, so that it is stable whatever the features' units.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, fields
+from numbers import Integral, Real
+from typing import Any, ClassVar, NamedTuple
+
+from widemargin.bias import kernels
+from widemargin.bias.kernels import Rule
+from widemargin.bias.norms import L2, Norm, NormLike, as_norm
+
+
+class Limit(NamedTuple):
+    """The norm whose widest margin the direction tends to, or None if theory names none."""
+
+    norm: str | None
+    reason: str
+
+
+def _number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _whole(value: Any, least: int) -> bool:
+    return _number(value) and isinstance(value, Integral) and least <= int(value) < 2**63
+
+
+_Check = tuple[str, Callable[[Any], bool]]
+_SHARE: _Check = "at least 0 and below 1", lambda v: _number(v) and 0 <= v < 1
+_NOT_NEGATIVE: _Check = "a number of at least 0", lambda v: _number(v) and v >= 0
+_FLAG: _Check = "True or False", lambda v: v is True or v is False
+_CHECKS: dict[str, _Check] = {
+    "lr": ("a positive number, or None", lambda v: v is None or (_number(v) and v > 0)),
+    "batch_size": ("a positive whole number, or None", lambda v: v is None or _whole(v, 1)),
+    "seed": ("a whole number of at least 0", lambda v: _whole(v, 0)),
+    "newton_schulz": ("a whole number from 0 to 100", lambda v: _whole(v, 0) and v <= 100),
+    "p": ("a finite number above 1", lambda v: _number(v) and v > 1),
+    "norm": ("a norm", lambda v: bool(as_norm(v))),
+    **dict.fromkeys(["decay", "eps"], _NOT_NEGATIVE),
+    **dict.fromkeys(["momentum", "beta1", "beta2"], _SHARE),
+    **dict.fromkeys(["nesterov", "normalized", "accelerated"], _FLAG),
+}
+
+_BATCHES = Limit(None, "with mini-batches, the direction depends on the batches")
+_STEADY = Limit(None, "normalised steps that do not decay may leave a gap in proportion to lr")
+
+
+@dataclass(frozen=True, repr=False)
+class Optimizer:
+    """What all optimisers share.
+
+    Parameters
+    ----------
+    decay : float, default=0
+        Update t has the step size `lr / t**decay`.
+    batch_size : int or None, default=None
+        Each update takes the next so many rows from an endless series of shuffles.
+    seed : int, default=0
+        Draws the shuffles.
+    """
+
+    _: KW_ONLY
+    decay: float = 0.0
+    batch_size: int | None = None
+    seed: int = 0
+
+    default_loss: ClassVar[str] = "logistic"
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            wanted, holds = _CHECKS[field.name]
+            if not holds(value := getattr(self, field.name)):
+                raise ValueError(f"{field.name} must be {wanted}; got {value!r}.")
+
+    def __repr__(self) -> str:
+        settings = sorted(fields(self), key=lambda field: field.kw_only is True)
+        changed = [f.name for f in settings if getattr(self, f.name) != f.default]
+        return f"{type(self).__name__}({', '.join(f'{n}={getattr(self, n)!r}' for n in changed)})"
+
+    @property
+    def limit(self) -> Limit:
+        """What theory predicts on separable data, for steps small enough to lower the loss."""
+        if self.decay > 1:
+            return Limit(None, "with decay above 1, the step sizes have a finite sum")
+        return self._limit()
+
+    @property
+    def geometry(self) -> Norm:
+        """The norm that the steps are measured in."""
+        return L2
+
+    def rule(self, reach: Callable[[Norm], float], loss: int) -> Rule:
+        """`reach(norm)` bounds how much a unit step in that norm can change a margin."""
+        kind, power, settings = self._rule()
+        lr = getattr(self, "lr", None)
+        if lr is None:
+            # For plain steps this is 1 / (the most that the loss can curve).
+            gentle = loss == kernels.LOGISTIC and self.default_loss == "logistic"
+            log_lr = (power - 1) * math.log(4) * gentle - power * math.log(reach(self.geometry))
+            if abs(log_lr) > 600:
+                raise ValueError(f"The step of {self!r} is beyond float64. Scale the features.")
+            lr = math.exp(log_lr)
+        rule = Rule(kind, lr, self.decay, **settings)
+        # Each mixture of ints and floats would be compiled anew.
+        return Rule(*(to(v) for to, v in zip(map(type, Rule(0, 0.0, 0.0)), rule, strict=True)))
+
+    def _limit(self) -> Limit:
+        raise NotImplementedError
+
+    def _rule(self) -> tuple[int, float, dict[str, Any]]:
+        """The kind of update, the power of the reach that divides the default lr, and the rest."""
+        raise NotImplementedError
+
+    def _normalized_limit(self) -> Limit:
+        if self.batch_size:
+            return _BATCHES
+        if not self.decay:
+            return _STEADY
+        return Limit(self.geometry.name, "normalised steps that decay, on full batches")
+
+
+@dataclass(frozen=True, repr=False)
+class GradientDescent(Optimizer):
+    """m <- momentum m + g, and w <- w - lr m, as in `torch.optim.SGD`."""
+
+    lr: float | None = None
+    momentum: float = 0.0
+    nesterov: bool = False
+
+    def _limit(self) -> Limit:
+        return Limit("l2", "the angle falls as 1 / ln t, with or without momentum and mini-batches")
+
+    def _rule(self) -> tuple[int, float, dict[str, Any]]:
+        return kernels.GRADIENT, 2, {"momentum": self.momentum, "nesterov": self.nesterov}
+
+
+@dataclass(frozen=True, repr=False)
+class SteepestDescent(Optimizer):
+    """w <- w - lr |g|_dual D, where D is the unit vector in `norm` that best follows g.
+
+    "l1" is coordinate descent, with ties to the lowest index; "linf" is sign descent, with
+    sign(0) = 0; "spectral" is spectral descent. `normalized` drops the factor |g|_dual.
+    With `momentum`, m <- momentum m + g takes the place of g.
+    """
+
+    norm: NormLike = "l2"
+    lr: float | None = None
+    normalized: bool = False
+    momentum: float = 0.0
+
+    @property
+    def geometry(self) -> Norm:
+        return as_norm(self.norm)
+
+    def _limit(self) -> Limit:
+        if self.normalized:
+            return self._normalized_limit()
+        if self.geometry == L2:
+            return GradientDescent().limit
+        if self.batch_size:
+            return _BATCHES
+        if self.momentum:
+            return Limit(None, "with momentum, theory covers normalised steps only")
+        return Limit(self.geometry.name, "steepest descent finds the margin of its own norm")
+
+    def _rule(self) -> tuple[int, float, dict[str, Any]]:
+        p, singular = self.geometry
+        settings = {"p": p, "normalized": self.normalized, "momentum": self.momentum}
+        return kernels.SINGULAR if singular else kernels.STEEPEST, 2 - self.normalized, settings
+
+
+@dataclass(frozen=True, repr=False)
+class Adam(Optimizer):
+    """As `torch.optim.Adam`, without weight decay. `eps` may be 0."""
+
+    lr: float | None = None
+    beta1: float = 0.9
+    beta2: float = 0.999
+    eps: float = 1e-8
+
+    @property
+    def geometry(self) -> Norm:
+        return Norm(math.inf)
+
+    def _limit(self) -> Limit:
+        if self.eps:
+            return Limit(
+                "l2", "it heads for linf until the gradient is below eps, then drifts very slowly"
+            )
+        if self.beta1 > self.beta2:
+            return Limit(None, "theory needs beta1 <= beta2")
+        return self._normalized_limit()
+
+    def _rule(self) -> tuple[int, float, dict[str, Any]]:
+        log_eps = math.log(self.eps) if self.eps else -math.inf
+        return kernels.ADAM, 1, {"momentum": self.beta1, "beta2": self.beta2, "log_eps": log_eps}
+
+
+@dataclass(frozen=True, repr=False)
+class Muon(Optimizer):
+    """w <- w - lr UV', where USV' is the gradient's momentum.
+
+    `newton_schulz` is the number of rounds of the usual quintic that stand in for the polar
+    factor UV', or 0 for the exact one. There is no weight decay, and lr ignores the shape of w.
+    """
+
+    lr: float | None = None
+    momentum: float = 0.95
+    nesterov: bool = True
+    newton_schulz: int = 0
+
+    @property
+    def geometry(self) -> Norm:
+        return as_norm("spectral")
+
+    def _limit(self) -> Limit:
+        if self.newton_schulz:
+            return Limit(None, "Newton-Schulz leaves singular values near 1, not at it")
+        return self._normalized_limit()
+
+    def _rule(self) -> tuple[int, float, dict[str, Any]]:
+        settings = {"p": math.inf, "normalized": True, "rounds": self.newton_schulz}
+        return (
+            kernels.SINGULAR,
+            1,
+            {"momentum": self.momentum, "nesterov": self.nesterov} | settings,
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class MirrorDescent(Optimizer):
+    """With the potential |w|_p^p / p: gradient descent on sign(w) |w|^(p - 1)."""
+
+    p: float = 3.0
+    lr: float | None = None
+
+    @property
+    def geometry(self) -> Norm:
+        return Norm(float(self.p))
+
+    def _limit(self) -> Limit:
+        if self.batch_size and self.p != 2:
+            return _BATCHES
+        return Limit(self.geometry.name, "mirror descent finds the margin of its potential")
+
+    def _rule(self) -> tuple[int, float, dict[str, Any]]:
+        return kernels.MIRROR, self.p, {"p": self.p}
+
+
+@dataclass(frozen=True, repr=False)
+class NormalizedGradientDescent(Optimizer):
+    """w <- w + lr Z'q, where q is each example's share of the gradient.
+
+    For the exponential loss, which is the default here, that is the gradient over the loss.
+    With `accelerated`, m <- (m + Z'q) (t - 1) / t, and w <- w + lr (m + Z'q).
+    """
+
+    lr: float | None = None
+    accelerated: bool = False
+
+    default_loss: ClassVar[str] = "exponential"
+
+    def _limit(self) -> Limit:
+        if self.batch_size:
+            return _BATCHES
+        if self.decay:
+            if self.accelerated:
+                return Limit(None, "the accelerated method's theory needs a constant step")
+            return Limit("l2", "the gap falls as the step sizes add up")
+        return Limit("l2", f"the gap falls about as 1 / t{'^2' * self.accelerated}")
+
+    def _rule(self) -> tuple[int, float, dict[str, Any]]:
+        return kernels.ACCELERATED if self.accelerated else kernels.NORMALIZED, 2, {}
+
+
+@dataclass(frozen=True, repr=False)
+class GradientFlow(Optimizer):
+    """dw/dt = -lr g, integrated in ln t, so that `steps` is a time and may be as much as 1e300."""
+
+    lr: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lr is None or self.decay or self.batch_size:
+            raise ValueError("Gradient flow takes a number for lr, and no decay or batch_size.")
+
+    def _limit(self) -> Limit:
+        return Limit("l2", "the angle falls as 1 / ln t")

@@ -1,0 +1,221 @@
+"""`widemargin bias`"""
+
+import math
+import textwrap
+from dataclasses import fields
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from widemargin.cli import options
+from widemargin.cli.common import check_output, say, say_table
+from widemargin.extras import require
+
+if TYPE_CHECKING:
+    from widemargin.bias import Experiment, Optimizer, Trace
+    from widemargin.bias.examples import Example
+
+_OPTIMIZERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "gd": ("GradientDescent", {}),
+    "momentum": ("GradientDescent", {"momentum": 0.9}),
+    "sgd": ("GradientDescent", {"batch_size": 1}),
+    "sign": ("SteepestDescent", {"norm": "linf"}),
+    "coordinate": ("SteepestDescent", {"norm": "l1"}),
+    "spectral": ("SteepestDescent", {"norm": "spectral"}),
+    "steepest": ("SteepestDescent", {}),
+    "adam": ("Adam", {}),
+    "muon": ("Muon", {"decay": 0.5}),
+    "mirror": ("MirrorDescent", {}),
+    "normalized": ("NormalizedGradientDescent", {}),
+    "accelerated": ("NormalizedGradientDescent", {"accelerated": True}),
+    "flow": ("GradientFlow", {}),
+}
+_USUAL = {"gd": "l2", "sign": "linf", "coordinate": "l1", "spectral": "spectral"}
+_PRODUCTS = 10**10  # for a run whose steps are not given: a few seconds
+_FLOW_HORIZON = 1e100
+
+
+class Loss(StrEnum):
+    logistic = "logistic"
+    cross_entropy = "cross-entropy"
+    exponential = "exponential"
+
+
+def _value(text: str) -> Any:
+    for read in (int, float):
+        try:
+            return read(text)
+        except ValueError:
+            continue
+    return {"true": True, "false": False, "none": None}.get(text.lower(), text)
+
+
+def _optimizer(text: str) -> "Optimizer":
+    """From NAME or NAME:SETTING=VALUE,SETTING=VALUE"""
+    from widemargin import bias as library
+
+    name, _, given = text.partition(":")
+    if name.lower() not in _OPTIMIZERS:
+        raise ValueError(f"there is no optimiser {name!r}; choose from {', '.join(_OPTIMIZERS)}")
+    class_name, settings = _OPTIMIZERS[name.lower()]
+    kind = getattr(library, class_name)
+    known = [field.name for field in fields(kind)]
+    for item in filter(None, given.split(",")):
+        key, equals, value = (part.strip() for part in item.partition("="))
+        if (key := key.replace("-", "_")) not in known:
+            raise ValueError(f"{name} has no setting {key!r}; it has {', '.join(known)}")
+        settings = settings | {key: _value(value) if equals else True}
+    return kind(**settings)
+
+
+def _read(data: str, target: str | None, scale: bool, given: dict[str, Any]) -> "Example":
+    from widemargin.bias.examples import EXAMPLES, Example
+
+    if not Path(data).exists():
+        if data in EXAMPLES:
+            return EXAMPLES[data]()
+        raise ValueError(f"{data} is neither a file nor an example ({', '.join(EXAMPLES)})")
+    from widemargin.tables import read_examples
+
+    reading = options.file_options(given)._asdict()
+    X, y, _ = read_examples(data, target, scale=scale, task="classification", **reading)
+    return Example(X, y, intercept=True)
+
+
+def _hold_out(example: "Example", share: float) -> "Example":
+    from sklearn.model_selection import train_test_split
+
+    X, X_test, y, y_test = train_test_split(
+        example.X, example.y, test_size=share, stratify=example.y, random_state=0
+    )
+    return example._replace(X=X, y=y, test=(X_test, y_test))
+
+
+def _horizon(experiment: "Experiment", optimizer: "Optimizer", steps: float | None) -> float:
+    from widemargin.bias import GradientFlow
+    from widemargin.bias.driver import milestones
+
+    task, continuous = experiment.task, isinstance(optimizer, GradientFlow)
+    if steps is None:
+        products = task.outputs * (task.X.size + 10 * sum(task.X.shape))
+        power = min(6, max(2, int(math.log10(_PRODUCTS / products))))
+        steps = _FLOW_HORIZON if continuous else 10**power
+    return milestones(steps, continuous)[-1]
+
+
+def _run(
+    experiment: "Experiment", name: str, optimizer: "Optimizer", steps: float, loss: str | None
+) -> "Trace":
+    from tqdm import tqdm
+
+    form = "{desc} {percentage:3.0f}% {bar} {remaining}"
+    with tqdm(desc=name, total=1, bar_format=form, delay=1, leave=False, disable=None) as bar:
+        return experiment.trace(
+            optimizer, steps, loss=loss, watch=lambda share: bar.update(max(0, share - bar.n))
+        )
+
+
+def _say_trace(heading: str, path: "Trace") -> None:
+    say(f"\n{heading}")
+    say(textwrap.fill(path.describe(), 96, initial_indent="  ", subsequent_indent="  "))
+    frame = path.to_frame().loc[path.landmarks].dropna(axis=1, how="all")
+    shown = frame.drop(columns="log_loss").map("{:.7g}".format)
+    wide = Context(Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[])  # in float64 the loss may round to zero
+    shown["loss"] = [f"{wide.exp(Decimal(log)):.3e}" for log in frame["log_loss"]]
+    steps = [f"{step:,.10g}" for step in frame.index]
+    say_table([["step", *shown.columns], *zip(steps, *shown.to_numpy().T, strict=True)])
+
+
+def bias(
+    data: Annotated[
+        str,
+        Argument(
+            help="Any file that `train` takes, or an example: six-points, two-points, playground, "
+            "held-out or four-classes."
+        ),
+    ],
+    optimizer: Annotated[
+        list[str] | None,
+        Option(
+            help=f"Any of {', '.join(_OPTIMIZERS)}; settings follow a colon, as in "
+            "adam:eps=0,decay=0.5. Repeat it to compare. By default gd, sign and coordinate, "
+            "and with three classes or more, spectral."
+        ),
+    ] = None,
+    steps: Annotated[
+        float | None,
+        Option(
+            help="Such as 1e6. By default up to 1e6, as the data's size allows; 1e100 for flow."
+        ),
+    ] = None,
+    norm: Annotated[
+        list[str] | None,
+        Option(
+            help="A norm to compare in: l1, l2, linf, spectral, nuclear or a number. Repeat it."
+        ),
+    ] = None,
+    loss: Annotated[
+        Loss | None, Option(help="By default logistic; exponential for normalized and accelerated.")
+    ] = None,
+    report: Annotated[Path | None, Option(help="Write the pictures to this HTML file.")] = None,
+    holdout: Annotated[
+        float | None, Option(help="Keep this share of the rows out of training, and test on them.")
+    ] = None,
+    intercept: Annotated[
+        bool | None, Option(help="Train an intercept, which counts in the norm. Default for files.")
+    ] = None,
+    scale: Annotated[bool, Option(help="Scale a file's features, as `train` does.")] = True,
+    target: options.Target = None,
+    encoding: options.Encoding = None,
+    separator: options.Separator = None,
+    header: options.Header = None,
+    sheet: options.Sheet = None,
+    decimal_comma: options.DecimalComma = None,
+    day_first: options.DayFirst = None,
+) -> None:
+    """Show which margin each optimiser finds on separable data."""
+    given = dict(locals())
+    if report is not None:
+        check_output(report, Path(data))
+        require("plots")
+    if holdout is not None and not 0 < holdout < 1:
+        raise ValueError(f"--holdout must be above 0 and below 1; got {holdout:g}")
+
+    from widemargin.bias import Experiment, scoreboard
+    from widemargin.bias.norms import as_norm
+
+    chosen = {text: _optimizer(text) for text in optimizer or ()}
+    norms = [as_norm(text).name for text in norm or ()]
+    example = _read(data, target, scale, given)
+    example = example if holdout is None else _hold_out(example, holdout)
+    intercept = example.intercept if intercept is None else intercept
+    experiment = Experiment(example.X, example.y, intercept=intercept, test=example.test)
+    usual = experiment.widest.usual_norms()
+    chosen = chosen or {name: _optimizer(name) for name, own in _USUAL.items() if own in usual}
+    horizons = {name: _horizon(experiment, method, steps) for name, method in chosen.items()}
+    own = [experiment.norm_for(method) for method in chosen.values()]
+    norms = list(dict.fromkeys(own + (norms or usual)))
+
+    rows, features = example.X.shape
+    say(
+        f"{rows:,} rows, {features:,} features, {len(experiment.task.classes):,} classes; "
+        + ("an intercept that counts in the norm" if intercept else "no intercept")
+    )
+    for name in norms:  # before the runs, so that data with no margin is refused at once
+        experiment.widest[name]
+    traces = {}
+    for name, method in chosen.items():
+        traces[name] = _run(experiment, name, method, horizons[name], loss and loss.value)
+        _say_trace(f"{name}: {method!r}", traces[name])
+
+    board = scoreboard(traces, norms).map("{:.4f}".format)
+    say("\nShare of each norm's widest margin, at the last step")
+    say_table([["", *board.columns], *board.itertuples()])
+    if report is not None:
+        from widemargin.plots.bias import write_bias_report
+
+        write_bias_report(report, f"Implicit bias on {Path(data).name}", traces, norms)
+        say(f"\nWrote {report}")
