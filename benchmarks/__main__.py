@@ -24,13 +24,17 @@ _PACKAGES = "widemargin numba numpy scikit-learn scikit-learn-intelex liblinear-
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the data folder")
+    parser.add_argument("--data", type=Path, default=Path("data"), help="the data folder")
     parser.add_argument("--cases", default="", help="names, with commas between; by default all")
     parser.add_argument("suites", nargs="*", default=["fit"], help=f"any of {', '.join(SUITES)}")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
-    if not (arguments.data / "suite.json").exists() and arguments.suites != ["small"]:
+    if not (arguments.data / "suite.json").exists() and set(arguments.suites) - {
+        "small",
+        "bias",
+        "head",
+    }:
         parser.error(f"{arguments.data} has no suite.json; see docs/benchmarks.md")
 
     processor = re.findall(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())[0]

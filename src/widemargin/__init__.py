@@ -13,11 +13,14 @@ if TYPE_CHECKING:
     from widemargin.svm.one_class import OneClassSVM
     from widemargin.svm.svc import SVC, BudgetSVC, NuSVC
     from widemargin.svm.svr import SVR, NuSVR
+    from widemargin.tuning import SVCCV, SVRCV
 
 __version__ = "0.1.0"
 __all__ = [
     "SVC",
+    "SVCCV",
     "SVR",
+    "SVRCV",
     "BudgetError",
     "BudgetSVC",
     "LinearSVC",
@@ -44,6 +47,7 @@ _MODULES = {
     "svm.one_class": ("OneClassSVM",),
     "svm.svc": ("SVC", "NuSVC", "BudgetSVC"),
     "svm.svr": ("SVR", "NuSVR"),
+    "tuning": ("SVCCV", "SVRCV"),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

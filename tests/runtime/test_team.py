@@ -37,3 +37,15 @@ def test_an_error_in_one_task_stops_the_others():
     with pytest.raises(KeyError), Team(2) as team:
         team.map(task, [0, 1], at_once=2)
     assert not any(thread.name.startswith("widemargin") for thread in threading.enumerate())
+
+
+def test_idle_threads_join_a_map_within_a_map():
+    meeting = threading.Barrier(2, timeout=30)
+
+    def inner(item):
+        meeting.wait()  # passes only if a second thread takes the other item
+        return item
+
+    with Team(2) as team:
+        nested = team.map(lambda items: team.map(inner, items, 2), [[1, 2], []], 2)
+    assert nested == [[1, 2], []]

@@ -2,7 +2,18 @@ import pytest
 from sklearn.base import clone
 from sklearn.utils import estimator_checks
 
-from widemargin import SVC, SVR, BudgetSVC, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
+from widemargin import (
+    SVC,
+    SVCCV,
+    SVR,
+    SVRCV,
+    BudgetSVC,
+    LinearSVC,
+    LinearSVR,
+    NuSVC,
+    NuSVR,
+    OneClassSVM,
+)
 
 KERNEL = [
     SVC(),
@@ -11,6 +22,8 @@ KERNEL = [
     SVR(),
     NuSVR(),
     OneClassSVM(),
+    SVCCV([1, 10], ["scale"], cv=2),
+    SVRCV([1, 10], ["scale"], cv=2),
 ]
 LINEAR = [
     LinearSVC(),
@@ -23,6 +36,8 @@ EQUIVALENCE = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("d
 
 def expected_failures(estimator):
     """scikit-learn's own SVMs are excused these too."""
+    if isinstance(estimator, SVCCV | SVRCV):
+        return {}
     excused = dict.fromkeys(EQUIVALENCE, "gamma='scale' ignores weights, and the check ignores tol")
     if isinstance(estimator, NuSVC):
         excused["check_class_weight_classifiers"] = "its weights make any usual nu infeasible"

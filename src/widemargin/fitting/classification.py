@@ -1,10 +1,10 @@
 """Each kind of classifier, as the solver's one dual problem in b = sign x alpha."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,6 +63,18 @@ class Batch(NamedTuple):
     weights: np.ndarray
     start: np.ndarray | None  # b of an earlier model, feasible or not
     start_norms: np.ndarray | None  # by problem, that model's |w|^2
+
+    @staticmethod
+    def join(batches: Sequence["Batch"]) -> "Batch":
+        if len(batches) == 1:
+            return batches[0]
+        rows, members = np.unique(
+            np.concatenate([batch.rows[batch.members] for batch in batches]), return_inverse=True
+        )
+        starts = np.concatenate([[0], *(np.diff(batch.starts) for batch in batches)]).cumsum()
+        fields = list(zip(*batches, strict=True))[3:]
+        others: list[Any] = [None if each[0] is None else np.concatenate(each) for each in fields]
+        return Batch(rows, starts, members, *others)
 
     def owners(self) -> np.ndarray:
         """By example, its problem."""

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,15 +13,18 @@ from widemargin.fitting.prediction import decide
 from widemargin.fitting.slots import output_weights
 from widemargin.fitting.training import SCALE_ADVICE, Training
 from widemargin.kernels import make_expansion, make_gram
-from widemargin.kernels.base import KernelFunction
+from widemargin.kernels.base import Expansion, KernelFunction, Terms
 from widemargin.kernels.linear import LinearExpansion, LinearGram, normals
 from widemargin.kernels.supplied import count_rows, take
+from widemargin.runtime import cluster
+from widemargin.runtime.team import Team
 from widemargin.solvers.problem import LEVEL, STATUS, VIOLATION, Limits, Status
 from widemargin.solvers.solver import Solver, largest_block, share_memory
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+_LOTS_PER_WORKER = 3
 _FEW_ROWS = 1000  # more digits then cost less than the call itself
 
 
@@ -33,6 +37,10 @@ class Settings(NamedTuple):
     max_iter: int = -1
     max_time: float | None = None
     n_jobs: int | None = None
+
+    @classmethod
+    def of(cls, estimator: Any) -> "Settings":
+        return cls(*(getattr(estimator, name) for name in cls._fields))
 
     def advice(self, reports: np.ndarray, softer: str) -> str | None:
         """What to tell the user, unless every problem converged."""
@@ -89,6 +97,7 @@ class KernelTraining(Training):
         label: str | None = None,
         began: float | None = None,
         primal: bool = False,
+        team: Team | None = None,
     ) -> None:
         self._memory = min(float(settings.cache_size), 1e9) * 2**20
         limits = Limits(
@@ -101,14 +110,40 @@ class KernelTraining(Training):
             polish=count_rows(X) <= _FEW_ROWS,
         )
         self.function, self.X, self.gram = function, X, make_gram(function, X, self._memory)
+        self._settings = settings
         self.reports: list[np.ndarray] = []  # of every fit, inner folds too
         n_jobs = settings.n_jobs or (1 if callable(function.kind) else None)  # may be unsafe
-        super().__init__(limits, n_jobs, label, "KKT violation")
+        super().__init__(limits, team or n_jobs, label, "KKT violation")
 
     def solve(
         self, task: Callable[[Solver, T], R], parts: Sequence[T], sizes: Sequence[int], share: float
     ) -> list[R]:
-        at_once, memory = share_memory(self.gram, self._memory, sizes)
+        """`task` on each part. It must change nothing outside, since it may run elsewhere."""
+        shares = share_memory(self.gram, self._memory, sizes)
+        workers = cluster.workers() if len(parts) > 1 and not self._borrowed else 0
+        if not workers:
+            return self._solve_here(task, parts, sizes, shares, share)
+
+        order, count = np.argsort(sizes)[::-1], min(len(parts), _LOTS_PER_WORKER * workers)
+        lots = [order[lot::count].tolist() for lot in range(count)]
+        ends = time.time() + self._limits.deadline - time.perf_counter()
+        setup = self.function, self.X, self._settings, self._limits.primal, ends
+        loads = [([parts[i] for i in lot], [sizes[i] for i in lot]) for lot in lots]
+        results: dict[int, R] = {}
+        for lot, solved in cluster.distribute(partial(_elsewhere, *setup, task, shares), loads):
+            results.update(zip(lots[lot], solved, strict=True))
+            self._progress.advance(share / count)
+        return [results[index] for index in range(len(parts))]
+
+    def _solve_here(
+        self,
+        task: Callable[[Solver, T], R],
+        parts: Sequence[T],
+        sizes: Sequence[int],
+        shares: tuple[int, int],
+        share: float = 1.0,
+    ) -> list[R]:
+        at_once, memory = shares
 
         def start(part: T, limits: Limits, watch: Callable[[float], None]) -> R:
             return task(Solver(self.gram, limits._replace(memory=memory), self.team, watch), part)
@@ -147,25 +182,61 @@ class KernelTraining(Training):
         self.reports.append(report)
         return Model(support, counts, coefficients, intercepts, report, bounds, kernel_values, kept)
 
+    def _expansion(self, models: Sequence[Model]) -> Expansion:
+        """The models' outputs side by side, with one kernel value for a shared support vector."""
+        if any(model.normals is not None for model in models):
+            if len(models) == 1:
+                return LinearExpansion(models[0].normals)
+            each = [self._expansion([model]) for model in models]
+            return lambda X, team, threshold=None: np.hstack([one(X, team) for one in each])
+        support, weights = (
+            models[0].support,
+            output_weights(models[0].coefficients, models[0].counts),
+        )
+        if len(models) > 1:
+            support = np.unique(np.concatenate([model.support for model in models]))
+            blocks = []
+            for model in models:
+                terms = output_weights(model.coefficients, model.counts)
+                places = support.searchsorted(model.support).repeat(np.diff(terms.starts))
+                shape = len(support), terms.width
+                blocks.append(sp.csr_array((terms.values, (places, terms.outputs)), shape))
+            joined = sp.hstack(blocks, "csr")
+            indices = joined.indices.astype(np.intp), joined.indptr.astype(np.intp)
+            weights = Terms(joined.data, *indices, joined.shape[1])
+        vectors = None if self.function.kind == "precomputed" else take(self.X, support)
+        return make_expansion(self.function, vectors, support, weights)
+
     def decide(
-        self, model: Model, rows: np.ndarray, read: Callable[[np.ndarray, np.ndarray], np.ndarray]
+        self,
+        models: Sequence[Model],
+        rows: np.ndarray,
+        read: Callable[[np.ndarray, np.ndarray], np.ndarray],
     ) -> np.ndarray:
         """`read(rows, their decision values)` for training rows, a bounded piece at a time."""
-        vectors = None if self.function.kind == "precomputed" else take(self.X, model.support)
-        weights = output_weights(model.coefficients, model.counts)
-        expansion = (
-            make_expansion(self.function, vectors, model.support, weights)
-            if model.normals is None
-            else LinearExpansion(model.normals)
-        )
-        width = weights.width + getattr(self.X, "size", 0) // len(self.gram.magnitudes)
+        expansion = self._expansion(models)
+        intercepts = np.concatenate([model.intercepts for model in models])
+        width = len(intercepts) + getattr(self.X, "size", 0) // len(self.gram.magnitudes)
         parts = np.array_split(rows, min(len(rows), len(rows) * width // 2**22 + 1))
         return np.concatenate(
             [
-                read(
-                    part,
-                    decide(expansion, model.intercepts, take(self.X, part), np.asarray, self.team),
-                )
+                read(part, decide(expansion, intercepts, take(self.X, part), np.asarray, self.team))
                 for part in parts
             ]
         )
+
+
+def _elsewhere(
+    function: KernelFunction,
+    X: Any,
+    settings: Settings,
+    primal: bool,
+    ends: float,
+    task: Callable[[Solver, T], R],
+    shares: tuple[int, int],
+    load: tuple[Sequence[T], Sequence[int]],
+) -> list[R]:
+    """Some parts of a fit, in another process. It `ends` at a time of day."""
+    settings = settings._replace(max_time=max(1e-9, ends - time.time()))
+    with KernelTraining(function, X, settings, primal=primal) as training:
+        return training._solve_here(task, *load, shares)

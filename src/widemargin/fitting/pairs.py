@@ -1,14 +1,20 @@
 """One-vs-one: cutting the class pairs into batches, and gathering their answers."""
 
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 
 from widemargin.fitting.classification import Batch, Formulation
 from widemargin.fitting.examples import Examples, ranges
 from widemargin.fitting.kernel_training import KernelTraining, Model, Start
 from widemargin.fitting.slots import pair_number, pairs_of
+from widemargin.kernels.base import Gram
 from widemargin.solvers import direct
-from widemargin.solvers.problem import REPORT_COLUMNS
 from widemargin.solvers.solver import Solver
+
+Runs = tuple[range, range]
 
 
 def _runs(sizes: list[int]) -> list[range]:
@@ -38,63 +44,132 @@ def _by_example(start: Start, examples: Examples) -> tuple[np.ndarray, np.ndarra
     return columns, table.T
 
 
-def fit_pairs(
-    training: KernelTraining,
-    solve: Formulation,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    classes: int,
-    start: Start | None = None,
-    share: float = 1.0,
-) -> Model:
-    """Train every pair with `solve`. This is `share` of the fit's work."""
-    examples = Examples(training.gram, labels, weights)
-    counts = np.bincount(examples.labels, minlength=classes)
-    firsts, sizes = counts.cumsum() - counts, counts.tolist()
-    if start is not None:
-        columns, table = _by_example(start, examples)
-    report = np.empty((classes * (classes - 1) // 2, REPORT_COLUMNS))
-    bounds, normals = np.empty(len(report)), dict[int, np.ndarray]()
+class _Piece(NamedTuple):
+    """The answers for some pairs. Examples whose coefficient is zero are left out."""
 
-    def solve_between(solver: Solver, runs: tuple[range, range]) -> tuple[np.ndarray, ...]:
+    pairs: np.ndarray
+    report: np.ndarray
+    bounds: np.ndarray
+    members: np.ndarray
+    slots: np.ndarray
+    fills: np.ndarray
+    kernel_values: int
+    normals: dict[int, np.ndarray]
+
+
+class _Pairs:
+    """The class pairs under one weighting of the rows."""
+
+    def __init__(
+        self, gram: Gram, labels: np.ndarray, weights: np.ndarray, classes: int, start: Start | None
+    ) -> None:
+        self._labels, self._classes, self._start = labels, classes, start
+        self._examples = Examples(gram, labels, weights)
+        self.counts = np.bincount(self._examples.labels, minlength=classes)
+        self._firsts = self.counts.cumsum() - self.counts
+        if start is not None:
+            self._columns, self._table = _by_example(start, self._examples)
+
+    def pose(self, runs: Runs) -> tuple[Batch, np.ndarray, np.ndarray, np.ndarray]:
+        """A batch; by problem, its pair; and by variable, its example and its slot."""
+        examples, start, counts, firsts = self._examples, self._start, self.counts, self._firsts
         # Each pair is two segments of variables: its lower class, then its higher one.
         segments = np.array([(a, b) for a in runs[0] for b in runs[1] if a < b])
-        pairs, own = pair_number(segments[:, 0], segments[:, 1], classes), segments.ravel()
+        pairs, own = pair_number(segments[:, 0], segments[:, 1], self._classes), segments.ravel()
         lengths = counts[own]
         members = ranges(firsts[own], lengths)
         slots = (segments[:, ::-1] - (1, 0)).ravel().repeat(lengths)
-        starts = np.concatenate(([0], lengths.cumsum()[1::2]))
         involved = np.array(sorted({*runs[0], *runs[1]}))
         used = ranges(firsts[involved], counts[involved])
         batch = Batch(
             rows=examples.rows[used],
-            starts=starts,
+            starts=np.concatenate(([0], lengths.cumsum()[1::2])),
             members=used.searchsorted(members),
             signs=np.tile((1.0, -1.0), len(pairs)).repeat(lengths),
             weights=examples.weights[members],
-            start=None if start is None else table[slots, columns[members]],
+            start=None if start is None else self._table[slots, self._columns[members]],
             start_norms=None if start is None else start.norms[pairs],
         )
-        answers = solve(solver, batch)
-        report[pairs], bounds[pairs] = answers.report, answers.bounds
-        normals.update({int(pairs[problem]): w for problem, w in answers.normals.items()})
-        kept = answers.fills.nonzero()[0]
-        return members[kept], slots[kept], answers.fills[kept], np.array([answers.kernel_values])
+        return batch, pairs, members, slots
 
-    runs = _runs(sizes)
-    parts = [(a, b) for i, a in enumerate(runs) for b in runs[i:] if a.start + 1 < b.stop]
-    part_sizes = [sum(sizes[label] for label in {*a, *b}) for a, b in parts]
-    results = training.solve(solve_between, parts, part_sizes, share)
-    members, slots, fills, kernel_values = map(np.concatenate, zip(*results, strict=True))
+    def gather(self, training: KernelTraining, pieces: Sequence[_Piece]) -> Model:
+        labels, classes, fields = self._labels, self._classes, list(zip(*pieces, strict=True))
+        pairs, report, bounds, members, slots, fills = map(np.concatenate, fields[:6])
+        order = pairs.argsort()
+        report, bounds = report[order], bounds[order]
+        normals = {pair: w for piece in pieces for pair, w in piece.normals.items()}
 
-    source, rows, amounts = examples.spread(members, fills)
-    slots, keys = slots[source], labels[rows] * len(labels) + rows
-    support = np.unique(keys)
-    coefficients = np.zeros((classes - 1, len(support)))
-    scale = bounds[pairs_of(labels[rows], slots, classes)]
-    coefficients[slots, support.searchsorted(keys)] = amounts * scale
-    support_labels, support = np.divmod(support, len(labels))
-    counts = np.bincount(support_labels, minlength=classes)
-    return training.model(
-        support, counts, coefficients, report, bounds, int(kernel_values.sum()), normals
-    )
+        source, rows, amounts = self._examples.spread(members, fills)
+        slots, own = slots[source], labels[rows]
+        support = np.bincount(rows).nonzero()[0]
+        support = support[labels[support].argsort(kind="stable")]
+        places = np.empty(len(labels), np.intp)
+        places[support] = np.arange(len(support))
+        coefficients = np.zeros((classes - 1, len(support)))
+        coefficients[slots, places[rows]] = amounts * bounds[pairs_of(own, slots, classes)]
+        counts = np.bincount(labels[support], minlength=classes)
+        return training.model(
+            support, counts, coefficients, report, bounds, sum(fields[6]), normals
+        )
+
+
+def _solve_part(
+    path: Sequence[Formulation],
+    weightings: Sequence[_Pairs],
+    solver: Solver,
+    part: tuple[Runs, range],
+) -> list[list[_Piece]]:
+    """By step of the path and by weighting, the answers for the pairs between two runs."""
+    posed = [weightings[index].pose(part[0]) for index in part[1]]
+    batch = Batch.join([each[0] for each in posed])
+
+    def step(solve: Formulation, solver: Solver) -> list[_Piece]:
+        fills, C, report, values, normals = solve(solver, batch)
+        bounds, pieces = np.full(len(report), C), []
+        for index, (_, pairs, members, slots) in enumerate(posed):
+            first, last = index * len(pairs), (index + 1) * len(pairs)
+            own = fills[batch.starts[first] : batch.starts[last]]
+            kept = own.nonzero()[0]
+            found = {int(pairs[p - first]): w for p, w in normals.items() if first <= p < last}
+            answers = report[first:last], bounds[first:last], members[kept], slots[kept], own[kept]
+            pieces.append(_Piece(pairs, *answers, values // len(posed), found))
+        return pieces
+
+    return solver.walk([partial(step, solve) for solve in path])
+
+
+def fit_pairs(
+    training: KernelTraining,
+    path: Sequence[Formulation],
+    labels: np.ndarray,
+    weights: Sequence[np.ndarray],
+    classes: int,
+    start: Start | None = None,
+    share: float = 1.0,
+) -> list[list[Model]]:
+    """Train every pair, for each weighting of the rows and then each formulation of the `path`.
+
+    A path is one formulation, or soft margins whose C rises; it is cut short if time runs out.
+    This is `share` of the fit's work.
+    """
+    weightings = [_Pairs(training.gram, labels, each, classes, start) for each in weights]
+    sizes = np.maximum.reduce([each.counts for each in weightings]).tolist()
+    runs, everyone = _runs(sizes), range(len(weights))
+    parts, part_sizes = [], []
+    for a, b in ((a, b) for i, a in enumerate(runs) for b in runs[i:] if a.start + 1 < b.stop):
+        size = sum(sizes[label] for label in {*a, *b})
+        alone = size > 0.8 * direct.MAX_SHARED_ROWS
+        for group in [range(index, index + 1) for index in everyone] if alone else [everyone]:
+            parts.append(((a, b), group))
+            part_sizes.append(size)
+    results = training.solve(partial(_solve_part, path, weightings), parts, part_sizes, share)
+
+    pieces: list[list[list[_Piece]]] = [[[] for _ in min(results, key=len)] for _ in everyone]
+    for (_, group), steps in zip(parts, results, strict=True):
+        for place, index in enumerate(group):
+            for gathered, step in zip(pieces[index], steps, strict=False):
+                gathered.append(step[place])
+    return [
+        [weighting.gather(training, step) for step in steps]
+        for weighting, steps in zip(weightings, pieces, strict=True)
+    ]

@@ -1,8 +1,11 @@
 """Probabilities from pairwise decision values: Platt's sigmoids, then pairwise coupling."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from widemargin.fitting.classification import Formulation
+from widemargin.fitting.folds import deal_folds, leave_out
 from widemargin.fitting.kernel_training import KernelTraining, Model, Start
 from widemargin.fitting.pairs import fit_pairs
 from widemargin.fitting.slots import pairs_of
@@ -15,14 +18,6 @@ _EDGE = 1e-7  # pairwise probabilities stay this far from 0 and 1, as in LIBSVM
 
 def _sigmoid(z: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(np.minimum(z, 700)))
-
-
-def assign_folds(labels: np.ndarray, count: int, random: np.random.RandomState) -> np.ndarray:
-    """A fold for each row, dealt out class by class so that every fold gets its part of each."""
-    shuffled = random.permutation(len(labels))
-    folds = np.empty(len(labels), np.intp)
-    folds[shuffled[labels[shuffled].argsort(kind="stable")]] = np.arange(len(labels)) % count
-    return folds
 
 
 def fit_sigmoids(
@@ -78,24 +73,22 @@ def calibrate(
     share: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sigmoids of `model`'s pairs, from the decision values of rows held out in turn."""
-    classes, counted = len(class_weights), np.flatnonzero(weights)
-    folds, slots = assign_folds(labels[counted], FOLDS, random), np.arange(classes - 1)
+    classes, slots = len(class_weights), np.arange(len(class_weights) - 1)
+    folds = deal_folds(labels, weights, FOLDS, random)
     start = Start(model.support, model.counts, model.coefficients, model.report[:, NORM])
+
+    def fit(bounds: Sequence[np.ndarray]) -> list[list[Model]]:
+        warm = start if len(labels) > MAX_ROWS else None  # a small fit is quicker from nothing
+        part = share * len(bounds) / FOLDS
+        return fit_pairs(training, [solve], labels, bounds, classes, warm, part)
 
     def own_pairs(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
         return values[np.arange(len(rows))[:, None], pairs_of(labels[rows, None], slots, classes)]
 
-    decisions = np.zeros((len(labels), classes - 1))
-    for fold in range(FOLDS):
-        if fold and training.out_of_time():  # the rows held out so far will have to do
-            counted = counted[folds < fold]
-            break
-        held, bounds = counted[folds == fold], weights * class_weights[labels]
-        bounds[held] = 0
-        if len(held) and bounds.any():
-            warm = start if len(labels) > MAX_ROWS else None  # a small fit is quicker from nothing
-            inner = fit_pairs(training, solve, labels, bounds, classes, warm, share / FOLDS)
-            decisions[held] = training.decide(inner, held, own_pairs)
+    decisions, seen = np.zeros((len(labels), classes - 1)), np.zeros(len(labels), bool)
+    for held, _, inner in leave_out(training, fit, weights * class_weights[labels], folds, classes):
+        decisions[held], seen[held] = training.decide([inner], held, own_pairs), True
+    counted = np.flatnonzero(seen)
     own = labels[counted, None]
     return fit_sigmoids(
         pairs_of(own, slots, classes).ravel(),

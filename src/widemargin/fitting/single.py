@@ -5,8 +5,9 @@ lift the prediction, and one that falls to lower it.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -87,23 +88,7 @@ def one_class(solver: Solver, examples: Examples, start: np.ndarray, nu: float) 
     return Answers(b / examples.weights, 1.0, report, kernel_values, normals)
 
 
-def fit_single(
-    training: KernelTraining,
-    solve: Formulation,
-    y: np.ndarray,
-    weights: np.ndarray,
-    start: Start | None = None,
-    share: float = 1.0,
-) -> Model:
-    """Train with `solve`. This is `share` of the fit's work."""
-    examples = Examples(training.gram, y, weights)
-    b = np.zeros(len(examples.rows))
-    if start is not None:
-        owners = examples.owners_of(start.support)
-        np.add.at(b, owners[owners >= 0], start.coefficients[0, owners >= 0])
-    [answers] = training.solve(
-        lambda solver, _: solve(solver, examples, b), [None], [len(b)], share
-    )
+def _gather(training: KernelTraining, examples: Examples, answers: Answers) -> Model:
     kept = answers.fills.nonzero()[0]
     _, rows, amounts = examples.spread(kept, answers.fills[kept])
     order, bounds = rows.argsort(), np.full(1, answers.bounds)
@@ -117,3 +102,35 @@ def fit_single(
         answers.kernel_values,
         answers.normals,
     )
+
+
+def _solve_path(
+    path: Sequence[Formulation], start: Start | None, solver: Solver, examples: Examples
+) -> list[Answers]:
+    b = np.zeros(len(examples.rows))
+    if start is not None:
+        owners = examples.owners_of(start.support)
+        np.add.at(b, owners[owners >= 0], start.coefficients[0, owners >= 0])
+
+    def step(solve: Formulation, solver: Solver) -> Answers:
+        return solve(solver, examples, b)
+
+    return solver.walk([partial(step, solve) for solve in path])
+
+
+def fit_single(
+    training: KernelTraining,
+    path: Sequence[Formulation],
+    y: np.ndarray,
+    weights: Sequence[np.ndarray],
+    start: Start | None = None,
+    share: float = 1.0,
+) -> list[list[Model]]:
+    """As `fit_pairs`. A path of more than one formulation is of tubes whose C rises."""
+    weightings = [Examples(training.gram, y, each) for each in weights]
+    sizes = [len(examples.rows) for examples in weightings]
+    results = training.solve(partial(_solve_path, path, start), weightings, sizes, share)
+    return [
+        [_gather(training, examples, answers) for answers in steps]
+        for examples, steps in zip(weightings, results, strict=True)
+    ]

@@ -29,6 +29,11 @@ class Progress:
                 threading.Lock(),
             )
 
+    def advance(self, share: float) -> None:
+        if self._bar is not None:
+            with self._lock:
+                self._bar.update(min(share, 1.0 - self._bar.n))
+
     def watcher(self, share: float, tol: float, measure: str) -> Callable[[float], None]:
         """Follow a part of the work whose `measure` falls to `tol`; digits gained are progress."""
         worst, done = tol, 0.0
@@ -39,10 +44,9 @@ class Progress:
                 return
             worst = max(worst, value)
             now = 1.0 if value <= tol else math.log(worst / value) / math.log(worst / tol)
-            with self._lock:
-                if value:
-                    self._bar.set_postfix_str(f"{measure} {value:.1e}", refresh=False)
-                self._bar.update(min(share * max(0.0, now - done), 1.0 - self._bar.n))
+            if value:
+                self._bar.set_postfix_str(f"{measure} {value:.1e}", refresh=False)
+            self.advance(share * max(0.0, now - done))
             done = max(done, now)
 
         return watch
@@ -55,8 +59,12 @@ class Progress:
 class Training:
     """Runs the parts of a fit. Their shares of the time and the bar go by size squared."""
 
-    def __init__(self, limits: Limits, n_jobs: int | None, label: str | None, measure: str) -> None:
-        self.team = Team(n_jobs)
+    def __init__(
+        self, limits: Limits, threads: Team | int | None, label: str | None, measure: str
+    ) -> None:
+        """`threads` is `n_jobs`, or the team of some larger work that this is part of."""
+        self._borrowed = isinstance(threads, Team)
+        self.team = threads if isinstance(threads, Team) else Team(threads)
         self._limits, self._progress, self._measure = limits, Progress(label), measure
         self._seconds = max(0.0, limits.deadline - time.perf_counter())
         self._not_started = 1.0
@@ -66,7 +74,8 @@ class Training:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.team.__exit__(*error)
+        if not self._borrowed:
+            self.team.__exit__(*error)
         self._progress.close()
 
     def run(

@@ -5,6 +5,7 @@ Loading builds only the classes listed here, from plain data. No code in a file 
 
 import json
 import math
+import os
 import zlib
 from importlib import import_module
 from typing import Any
@@ -23,7 +24,7 @@ FORMAT = 1
 # The names are part of the format; the modules are free to change.
 _CLASSES = {
     **dict.fromkeys(("SVC", "NuSVC", "BudgetSVC", "SVR", "NuSVR", "OneClassSVM"), "widemargin"),
-    **dict.fromkeys(("LinearSVC", "LinearSVR"), "widemargin"),
+    **dict.fromkeys(("LinearSVC", "LinearSVR", "SVCCV", "SVRCV"), "widemargin"),
     "FileModel": "widemargin.io.file_model",
     "TableModel": "widemargin.tables.model",
     "TableEncoder": "widemargin.tables.encoder",
@@ -62,6 +63,8 @@ def _encode(value: Any, arrays: Arrays) -> Any:
             return ["float", str(value)]
         case None | bool() | int() | float() | str():
             return value
+        case os.PathLike():
+            return os.fspath(value)
         case list() | tuple():
             return ["list" if isinstance(value, list) else "tuple", *each(value)]
         case dict():

@@ -23,6 +23,10 @@ _MAX_SPREAD = 1e7
 _MAX_MAGNITUDE = 1e140  # squares of sums of kernel values must stay finite
 
 
+class OverflowingKernelError(ValueError):
+    """Kernel values are too large for float64 to work with."""
+
+
 def _rbf_by_differences(gamma: float, A: Matrix, B: Matrix) -> np.ndarray:
     from scipy.spatial.distance import cdist
 
@@ -49,7 +53,7 @@ def make_gram(function: KernelFunction, X: Any, memory: float) -> Gram:
     if _too_spread(function, gram.magnitudes):
         return FunctionGram(partial(_rbf_by_differences, function.gamma), X)
     if not gram.magnitudes.max() <= _MAX_MAGNITUDE:
-        raise ValueError(
+        raise OverflowingKernelError(
             f"The {function.kind} kernel overflows on this data. Scale the features, for example "
             "with StandardScaler"
             + (", or lower degree or gamma." if function.kind == "poly" else ".")

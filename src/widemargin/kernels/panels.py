@@ -54,7 +54,7 @@ class SparseColumns(NamedTuple):
 
 
 @helper
-def _finish(formula: Formula, x: Any, like: np.ndarray) -> Any:
+def finish(formula: Formula, x: Any, like: np.ndarray) -> Any:
     if formula.function == EXP2:
         return exp2(x)
     if formula.function == TANH:
@@ -121,10 +121,10 @@ def _evaluate_dense(
             s1 += u * values[j1, k]
             s2 += u * values[j2, k]
             s3 += u * values[j3, k]
-        store(out, at, _finish(formula, s0, out))
-        store(out, at + stride, _finish(formula, s1, out))
-        store(out, at + 2 * stride, _finish(formula, s2, out))
-        store(out, at + 3 * stride, _finish(formula, s3, out))
+        store(out, at, finish(formula, s0, out))
+        store(out, at + stride, finish(formula, s1, out))
+        store(out, at + 2 * stride, finish(formula, s2, out))
+        store(out, at + 3 * stride, finish(formula, s3, out))
         at += GROUP * stride
 
 
@@ -198,7 +198,7 @@ def _evaluate_sparse(
             entry += 2
         if entry < end:
             even += load(panel, width + slots[features[entry]]) * values[entry]
-        store(out, at, _finish(formula, even + odd, out))
+        store(out, at, finish(formula, even + odd, out))
         at += stride
 
 

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from widemargin.kernels.base import Matrix, Precision, tile_width
 from widemargin.kernels.layout import frozen
 from widemargin.runtime.jit import compiled
+from widemargin.runtime.scratch import Scratch
 from widemargin.runtime.team import Team, take_ticket
 
 _SIDE = 1024  # of the pieces in which a function is asked for values
@@ -160,18 +161,21 @@ def stored_product(
 
 
 class StoredGram(_SuppliedGram):
-    """See `Gram`. The matrix is read where it lies."""
+    """See `Gram`. The matrix is read where it lies; columns beyond its square are ignored."""
 
     def __init__(self, K: np.ndarray) -> None:
         self._K = frozen(K)
-        some = K[:: len(K) // 32 + 1], K[:, :: len(K) // 32 + 1].T
+        some = K[:: len(K) // 32 + 1, : len(K)], K[:, : len(K) : len(K) // 32 + 1].T
         if not abs(some[0] - some[1]).max() <= 1e-3 * abs(some[0]).max():
             raise ValueError("The kernel matrix of the training rows must be symmetric.")
-        self.seconds_per_value = SECONDS_PER_READ
-        self.magnitudes = np.maximum(abs(K.diagonal()), abs(K[0]), dtype=np.float64)
+        self.seconds_per_value, self._scratch = SECONDS_PER_READ, Scratch()
+        self.fastest = np.float32
+        self.magnitudes = np.maximum(abs(K.diagonal()), abs(K[0, : len(K)]), dtype=np.float64)
 
     def tile(self, rows: np.ndarray, precision: Precision, team: Team) -> np.ndarray:
-        out = np.zeros((len(rows), tile_width(len(rows), precision)))
+        width = tile_width(len(rows), precision)
+        out = self._scratch.get("tile", len(rows) * width, precision).reshape(-1, width)
+        out[:, len(rows) :] = 0
         _gather(self._K, rows, out)
         return out
 

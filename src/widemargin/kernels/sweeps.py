@@ -16,9 +16,10 @@ from widemargin.kernels.panels import (
     clear_panel,
     evaluate,
     fill_panel,
+    finish,
 )
 from widemargin.runtime.jit import by_type, compiled, helper
-from widemargin.runtime.simd import add_into, full, lanes, load
+from widemargin.runtime.simd import add_into, full, lanes, load, store
 from widemargin.runtime.team import take_ticket
 
 RUN = 32  # columns whose values are summed in the working precision before a float64 addition
@@ -62,6 +63,21 @@ def mirror(tile: np.ndarray, count: int, tickets: np.ndarray) -> None:
             for i in range(start, start + width if start + width < count else count):
                 for j in range(side):
                     tile[np.uintp(i), np.uintp(first + j)] = tile[np.uintp(first + j), np.uintp(i)]
+
+
+@compiled
+def finish_products(
+    formula: Formula, products: np.ndarray, biases: np.ndarray, out: np.ndarray, tickets: np.ndarray
+) -> None:
+    """Kernel values from the inner products of rows that are shifted, but not yet scaled."""
+    width, square = products.shape[1], formula.scale * formula.scale
+    while True:
+        i = take_ticket(tickets)
+        if i >= len(products):
+            return
+        for j in range(0, width, lanes(out)):
+            argument = load(products, i * width + j) * square + (load(biases, j) + biases[i])
+            store(out, i * width + j, finish(formula, argument, out))
 
 
 @helper

@@ -1,7 +1,7 @@
 """What `svm-train` does between reading its data and writing its model."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -10,9 +10,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.fitting.classification import Formulation, check_nu, nu_margin, soft_margin
+from widemargin.fitting.folds import deal_folds, leave_out
 from widemargin.fitting.kernel_training import KernelTraining, Model, Settings
 from widemargin.fitting.pairs import fit_pairs
-from widemargin.fitting.probability import FOLDS, assign_folds, calibrate, couple
+from widemargin.fitting.probability import FOLDS, calibrate, couple
 from widemargin.fitting.single import epsilon_tube, fit_single, nu_tube, one_class
 from widemargin.fitting.slots import number_classes, output_weights
 from widemargin.kernels.base import KernelFunction
@@ -83,19 +84,21 @@ class Trainer:
             return partial(nu_margin, nu=self._options.nu)
         return partial(soft_margin, C=self._options.C)
 
-    def _fit(self, weights: np.ndarray) -> Model:
+    def _fit(self, weights: Sequence[np.ndarray]) -> list[list[Model]]:
         options, labels = self._options, self._labels
         match options.svm_type:
             case "one_class":
-                return fit_single(self.training, partial(one_class, nu=options.nu), labels, weights)
+                solve = partial(one_class, nu=options.nu)
+                return fit_single(self.training, [solve], labels, weights)
             case "epsilon_svr":
                 tube = partial(epsilon_tube, C=options.C, epsilon=options.epsilon)
             case "nu_svr":
                 tube = partial(nu_tube, C=options.C, nu=options.nu)
             case _:
-                bounds = weights * self._factors[labels]
-                return fit_pairs(self.training, self._margin(), labels, bounds, len(self._classes))
-        return fit_single(self.training, tube, self._y, weights)
+                bounds = [each * self._factors[labels] for each in weights]
+                classes = len(self._classes)
+                return fit_pairs(self.training, [self._margin()], labels, bounds, classes)
+        return fit_single(self.training, [tube], self._y, weights)
 
     def _sigmoids(self, model: Model, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         classes = self._labels, weights, self._factors
@@ -112,14 +115,12 @@ class Trainer:
         """Each row's prediction by the model of the folds that it is not in."""
         if len(self._y) < 2:
             raise ValueError("cross-validation needs at least two rows")
-        count = min(count, len(self._y))
-        folds, predictions = assign_folds(self._labels, count, self._random), np.empty(len(self._y))
-        for fold in range(count):
-            held, weights = np.flatnonzero(folds == fold), 1.0 * (folds != fold)
-            model = self._fit(weights)
+        everyone, predictions = np.ones(len(self._y)), np.empty(len(self._y))
+        folds, classes = deal_folds(self._labels, everyone, count, self._random), len(self._classes)
+        for held, weights, model in leave_out(self.training, self._fit, everyone, folds, classes):
             by_probability = self._options.probability and len(self._classes)
             read = partial(self._read, self._sigmoids(model, weights) if by_probability else None)
-            predictions[held] = self.training.decide(model, held, read)
+            predictions[held] = self.training.decide([model], held, read)
         return predictions
 
     def _noise_scale(self) -> float:
@@ -130,7 +131,7 @@ class Trainer:
     def _density_marks(self, model: Model) -> np.ndarray:
         """The middles of five equally full bins of decision values on each side of zero."""
         rows, half = np.arange(len(self._y)), MARKS // 2
-        values = np.sort(self.training.decide(model, rows, lambda _, decisions: decisions[:, 0]))
+        values = np.sort(self.training.decide([model], rows, lambda _, decisions: decisions[:, 0]))
         outside, inside = values[values < 0], values[values >= 0]
         if min(len(outside), len(inside)) < half:
             warnings.warn(
@@ -144,7 +145,7 @@ class Trainer:
     def train(self) -> tuple[LibsvmModel, Iterator[str]]:
         """The model, and the lines in which LIBSVM would describe it."""
         options, weights = self._options, np.ones(len(self._y))
-        model = self._fit(weights)
+        [[model]] = self._fit([weights])
         A = B = marks = np.zeros(0)
         if options.probability and len(self._classes):
             A, B = self._sigmoids(model, weights)

@@ -54,7 +54,7 @@ class Team:
         self._size = 0
         self._pool: ThreadPoolExecutor | None = None
         self._busy = 1
-        self._cancelled = False
+        self._cancelled = self._mapping = False
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -80,13 +80,19 @@ class Team:
             raise CancelledError
 
     def map(self, task: Callable[[T], R], items: Sequence[T], at_once: int) -> list[R]:
-        """`task` on every item, started in order, no more than `at_once` at a time."""
+        """`task` on every item, started in order, no more than `at_once` at a time.
+
+        A task may call this too. It then works through its own items, and other threads join
+        in when they have nothing left to do.
+        """
         if min(len(items), at_once) <= 1 or self.size == 1:
             return [task(item) for item in items]
         results: list[Any] = [None] * len(items)
-        waiting = iter(range(len(items)))
+        waiting, nested = iter(range(len(items))), self._mapping
 
-        def drain() -> None:
+        def drain(joins: bool) -> None:
+            with self._lock:
+                self._busy += joins
             try:
                 for index in waiting:
                     self.checkpoint()
@@ -98,12 +104,21 @@ class Team:
                 raise
             finally:
                 with self._lock:
-                    self._busy -= 1
+                    self._busy -= joins or not nested
 
-        count = self._busy = min(len(items), at_once, self.size)
-        for future in [self._start().submit(drain) for _ in range(count)]:
-            future.result()
-        self._busy = 1
+        count = min(len(items), at_once, self.size)
+        if not nested:
+            self._busy, self._mapping = count, True
+        futures = [self._start().submit(drain, nested) for _ in range(count - nested)]
+        if nested:
+            drain(False)
+        for future in futures:
+            if not (nested and future.cancel()):
+                future.result()
+        if nested:
+            self.checkpoint()
+        else:
+            self._busy, self._mapping = 1, False
         return results
 
     def fan_out(self, task: Callable[[T], R], items: Sequence[T]) -> list[R]:

@@ -20,6 +20,7 @@ import numpy as np
 from widemargin.kernels.base import Gram
 from widemargin.runtime.team import Team
 from widemargin.solvers.block import Block
+from widemargin.solvers.certificate import summarise
 from widemargin.solvers.gradient import UNIT, Meter, dot, rounding
 from widemargin.solvers.problem import (
     REPORT_COLUMNS,
@@ -28,6 +29,7 @@ from widemargin.solvers.problem import (
     VIOLATION,
     B,
     G,
+    Known,
     Limits,
     Status,
 )
@@ -57,8 +59,9 @@ class Decomposition:
         self._halted: Status | None = None
         self._tol = limits.tol  # of this descent; never below the error in g
         self._useless_error = math.inf  # in g
+        self.known: Known | None = None  # of the solution
 
-    def solve(self, rows: np.ndarray, state: np.ndarray) -> np.ndarray:
+    def solve(self, rows: np.ndarray, state: np.ndarray, known: Known | None = None) -> np.ndarray:
         """Improve `state`, which comes with the target in place of g, and return its report."""
         meter, tol, everything = self.meter, self._limits.tol, np.arange(len(rows))
         target, report = state[G].copy(), np.zeros(REPORT_COLUMNS)
@@ -69,7 +72,17 @@ class Decomposition:
         if len(rows) ** 2 * meter.gram.seconds_per_value < _CHEAP_TILE:
             self._block = min(_BLOCK, self._limits.max_block)
         meter.keep_columns(rows)
-        meter.recompute(rows, state, target, everything)
+        if known is not None and known.settled:
+            state[G] = target - known.image
+            summarise(state, target, self._groups, report)
+            if report[VIOLATION] <= tol:
+                self.known = known
+                return report
+        if known is None or known.error > tol / 4:
+            known = None
+            meter.recompute(rows, state, target, everything)
+        else:
+            state[G] = target - known.image
         for attempt in range(_ATTEMPTS):
             self._halted, self._tol = None, 0.9 * tol
             # A start that is good enough, but for rounding, goes straight to its certificate.
@@ -89,6 +102,8 @@ class Decomposition:
                 break
         status = Status.CONVERGED if report[VIOLATION] <= tol else self._halted or Status.STALLED
         report[STEPS], report[STATUS] = self._steps, status
+        error = rounding(magnitudes, state[B], meter.precision) + (known.error if known else 0)
+        self.known = Known(target - state[G], error)
         return report
 
     def _descend(self, rows: np.ndarray, state: np.ndarray, outside: int, owed: float) -> None:

@@ -2,15 +2,27 @@
 
 import numpy as np
 
-from widemargin.kernels.base import Gram, tile_width
-from widemargin.runtime.jit import compiled
-from widemargin.runtime.team import Team
+from widemargin.kernels.base import tile_width
+from widemargin.runtime.jit import compiled, helper
 from widemargin.solvers.certificate import summarise
 from widemargin.solvers.problem import REPORT_COLUMNS, STEPS, B, G, Limits, Problems, Solutions
 from widemargin.solvers.smo import WORK_ROWS, smo
 
 MAX_ROWS = 400
+MAX_SHARED_ROWS = 1600  # for a batch whose problems each use most of the rows, as folds do
 _STEPS_PER_VARIABLE = 50  # a problem that needs more is ill-conditioned, and SMO alone is slow
+_MOST_WORK = 8_000_000  # steps x variables; beyond it, shrinking would pay
+
+
+@helper
+def _compute_gradient(tile: np.ndarray, state: np.ndarray, target: np.ndarray) -> None:
+    n, g = len(target), state[G]
+    for j in range(n):
+        g[j] = target[j]
+    for i in range(n):
+        weight, row = state[B, i], tile[i]
+        for j in range(n if weight else 0):
+            g[j] -= weight * row[j]
 
 
 @compiled
@@ -19,51 +31,76 @@ def _solve_each(
     problems: Problems,
     tol: float,
     max_steps: int,
-    tile: np.ndarray,
+    own_tile: np.ndarray,
     state: np.ndarray,
+    target: np.ndarray,
     work: np.ndarray,
+    places: np.ndarray,
     b: np.ndarray,
     report: np.ndarray,
 ) -> None:
     for p in range(len(report)):
-        first, n = problems.starts[p], problems.starts[p + 1] - problems.starts[p]
-        members, target = problems.members[first : first + n], problems.state[G][first : first + n]
-        for i in range(n):
-            row = gram[members[i]]
-            for j in range(n):
+        first, count = problems.starts[p], problems.starts[p + 1] - problems.starts[p]
+        members = problems.members[first : first + count]
+        # A problem that has most of the rows, once each, is solved on the shared tile. The
+        # other rows become variables with no room to move.
+        in_place, n = 5 * count > 3 * len(problems.rows), len(problems.rows)
+        for i in range(n if in_place else 0):
+            places[i] = 0
+            for field in range(len(state)):
+                state[field, i] = 0.0
+        for i in range(count if in_place else 0):
+            in_place &= places[members[i]] == 0
+            places[members[i]] = 1
+        tile, n = (gram, n) if in_place else (own_tile, count)
+        for i in range(count):
+            places[i], row = members[i] if in_place else i, gram[members[i]]
+            for j in range(0 if in_place else count):
                 tile[i, j] = row[np.uintp(members[j])]
             for field in range(len(state)):
-                state[field, i] = problems.state[field, first + i]
-        # g is computed afresh before SMO, and again after it for the certificate.
-        for after in range(2):
-            for j in range(n):
-                state[G, j] = target[j]
-            for i in range(n):
-                b[first + i] = weight = state[B, i]
-                for j in range(n if weight else 0):
-                    state[G, j] -= weight * tile[i, j]
-            if not after:
-                steps = (
-                    _STEPS_PER_VARIABLE * n if _STEPS_PER_VARIABLE * n < max_steps else max_steps
-                )
-                report[p, STEPS] = smo(tile, state, n, problems.groups, work, tol, steps)
-        summarise(state, target, problems.groups, report[p])
+                state[field, places[i]] = problems.state[field, first + i]
+        for j in range(n):
+            target[j] = state[G, j]
+
+        steps = _STEPS_PER_VARIABLE * n if n <= MAX_ROWS else _MOST_WORK // n
+        _compute_gradient(tile, state, target[:n])
+        steps = smo(
+            tile, state, n, problems.groups, work, tol, steps if steps < max_steps else max_steps
+        )
+        if steps:  # afresh, for the certificate
+            _compute_gradient(tile, state, target[:n])
+        summarise(state, target[:n], problems.groups, report[p])
+        report[p, STEPS] = steps
+        for i in range(count):
+            b[first + i] = state[B, places[i]]
 
 
-def solve_directly(gram: Gram, problems: Problems, limits: Limits, team: Team) -> Solutions:
-    """Give each problem a bounded number of steps. The reports show which need more."""
-    shared = gram.tile(problems.rows, np.float64, team)
-    size = max(1, int((problems.starts[1:] - problems.starts[:-1]).max()))
-    width = tile_width(size, np.float64)
+def suits(problems: Problems) -> bool:
+    n = len(problems.rows)
+    shared = n <= MAX_SHARED_ROWS and 1.5 * n < len(problems.members) <= n * (
+        len(problems.starts) - 1
+    )
+    return 0 < n <= MAX_ROWS or shared
+
+
+def solve_directly(shared: np.ndarray, problems: Problems, limits: Limits) -> Solutions:
+    """Give each problem a bounded number of steps. The reports show which need more.
+
+    `shared` is the float64 tile of the batch's rows.
+    """
+    longest = max(1, int((problems.starts[1:] - problems.starts[:-1]).max()))
+    size = max(len(problems.rows), longest)
     space = (
-        np.zeros((size, width)),
+        np.zeros((longest, tile_width(longest, np.float64))),
         np.empty((len(problems.state), size)),
-        np.empty(WORK_ROWS * width),
+        np.empty(size),
+        np.empty(WORK_ROWS * tile_width(size, np.float64)),
+        np.empty(size, np.intp),
     )
     b, report = (
         np.empty(len(problems.members)),
         np.zeros((len(problems.starts) - 1, REPORT_COLUMNS)),
     )
-    tol = limits.tol * (1e-6 if limits.polish else 1)
+    tol = limits.tol * (1e-6 if limits.polish and len(problems.rows) <= MAX_ROWS else 1)
     _solve_each(shared, problems, tol, limits.max_steps, *space, b, report)
-    return Solutions(b, report, len(problems.rows) ** 2, {})
+    return Solutions(b, report, 0, {})

@@ -30,6 +30,14 @@ class Problems(NamedTuple):
     groups: int = 1
 
 
+class Known(NamedTuple):
+    """What earlier work tells of a start b."""
+
+    image: np.ndarray  # Kb
+    error: float  # in the image
+    settled: bool = False  # whether b is a solution whose certificate still holds
+
+
 class Limits(NamedTuple):
     tol: float
     max_steps: int = 2**62  # pair updates, for each problem

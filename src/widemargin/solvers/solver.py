@@ -1,8 +1,10 @@
 """The way in: a batch of problems goes to the method that suits it."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -25,6 +27,9 @@ from widemargin.solvers.problem import (
     Solutions,
     Status,
 )
+from widemargin.solvers.trail import Trail
+
+R = TypeVar("R")
 
 _BYTES_PER_ENTRY = 10  # of a float64 tile, with the factor of a Newton step
 
@@ -53,15 +58,36 @@ class Solver:
     limits: Limits
     team: Team
     watch: Callable[[float], None] = lambda violation: None
+    trail: Trail | None = None  # if every batch is the last one with larger boxes
+
+    def walk(self, steps: Sequence[Callable[["Solver"], R]]) -> list[R]:
+        """Take steps that each solve the last one's batch with a larger C, while time lasts."""
+        solver, results = replace(self, trail=Trail()) if len(steps) > 1 else self, []
+        for step in steps:
+            results.append(step(solver))
+            if time.perf_counter() > self.limits.deadline:
+                break
+        return results
+
+    def _shared_tile(self, rows: np.ndarray) -> tuple[np.ndarray, int]:
+        """And the number of kernel values that it took."""
+        if self.trail is not None and self.trail.tile is not None:
+            return self.trail.tile, 0
+        tile = self.gram.tile(rows, np.float64, self.team)
+        if self.trail is not None:
+            self.trail.tile = tile.copy()
+        return tile, len(rows) ** 2
 
     def solve(self, problems: Problems) -> Solutions:
         count, limits = len(problems.starts) - 1, self.limits
-        if 0 < len(problems.rows) <= direct.MAX_ROWS:
-            b, report, values, normals = direct.solve_directly(
-                self.gram, problems, limits, self.team
-            )
+        known = None if self.trail is None else self.trail.start(problems)
+        learned = None
+        if direct.suits(problems):
+            tile, values = self._shared_tile(problems.rows)
+            b, report, _, normals = direct.solve_directly(tile, problems, limits)
             error = rounding(self.gram.magnitudes[problems.rows].max(), b, np.float64)
             unfinished = np.flatnonzero(~(report[:, VIOLATION] + 10 * error <= limits.tol))
+            known = None
         else:
             b, report = problems.state[B].copy(), np.zeros((count, REPORT_COLUMNS))
             values, normals, unfinished = 0, {}, np.arange(count)
@@ -74,16 +100,20 @@ class Solver:
             state[B], primal = b[part], self._primal(problems.groups)
             if primal is not None and primal.suits(len(rows)):
                 steps += primal.approach(rows, state, limits.tol / 4)[0]
+                known = None
             left = limits._replace(max_steps=limits.max_steps - steps)
             loop = Decomposition(self.gram, problems.groups, left, self.team, self.watch)
-            report[p], b[part] = loop.solve(rows, state), state[B]
+            report[p], b[part] = loop.solve(rows, state, known), state[B]
             report[p, STEPS] += steps
             values += loop.meter.kernel_values
+            learned = loop.known if count == 1 and primal is None else None
             if primal is not None and limits.primal and report[p, STATUS] >= Status.UNRESOLVED:
                 state = problems.state[:, part].copy()
                 second, w = primal.solve(rows, state)
                 if second[VIOLATION] < report[p, VIOLATION]:
                     report[p], b[part], normals[p] = second, state[B], w
+        if self.trail is not None:
+            self.trail.record(problems, b, report, learned)
         return Solutions(b, report, values, normals)
 
     def _primal(self, groups: int) -> Primal | None:

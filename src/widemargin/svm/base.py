@@ -68,7 +68,7 @@ class KernelSVM(Estimator):
             targets = self._check_targets(y, weights)
             has_gamma = self.kernel in ("poly", "rbf", "sigmoid")
             self.gamma_ = resolve_gamma(self.gamma, X) if has_gamma else 0.0
-            settings = Settings(*(getattr(self, name) for name in Settings._fields))
+            settings = Settings.of(self)
             with KernelTraining(
                 self._function(), X, settings, self._label(), began, primal=True
             ) as training:

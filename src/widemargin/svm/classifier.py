@@ -58,8 +58,8 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
         classes, factors = len(self.classes_), self.class_weight_
         start = start if start is not None and len(start.counts) == classes else None
         share = 1 / (1 + FOLDS / 2) if self.probability else 1.0
-        model = fit_pairs(
-            training, self._solve, targets, weights * factors[targets], classes, start, share
+        [[model]] = fit_pairs(
+            training, [self._solve], targets, [weights * factors[targets]], classes, start, share
         )
         self._inspect(model)
         self.probA_ = self.probB_ = np.empty(0)

@@ -100,7 +100,7 @@ def weigh_classes(
     if class_weight is None:
         return np.ones(len(classes))
     if class_weight == "balanced":
-        totals = np.bincount(classes.searchsorted(y), weights)
+        totals = np.bincount(classes.searchsorted(y), weights, len(classes))
         return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
     factors = compute_class_weight(class_weight, classes=classes, y=y)
     if not ((factors >= 0) & (factors < np.inf)).all():

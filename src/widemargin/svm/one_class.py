@@ -58,7 +58,8 @@ class OneClassSVM(OutlierMixin, KernelSVM):
     def _train(
         self, training: KernelTraining, targets: Any, weights: np.ndarray, start: Start | None
     ) -> Model:
-        return fit_single(training, partial(one_class, nu=float(self.nu)), targets, weights, start)
+        solve = partial(one_class, nu=float(self.nu))
+        return fit_single(training, [solve], targets, [weights], start)[0][0]
 
     @property
     def offset_(self) -> np.ndarray:

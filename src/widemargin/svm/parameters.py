@@ -79,6 +79,30 @@ LINEAR_SVR_RULES = _LINEAR_RULES | {
 }
 
 
+def listed(value: Any) -> list[Any]:
+    """The values of a parameter that may be one value or several."""
+    return list(value) if isinstance(value, list | tuple | range) or np.ndim(value) else [value]
+
+
+def _several(rule: Rule) -> Rule:
+    words = f"{rule[0]}; or a list of such values"
+    return words, lambda value: bool(listed(value)) and all(map(rule[1], listed(value)))
+
+
+SEARCH_RULES = RULES | {
+    "Cs": _either(_NONE, _several(_POSITIVE)),
+    "gammas": _either(_NONE, _several(RULES["gamma"])),
+    "kernel": _either(RULES["kernel"], _several(_one_of("linear", "poly", "rbf", "sigmoid"))),
+    "degree": _several(_COUNT),
+    "epsilon": _either(_NONE, _NOT_NEGATIVE),
+    "refit": _FLAG,
+    "scoring": (
+        "None, one scorer's name, or a function",
+        lambda value: value is None or isinstance(value, str) or callable(value),
+    ),
+}
+
+
 def check_values(owner: str, values: dict[str, Any], rules: dict[str, Rule] = RULES) -> None:
     for name, value in values.items():
         if name in rules and not rules[name][1](value):

@@ -68,7 +68,7 @@ class SVR(_KernelRegressor):
         self, training: KernelTraining, targets: Any, weights: np.ndarray, start: Start | None
     ) -> Model:
         solve = partial(epsilon_tube, C=float(self.C), epsilon=float(self.epsilon))
-        return fit_single(training, solve, targets, weights, start)
+        return fit_single(training, [solve], targets, [weights], start)[0][0]
 
 
 class NuSVR(_KernelRegressor):
@@ -113,6 +113,6 @@ class NuSVR(_KernelRegressor):
         self, training: KernelTraining, targets: Any, weights: np.ndarray, start: Start | None
     ) -> Model:
         solve = partial(nu_tube, C=float(self.C), nu=float(self.nu))
-        model = fit_single(training, solve, targets, weights, start)
+        [[model]] = fit_single(training, [solve], targets, [weights], start)
         self.epsilon_ = float(model.report[0, LEVEL + 1])
         return model

@@ -1,0 +1,203 @@
+"""What `SVCCV` and `SVRCV` share: posing the search, running it, and the refit."""
+
+import math
+import time
+import warnings
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import check_cv
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.fitting.training import Progress
+from widemargin.kernels.supplied import count_rows
+from widemargin.runtime.team import Team
+from widemargin.svm.estimator import Estimator
+from widemargin.svm.inputs import check_weights, resolve_gamma
+from widemargin.svm.parameters import SEARCH_RULES, Rule, listed
+from widemargin.tuning.grid import Family, Search, make_families
+from widemargin.tuning.results import deciding, tabulate
+from widemargin.tuning.study import UNCONVERGED, Study
+from widemargin.tuning.trials import Trials
+
+_SEARCH_SHARE = 0.8  # of max_time; the rest is kept for the refit
+
+
+class SearchInterrupted(KeyboardInterrupt):
+    """Ctrl-C in a search. `estimator` is unfitted, at the best setting so far, if there is one."""
+
+    def __init__(self, estimator: Any = None, results: dict[str, Any] | None = None) -> None:
+        super().__init__()
+        self.estimator, self.results = estimator, results or {}
+
+
+def if_best_has(name: str) -> Any:
+    def check(search: "SearchCV") -> bool:
+        if not search.refit:
+            raise AttributeError(f"{name} needs refit=True")
+        return name not in ("predict_proba", "predict_log_proba") or search.probability
+
+    return available_if(check)
+
+
+class SearchCV(Estimator):
+    Cs: Any
+    gammas: Any
+    kernel: Any
+    degree: Any
+    cv: Any
+    scoring: Any
+    refit: bool
+    random_state: Any
+    probability = False
+    _plain: ClassVar[Any]
+    _plain_metric: ClassVar[str]
+    _from_y: ClassVar[tuple[str, ...]] = ()  # parameters that follow y when C does
+    _rules: ClassVar[dict[str, Rule]] = SEARCH_RULES
+
+    @abstractmethod
+    def _prepare(self, template: Any, y: Any, weights: np.ndarray) -> tuple[Any, Any, float]:
+        """Finish the template. Returns the study's y and classes, and the C that suits them."""
+
+    def _template(self) -> Any:
+        names = self._plain().get_params().keys() - {"kernel", "degree", "max_time", "verbose"}
+        shared = {name: value for name, value in self.get_params(False).items() if name in names}
+        return self._plain(**shared, kernel=listed(self.kernel)[0], degree=listed(self.degree)[0])
+
+    def _pose(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Study, list[Family]]:
+        template = self._template()
+        X = template._check_input(X, reset=True)
+        for name in ("n_features_in_", "feature_names_in_"):
+            self.__dict__.pop(name, None)
+            self.__dict__.update({name: vars(template)[name]} if name in vars(template) else {})
+        vars(template).pop("feature_names_in_", None)  # scorers will get the checked X
+        weights = check_weights(sample_weight, count_rows(X))
+        y, classes, unit_C = self._prepare(template, y, weights)
+        labelled = y if classes is None else classes[y]
+        splits = list(
+            check_cv(self.cv, labelled, classifier=is_classifier(self)).split(X, labelled, groups)
+        )
+        everyone = np.arange(len(y))
+        splits = [(everyone[train], everyone[test]) for train, test in splits]
+        if not splits or not all(len(train) and len(test) for train, test in splits):
+            raise ValueError("cv must give at least one split, with rows on both of its sides.")
+        plain = self.scoring is None or self.scoring == self._plain_metric
+        scorer = None if plain else check_scoring(template, self.scoring)
+        given_weights = None if sample_weight is None else weights
+        gammas = listed(self.gammas) if self.gammas is not None else None
+        families = make_families(
+            listed(self.kernel),
+            [int(degree) for degree in listed(self.degree)],
+            None if self.Cs is None else [float(C) for C in listed(self.Cs)],
+            gammas and [gamma if isinstance(gamma, str) else float(gamma) for gamma in gammas],
+            unit_C / float(weights[weights > 0].mean()),
+            lambda: resolve_gamma("scale", X),
+        )
+        return Study(template, X, y, classes, given_weights, splits, scorer), families
+
+    def _conclude(self, search: Search, families: Sequence[Family]) -> tuple[Any, dict[str, Any]]:
+        """An estimator at the best setting, if any has a score, and the table of results."""
+        tried = {setting for stage in search.stages for setting in stage.outcomes}
+        settings = [setting for family in families for setting in family.ordered(tried)]
+        searched = {"C", "gamma"} | {n for n in ("kernel", "degree") if np.ndim(vars(self)[n])}
+        template = search.stages[0].study.template
+        derived = {name: getattr(template, name) for name in self._from_y if self.Cs is None}
+        results = tabulate(search.stages, settings, searched, derived)
+        if np.isnan(results["mean_test_score"]).all():
+            return None, results
+        best = settings[results["rank_test_score"].argmin()]
+        return clone(template).set_params(**best.parameters()), results
+
+    def _warn(self, search: Search, given: bool) -> None:
+        final = deciding(search.stages)
+        unscored = len(final.outcomes) - len(final.scores())
+        unconverged = sum(each[:, UNCONVERGED].max() > 0 for each in final.outcomes.values())
+        if search.cut_short:
+            warnings.warn(
+                f"The search stopped at max_time={self.max_time} s, and chose among "
+                f"{len(final.scores())} settings scored on {len(final.study.y):,} rows.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        elif unscored and given:
+            warnings.warn(
+                f"{unscored} settings have no score: the kernel overflows, or the scorer gave NaN.",
+                FitFailedWarning,
+                stacklevel=3,
+            )
+        if unconverged and given:
+            warnings.warn(
+                f"At {unconverged} settings a fit did not reach tol, so their scores are rough. "
+                "Scale the features, or leave out the largest C.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Search, then train on all rows. Weights count in scores too; `groups` go to `cv`."""
+        began, seconds = time.time(), self.max_time or math.inf
+        with self._fitting():
+            study, families = self._pose(X, y, sample_weight, groups)
+            ends, progress = (
+                began + seconds * (_SEARCH_SHARE if self.refit else 1),
+                Progress(self._label()),
+            )
+            team, random = Team(self.n_jobs), check_random_state(self.random_state or 0)
+            search = Search(
+                study, families, lambda each: Trials(each, team, ends), progress.advance, random
+            )
+            try:
+                with team:
+                    search.run()
+                best, self.cv_results_ = self._conclude(search, families)
+                if best is None:
+                    cause = (
+                        "raise max_time" if search.cut_short else "check the scorer, and scale X"
+                    )
+                    raise ValueError(f"No setting got a score on every fold; {cause}.")
+                progress.close()
+                if self.refit:
+                    left = max(began + seconds - time.time(), seconds * (1 - _SEARCH_SHARE))
+                    best.set_params(max_time=self.max_time and left, verbose=self.verbose)
+                    self.best_estimator_ = best.fit(X, y, sample_weight).set_params(max_time=None)
+            except KeyboardInterrupt:
+                scored = any(stage.outcomes for stage in search.stages)
+                raise SearchInterrupted(
+                    *self._conclude(search, families) if scored else ()
+                ) from None
+            finally:
+                progress.close()
+            self.best_index_ = int(self.cv_results_["rank_test_score"].argmin())
+            self.best_params_ = self.cv_results_["params"][self.best_index_]
+            self.best_score_ = float(self.cv_results_["mean_test_score"][self.best_index_])
+            self.n_splits_ = len(deciding(search.stages).study.splits)
+            if not self.refit:
+                self.__dict__.pop("best_estimator_", None)
+        self._warn(search, all(family.given for family in families))
+        return self
+
+    def _best(self) -> Any:
+        check_is_fitted(self, "best_estimator_")
+        return self.best_estimator_
+
+    @if_best_has("predict")
+    def predict(self, X: Any) -> np.ndarray:
+        """As `best_estimator_` does."""
+        return self._best().predict(X)
+
+    def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
+        weighted = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return float(check_scoring(self._best(), self.scoring)(self._best(), X, y, **weighted))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = isinstance(self.kernel, str) and self.kernel == "precomputed"
+        tags.input_tags.sparse = not tags.input_tags.pairwise
+        return tags

@@ -1,0 +1,147 @@
+"""Estimators that choose their own C and kernel parameters by cross-validation."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from widemargin.svm.svc import SVC
+from widemargin.svm.svr import SVR
+from widemargin.tuning.base import SearchCV, if_best_has
+
+
+class SVCCV(ClassifierMixin, SearchCV):
+    """An `SVC` tuned by cross-validation: `GridSearchCV` over it, with the work shared.
+
+    Parameters
+    ----------
+    Cs, gammas : sequence or None, default=None
+        The values to try. With None, the search finds its own: it tries a wide grid on a sample
+        of the rows, and climbs from the best setting on ever larger ones.
+    kernel, degree : as in `SVC`, or a list of values to try
+    cv : int, splitter or iterable of splits, default=5
+        As in `GridSearchCV`. A number means stratified folds, unshuffled.
+    scoring : str, callable or None, default=None
+        One of scikit-learn's scorers. None is accuracy, which is also the quickest.
+    refit : bool, default=True
+        Whether to train `best_estimator_` on all the rows.
+    max_time : float or None, default=None
+        Seconds for the search and the refit together. The best setting so far is used.
+    cache_size : float, default=1000
+        Megabytes for stored kernel values. With many features, the whole kernel matrix is kept
+        if it fits, at 8 bytes a value.
+    random_state : int, RandomState or None, default=None
+        Draws the samples of rows, and the folds for `probability`. With None, the samples are
+        the same every time.
+
+    The other parameters are those of `SVC`.
+
+    Attributes
+    ----------
+    best_estimator_, best_params_, best_score_, best_index_, n_splits_
+        As in `GridSearchCV`.
+    cv_results_ : dict
+        As in `GridSearchCV`. A setting given up on a sample has NaN for `mean_test_score`;
+        `last_score` is its mean on the largest sample that it reached, of `last_n_rows` rows.
+    """
+
+    _plain, _plain_metric = SVC, "accuracy"
+
+    def __init__(
+        self,
+        Cs: Sequence[float] | None = None,
+        gammas: Sequence[float | str] | None = None,
+        *,
+        kernel: str | Callable[[Any, Any], Any] | Sequence[str] = "rbf",
+        degree: int | Sequence[int] = 3,
+        coef0: float = 0.0,
+        cv: Any = 5,
+        scoring: Any = None,
+        refit: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        probability: bool = False,
+        tol: float = 1e-3,
+        max_time: float | None = None,
+        cache_size: float = 1000,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+        random_state: Any = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _prepare(self, template: Any, y: Any, weights: np.ndarray) -> tuple[Any, Any, float]:
+        labels = template._check_targets(y, weights)
+        self.classes_ = template.classes_
+        return labels, self.classes_, 1.0
+
+    @if_best_has("decision_function")
+    def decision_function(self, X: Any) -> np.ndarray:
+        """As `best_estimator_` does."""
+        return self._best().decision_function(X)
+
+    @if_best_has("predict_proba")
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """As `best_estimator_` does."""
+        return self._best().predict_proba(X)
+
+    @if_best_has("predict_log_proba")
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """As `best_estimator_` does."""
+        return self._best().predict_log_proba(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The score of `best_estimator_`, by `scoring`."""
+        return self._score(X, y, sample_weight)
+
+
+class SVRCV(RegressorMixin, SearchCV):
+    """An `SVR` tuned by cross-validation. See `SVCCV`; `scoring=None` is R squared.
+
+    Parameters
+    ----------
+    epsilon : float or None, default=None
+        As in `SVR`. None is 0.1.
+    random_state : int, RandomState or None, default=None
+        Draws the samples of rows. None draws the same ones every time.
+
+    C, `epsilon` and `tol` are in the units of y. When the search finds its own values of C, it
+    measures C, `tol` and the default `epsilon` in standard deviations of y instead, and
+    `best_params_` has all three.
+    """
+
+    epsilon: float | None
+    _plain, _plain_metric = SVR, "r2"
+    _from_y = "epsilon", "tol"
+
+    def __init__(
+        self,
+        Cs: Sequence[float] | None = None,
+        gammas: Sequence[float | str] | None = None,
+        *,
+        kernel: str | Callable[[Any, Any], Any] | Sequence[str] = "rbf",
+        degree: int | Sequence[int] = 3,
+        coef0: float = 0.0,
+        epsilon: float | None = None,
+        cv: Any = 5,
+        scoring: Any = None,
+        refit: bool = True,
+        tol: float = 1e-3,
+        max_time: float | None = None,
+        cache_size: float = 1000,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+        random_state: Any = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _prepare(self, template: Any, y: Any, weights: np.ndarray) -> tuple[Any, Any, float]:
+        y = template._check_targets(y, weights)
+        unit = (float(y[weights > 0].std()) or 1.0) if self.Cs is None else 1.0
+        epsilon = 0.1 * unit if self.epsilon is None else self.epsilon
+        template.set_params(epsilon=epsilon, tol=self.tol * unit)
+        return y, None, unit / 4
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The score of `best_estimator_`, by `scoring`."""
+        return self._score(X, y, sample_weight)

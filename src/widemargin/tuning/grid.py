@@ -1,0 +1,203 @@
+"""Which settings to try: a given grid, or a climb on growing samples of the rows."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widemargin.tuning.study import Kernel, Setting, Study
+from widemargin.tuning.trials import Trials
+
+_FIRST_SAMPLE = 2500  # rows, at most
+_GROWTH = 4
+_THOROUGH = 10_000  # rows up to which diagonal steps and half steps are worth their time
+_NOISE = 0.25  # standard errors; a smaller gain is not worth climbing for
+
+# In powers of 2 of a value that suits the data: the first to try, and how far a climb may go.
+_FIRST_C, _C_RANGE = range(-1, 8, 2), range(-11, 18)
+_FIRST_GAMMA, _GAMMA_RANGE = range(-6, 5, 2), range(-16, 17)
+_FIRST_INNER, _INNER_RANGE = range(-4, 1, 2), range(-12, 5)  # gamma, for poly and sigmoid
+
+
+class Axis(NamedTuple):
+    values: Sequence[Any]
+    first: Sequence[Any]  # those to try first
+    stride: int  # places in `values` that make a whole step
+
+    @classmethod
+    def given(cls, values: Sequence[Any]) -> "Axis":
+        values = list(dict.fromkeys(values))
+        return cls(values, values, 1)
+
+    @classmethod
+    def around(cls, unit: float, first: range, reach: range) -> "Axis":
+        return cls(
+            [unit * 2.0**power for power in reach], [unit * 2.0**power for power in first], 2
+        )
+
+    def moved(self, value: Any, steps: float) -> Any:
+        place = self.values.index(value) + int(steps * self.stride)
+        return self.values[min(max(place, 0), len(self.values) - 1)]
+
+
+class Family(NamedTuple):
+    """A kind of kernel and a degree, with the values of C and gamma that it may take."""
+
+    kind: Any
+    degree: int | None
+    Cs: Axis
+    gammas: Axis
+
+    @property
+    def given(self) -> bool:
+        return self.Cs.stride == self.gammas.stride == 1
+
+    def first(self) -> list[Setting]:
+        pairs = product(self.Cs.first, self.gammas.first)
+        return [Setting(Kernel(self.kind, self.degree, gamma), C) for C, gamma in pairs]
+
+    def owns(self, setting: Setting) -> bool:
+        return setting.kernel[:2] == (self.kind, self.degree)
+
+    def ordered(self, tried: Collection[Setting]) -> list[Setting]:
+        """Those that are this family's, by C and then by gamma."""
+        pairs = product(self.Cs.values, self.gammas.values)
+        every = (Setting(Kernel(self.kind, self.degree, gamma), C) for C, gamma in pairs)
+        return [setting for setting in every if setting in tried]
+
+    def near(self, setting: Setting, step: float, diagonals: bool) -> Iterator[Setting]:
+        """The setting and its neighbours."""
+        for up, across in product((0, -step, step), repeat=2):
+            if diagonals or not (up and across):
+                gamma = self.gammas.moved(setting.kernel.gamma, across)
+                yield Setting(setting.kernel._replace(gamma=gamma), self.Cs.moved(setting.C, up))
+
+
+def make_families(
+    kinds: Sequence[Any],
+    degrees: Sequence[int],
+    Cs: Sequence[float] | None,
+    gammas: Sequence[float | str] | None,
+    unit_C: float,
+    unit_gamma: Callable[[], float],
+) -> list[Family]:
+    families = []
+    for kind in kinds:
+        if kind not in ("rbf", "poly", "sigmoid"):
+            across = Axis.given([None])
+        elif gammas is not None:
+            across = Axis.given(gammas)
+        elif kind == "rbf":
+            across = Axis.around(unit_gamma(), _FIRST_GAMMA, _GAMMA_RANGE)
+        else:
+            across = Axis.around(unit_gamma(), _FIRST_INNER, _INNER_RANGE)
+        unit = unit_C * unit_gamma() if kind == "linear" else unit_C
+        up = Axis.around(unit, _FIRST_C, _C_RANGE) if Cs is None else Axis.given(Cs)
+        families += [Family(kind, d, up, across) for d in (degrees if kind == "poly" else [None])]
+    return families
+
+
+def _standard_error(scores: np.ndarray) -> float:
+    return float(scores.std()) / math.sqrt(max(1, len(scores) - 1))
+
+
+def _leaders(trials: Trials, family: Family | None = None) -> list[tuple[Setting, np.ndarray]]:
+    """Best first; among equals, the smaller C."""
+    scored = [each for each in trials.scores().items() if family is None or family.owns(each[0])]
+    return sorted(scored, key=lambda each: (-each[1].mean(), each[0].C))
+
+
+def _samples(study: Study, random: np.random.RandomState) -> list[np.ndarray]:
+    """Nested samples that keep the classes' shares, and a few rows of even the rarest."""
+    n = len(study.y)
+    labels = np.zeros(n, np.intp) if study.classes is None else study.y
+    shuffled = random.permutation(
+        np.arange(n) if study.weights is None else study.weights.nonzero()[0]
+    )
+    order, counts = shuffled[labels[shuffled].argsort(kind="stable")], np.bincount(labels[shuffled])
+    ranks = np.arange(len(order)) - (counts.cumsum() - counts).repeat(counts)
+    samples, share = [], 1.0
+    while share * len(order) > _FIRST_SAMPLE:
+        share /= _GROWTH
+        samples.append(np.sort(order[ranks < np.maximum(share * counts, 10).repeat(counts)]))
+    return [rows for rows in samples[::-1] if len(rows) < len(order) / 2]
+
+
+class Search:
+    """Tries the families on a study. `stages` holds its trials on ever more of the rows."""
+
+    def __init__(
+        self,
+        study: Study,
+        families: Sequence[Family],
+        open_trials: Callable[[Study], Trials],
+        advance: Callable[[float], None],
+        random: np.random.RandomState,
+    ) -> None:
+        self._study, self._families, self._random = study, families, random
+        self._open_trials, self._advance, self._left = open_trials, advance, 0.0
+        self.stages: list[Trials] = []
+
+    @property
+    def cut_short(self) -> bool:
+        last = self.stages[-1]
+        unfinished = last.study is not self._study or len(last.scores()) < len(last.outcomes)
+        return unfinished and last.out_of_time
+
+    def _try(self, settings: Sequence[Setting], share: float = 0.6) -> None:
+        """They take `share` of what is left of this stage's part of the progress bar."""
+        part, self._left = share * self._left, (1 - share) * self._left
+        self.stages[-1].run(settings, lambda done: self._advance(part * done))
+
+    def _climb(self, family: Family, step: float, width: int) -> None:
+        """Try the neighbours of the `width` best settings, for as long as that helps."""
+        trials, best = self.stages[-1], -math.inf
+        thorough = len(trials.study.y) <= _THOROUGH
+        while (leaders := _leaders(trials, family)[:width]) and not trials.out_of_time:
+            scores = leaders[0][1]
+            if scores.mean() <= best + _NOISE * _standard_error(scores):
+                return
+            best = scores.mean()
+            self._try([each for one, _ in leaders for each in family.near(one, step, thorough)])
+
+    def _promising(self, earlier: Trials) -> Iterator[tuple[Family, Setting]]:
+        """For each family still in the running, the least C that is nearly as good as its best."""
+        top = _leaders(earlier)[0][1]
+        for family in self._families:
+            leaders = _leaders(earlier, family)
+            if leaders and leaders[0][1].mean() >= top.mean() - 2 * _standard_error(top):
+                enough = leaders[0][1].mean() - _NOISE * _standard_error(top)
+                close = [setting for setting, scores in leaders if scores.mean() >= enough]
+                yield family, min(close, key=lambda setting: setting.C)
+
+    def run(self) -> None:
+        given = all(family.given for family in self._families)
+        samples = [] if given else _samples(self._study, self._random)
+        weights = 3.0 ** np.arange(len(samples) + 1)
+        for rows, weight in zip([*samples, None], weights / weights.sum(), strict=True):
+            study = self._study if rows is None else self._study.sample(rows)
+            earlier = next((stage for stage in self.stages[::-1] if stage.scores()), None)
+            if not study.splits or (self.stages and self.stages[-1].out_of_time):
+                continue
+            for stage in self.stages:
+                stage.release()
+            self.stages.append(self._open_trials(study))
+            self._left, thorough = weight, len(study.y) <= _THOROUGH
+            if earlier is None:
+                running = list(self._families)
+                self._try(
+                    [each for family in running for each in family.first()], 1 if given else 0.6
+                )
+            else:
+                starts = list(self._promising(earlier))
+                running = [family for family, _ in starts]
+                self._try(
+                    [each for family, one in starts for each in family.near(one, 1, thorough)]
+                )
+            for family in () if given else running:
+                self._climb(family, 1, 1 if earlier else 3)
+                if rows is None and thorough:
+                    self._climb(family, 0.5, 1)
+            self._advance(self._left)

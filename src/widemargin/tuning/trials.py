@@ -1,0 +1,130 @@
+"""Running settings on a study: cutting the work into parts, and choosing where each runs."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widemargin.fitting.folds import together
+from widemargin.fitting.kernel_training import KernelTraining, Settings
+from widemargin.kernels import OverflowingKernelError
+from widemargin.kernels.base import KernelFunction
+from widemargin.kernels.products import KeptMatrix
+from widemargin.runtime import cluster
+from widemargin.runtime.team import Team
+from widemargin.svm.inputs import resolve_gamma
+from widemargin.tuning.study import SCORE, Kernel, Setting, Study
+
+_PART_MEGABYTES = 100  # of cache_size, for the tiles of each part in progress
+_STORED = KernelFunction("precomputed")
+
+
+class _Part(NamedTuple):
+    kernel: Kernel
+    Cs: Sequence[float]
+    folds: range
+
+
+def _function(study: Study, part: _Part) -> KernelFunction:
+    kind, degree, gamma = part.kernel
+    if isinstance(gamma, str):  # of the training rows, as a search over SVC would have it
+        gamma = resolve_gamma(gamma, study.X[study.splits[part.folds[0]][0]])
+    return KernelFunction(kind, gamma or 0.0, 3 if degree is None else degree, study.template.coef0)
+
+
+def _run(
+    study: Study, ends: float, kept: KeptMatrix | None, team: Team | None, part: _Part
+) -> np.ndarray | None:
+    """The part's outcomes, unless its kernel overflows or it is already the time of day `ends`."""
+    if time.time() > ends:
+        return None
+    function, template = _function(study, part), study.template
+    settings = Settings.of(template)._replace(
+        cache_size=min(template.cache_size, _PART_MEGABYTES), max_time=ends - time.time()
+    )
+    with Team(template.n_jobs) as own:
+        used: tuple[KernelFunction, Any] = function, study.X
+        try:
+            if kept is not None:
+                used = _STORED, kept.compute(function, team or own)
+            training = KernelTraining(*used, settings, primal=True, team=team or own)
+        except OverflowingKernelError:
+            return None
+        with training:
+            return study.try_path(training, function, part.Cs, part.folds)
+
+
+def _run_elsewhere(study: Study, ends: float, keeps: bool, part: _Part) -> np.ndarray | None:
+    return _run(study, ends, _kept(study) if keeps else None, None, part)
+
+
+def _kept(study: Study) -> KeptMatrix:
+    return KeptMatrix(study.X, (study.template.cache_size - _PART_MEGABYTES) * 2**20)
+
+
+class Trials:
+    """The outcomes so far on one study, by setting and fold. `ends` is a time of day."""
+
+    def __init__(self, study: Study, team: Team, ends: float) -> None:
+        self.study, self._team, self._ends, self._kept = study, team, ends, _kept(study)
+        self.outcomes: dict[Setting, np.ndarray] = {}
+
+    @property
+    def out_of_time(self) -> bool:
+        return time.time() > self._ends
+
+    def release(self) -> None:
+        """Free any stored kernel values."""
+        self._kept = _kept(self.study)
+
+    def scores(self) -> dict[Setting, np.ndarray]:
+        """By fold, for the settings that have them all."""
+        found = {setting: each[:, SCORE] for setting, each in self.outcomes.items()}
+        return {setting: each for setting, each in found.items() if np.isfinite(each).all()}
+
+    def _keeps(self, kernel: Kernel) -> bool:
+        return isinstance(kernel.gamma, float) and self._kept.pays(
+            KernelFunction(kernel.kind, kernel.gamma, kernel.degree or 3, self.study.template.coef0)
+        )
+
+    def _groups(self, kernel: Kernel, keeps: bool) -> list[range]:
+        count, classes = len(self.study.splits), self.study.classes
+        if keeps:
+            return [range(count)]
+        if kernel.gamma == "scale":
+            return [range(fold, fold + 1) for fold in range(count)]
+        return together(count, len(self.study.y), 0 if classes is None else len(classes))
+
+    def run(self, settings: Iterable[Setting], advance: Callable[[float], None]) -> None:
+        """Try those that are new. `advance` hears of each share of the work as it ends."""
+        paths: dict[Kernel, list[float]] = {}
+        for setting in settings:
+            if setting not in self.outcomes:
+                self.outcomes[setting] = np.full((len(self.study.splits), 4), math.nan)
+                paths.setdefault(setting.kernel, []).append(setting.C)
+        plans: dict[bool, list[_Part]] = {False: [], True: []}
+        for kernel, Cs in paths.items():
+            keeps = self._keeps(kernel)
+            plans[keeps] += [
+                _Part(kernel, sorted(Cs), each) for each in self._groups(kernel, keeps)
+            ]
+
+        def record(part: _Part, outcomes: np.ndarray | None) -> None:
+            for C, each in zip(part.Cs, () if outcomes is None else outcomes, strict=False):
+                self.outcomes[Setting(part.kernel, C)][part.folds] = each
+            advance(1 / sum(map(len, plans.values())))
+
+        def here(kept: KeptMatrix | None, part: _Part) -> None:
+            record(part, _run(self.study, self._ends, kept, self._team, part))
+
+        for keeps, parts in plans.items():
+            if parts and cluster.workers():
+                task = partial(_run_elsewhere, self.study, self._ends, keeps)
+                for number, outcomes in cluster.distribute(task, parts):
+                    record(parts[number], outcomes)
+            else:
+                at_once = 1 if keeps else int(self.study.template.cache_size // _PART_MEGABYTES)
+                self._team.map(partial(here, self._kept if keeps else None), parts, at_once)
