@@ -23,7 +23,7 @@ class Recipe(NamedTuple):
     scoring: str | None
     tol: float
     max_time: float | None
-    cache_size: float
+    cache_size: float | None
     jobs: int | None
     seed: int
 
@@ -56,7 +56,6 @@ class Recipe(NamedTuple):
         shared: dict[str, Any] = {
             "coef0": self.coef0,
             "tol": self.tol,
-            "cache_size": self.cache_size,
             "n_jobs": self.jobs,
             "verbose": sys.stderr.isatty(),
         }
@@ -64,7 +63,8 @@ class Recipe(NamedTuple):
             shared.update(
                 class_weight="balanced" if self.balanced else None, random_state=self.seed
             )
-        return shared if self.epsilon is None else shared | {"epsilon": self.epsilon}
+        optional = {"epsilon": self.epsilon, "cache_size": self.cache_size}
+        return shared | {name: value for name, value in optional.items() if value is not None}
 
     def estimator(self, task: str, probability: bool) -> Any:
         from widemargin import SVC, SVR, OneClassSVM
@@ -87,14 +87,11 @@ class Recipe(NamedTuple):
             return None
         from widemargin import SVCCV, SVRCV
 
-        kernel, degree = (
-            v[0] if len(v) == 1 else v for v in (self.kernel or ["rbf"], self.degree or [3])
-        )
         return (SVRCV if task == REGRESSION else SVCCV)(
             Cs=self.cost or None,
             gammas=self.gamma or None,
-            kernel=kernel,
-            degree=degree,
+            kernel=self.kernel or "rbf",
+            degree=self.degree or 3,
             scoring=self.scoring or ("balanced_accuracy" if self.balanced else None),
             max_time=self.max_time,
             **self._shared(task),

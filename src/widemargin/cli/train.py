@@ -128,7 +128,7 @@ def train(
     max_time: Annotated[
         float | None, Option(help="Seconds for the search or, with no search, for a fit.")
     ] = None,
-    cache_size: Annotated[float, Option(help="Megabytes for stored kernel values.")] = 200,
+    cache_size: Annotated[float | None, Option(help="Megabytes for stored kernel values.")] = None,
     jobs: options.Jobs = None,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Work on this Dask cluster.")

@@ -44,7 +44,7 @@ def has_no_value(text: str) -> bool:
     return text.lower() in _NO_VALUE
 
 
-def distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+def distinct(column: pd.Series | np.ndarray) -> tuple[np.ndarray, list[str]]:
     """The column as `texts[codes]`, so that each spelling is examined once."""
     codes, values = pd.factorize(column)
     return codes, [*map(tidy, values.tolist()), ""]  # a missing value has the code -1

@@ -6,13 +6,13 @@ categories are one unit apart along each of two axes.
 """
 
 import re
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from widemargin.tables.categories import MISSING, count_categories, encode_categories
-from widemargin.tables.cells import tidy
 from widemargin.tables.values import as_days
 
 Plan = dict[str, Any]
@@ -38,50 +38,84 @@ def _gaps(count: int, treatment: str) -> str:
     return f"; {count:,} missing, {treatment}" if count else ""
 
 
-def _plan_scale(name: Any, kind: str, values: np.ndarray, scale: bool, what: str) -> Plan:
-    known = values[~np.isnan(values)]
-    centre, spread = 0.0, 1.0
-    if scale and (extent := float(np.ptp(known))):
-        centre = float(known.mean())
-        # Standardising would give a rare flag far more weight than a category has.
-        is_flag = np.isin(known, (known.min(), known.max())).all()
-        spread = extent if is_flag else float(((known - centre) / extent).std() * extent)
-    missing = len(values) - len(known)
+class _Summary(NamedTuple):
+    """Of a column of numbers."""
+
+    known: int
+    missing: int
+    different: int
+    is_whole: bool
+    least: float
+    greatest: float
+    median: float
+    mean: float
+    deviation: float
+
+
+def _summarise(values: np.ndarray) -> list[_Summary]:
+    ordered, columns = np.sort(values, axis=0), np.arange(values.shape[1])  # gaps come last
+    known = np.count_nonzero(~np.isnan(ordered), axis=0)
+    least, greatest = ordered[0], ordered[known - 1, columns]
+    median = (ordered[(known - 1) // 2, columns] + ordered[known // 2, columns]) / 2
+    mean, extent = np.nansum(ordered, axis=0) / known.clip(1), greatest - least
+    squares = np.square((ordered - mean) / np.where(extent > 0, extent, 1))
+    deviation = extent * np.sqrt(np.nansum(squares, axis=0) / known.clip(1))
+    different = np.count_nonzero(ordered[1:] > ordered[:-1], axis=0) + (known > 0)
+    is_whole = ~(ordered > np.floor(ordered)).any(axis=0)
+    fields = known, len(values) - known, different, is_whole, least, greatest, median, mean
+    return list(map(_Summary._make, zip(*(f.tolist() for f in (*fields, deviation)), strict=True)))
+
+
+def _plan_scale(name: Any, kind: str, column: _Summary, scale: bool, what: str) -> Plan:
+    # Standardising would give a rare flag far more weight than a category has.
+    spread = column.deviation if column.different > 2 else column.greatest - column.least
     return {
         "name": name,
         "kind": kind,
-        "note": what + _gaps(missing, "given the median and a flag"),
-        "median": float(np.median(known)),
-        "centre": centre,
-        "spread": spread,
-        "flagged": missing > 0,
+        "note": what + _gaps(column.missing, "given the median and a flag"),
+        "median": column.median,
+        "centre": column.mean if scale else 0.0,
+        "spread": spread if scale and spread else 1.0,
+        "flagged": column.missing > 0,
     }
 
 
-def _counts_rows(words: str, values: np.ndarray) -> bool:
-    """Whether distinct whole numbers are serial. In a sorted file, they give the answers away."""
-    if _SERIAL.search(words) or (words == "column 1" and len(values) >= 5 * _FEW_ROWS):
+def _if_useless(name: Any, different: int, missing: int) -> Plan | None:
+    if different + bool(missing) > 1:
+        return None
+    return unused(name, "the same in every row" if different else "empty")
+
+
+def _counts_rows(words: str, column: _Summary) -> bool:
+    """Whether whole numbers are serial. In a sorted file, those give the answers away."""
+    if column.different < column.known:
+        return False
+    if _SERIAL.search(words) or (words == "column 1" and column.known >= 5 * _FEW_ROWS):
         return True
-    has_few_gaps = len(values) >= _FEW_ROWS and np.ptp(values) < 1.5 * len(values)
-    return bool(has_few_gaps) and not _MEASURE.search(words)
+    has_few_gaps = column.known >= _FEW_ROWS and column.greatest - column.least < 1.5 * column.known
+    return has_few_gaps and not _MEASURE.search(words)
 
 
-def _plan_number(column: pd.Series, scale: bool, forced: bool) -> Plan:
-    name, values = column.name, column.to_numpy()
-    known = values[~np.isnan(values)]
-    if not forced and (known == known.round()).all():
-        words, different = _words(name), len(np.unique(known))
-        if _CODE.search(words) and 2 * different <= len(known):
-            return _plan_text(column, forced)
-        if _CODE.search(words) or (different == len(known) and _counts_rows(words, known)):
+def _plan_number(
+    frame: pd.DataFrame, name: Any, column: _Summary, scale: bool, forced: bool
+) -> Plan:
+    if plan := _if_useless(name, column.different, column.missing):
+        return plan
+    if column.is_whole and not forced:
+        words = _words(name)
+        if _CODE.search(words) and 2 * column.different <= column.known:
+            return _plan_text(frame[name], forced)
+        if _CODE.search(words) or _counts_rows(words, column):
             return unused(name, "an identifier")
-    what = f"a number from {known.min():.6g} to {known.max():.6g}{', scaled' * scale}"
-    return _plan_scale(name, "number", values, scale, what)
+    what = f"a number from {column.least:.7g} to {column.greatest:.7g}{', scaled' * scale}"
+    return _plan_scale(name, "number", column, scale, what)
 
 
 def _plan_date(column: pd.Series, scale: bool) -> Plan:
     days = as_days(column)
-    known = days[~np.isnan(days)]
+    known, [summary] = days[~np.isnan(days)], _summarise(days[:, None])
+    if plan := _if_useless(column.name, summary.different, summary.missing):
+        return plan
     cycles = {
         what: period
         for what, period in _CYCLES.items()
@@ -89,14 +123,16 @@ def _plan_date(column: pd.Series, scale: bool) -> Plan:
     }
     span = f"a date from {column.min():%Y-%m-%d} to {column.max():%Y-%m-%d}"
     what = f"{span}, as {', '.join(['elapsed time', *cycles])}"
-    return _plan_scale(column.name, "date", days, scale, what) | {"cycles": list(cycles.values())}
+    return _plan_scale(column.name, "date", summary, scale, what) | {
+        "cycles": list(cycles.values())
+    }
 
 
 def _plan_text(column: pd.Series, forced: bool) -> Plan:
     name, counts = column.name, count_categories(column)
     filled = sum(counts.values())
-    if len(counts) == 1 and filled == len(column):
-        return unused(name, "the same in every row")
+    if plan := _if_useless(name, len(counts), len(column) - filled):
+        return plan
     hardly_recur = len(counts) > max(_FEW_ROWS, filled / 2) or len(counts) == filled > 5
     if hardly_recur and not forced:
         is_prose = np.mean([text.count(" ") for text in counts]) >= 2
@@ -116,19 +152,25 @@ def _plan_text(column: pd.Series, forced: bool) -> Plan:
     }
 
 
-def make_plan(column: pd.Series, kind: str, scale: bool, forced: bool) -> Plan:
-    """With `forced`, the column is used even if it looks like an identifier."""
-    if not column.count():
-        return unused(column.name, "empty")
-    if column.count() == len(column) and column.nunique() == 1:
-        return unused(column.name, "the same in every row")
-    if kind == "number":
-        return _plan_number(column, scale, forced)
-    return _plan_date(column, scale) if kind == "date" else _plan_text(column, forced)
+def make_plans(
+    values: pd.DataFrame, kinds: Mapping[Any, str], scale: bool, forced: Collection[Any]
+) -> dict[Any, Plan]:
+    """Columns in `forced` are used even if they look like identifiers."""
+    numbers = [name for name, kind in kinds.items() if kind == "number"]
+    plans = {
+        name: _plan_number(values, name, summary, scale, name in forced)
+        for name, summary in zip(numbers, _summarise(values[numbers].to_numpy(float)), strict=True)
+    }
+    for name, kind in kinds.items():
+        if kind == "date":
+            plans[name] = _plan_date(values[name], scale)
+        elif kind == "text":
+            plans[name] = _plan_text(values[name], name in forced)
+    return plans
 
 
 def feature_names(plan: Plan) -> list[str]:
-    name = tidy(plan["name"])
+    name = str(plan["name"])
     if plan["kind"] == "text":
         names = [f"{name}={category}" for category in plan["categories"]]
     else:
@@ -137,18 +179,39 @@ def feature_names(plan: Plan) -> list[str]:
     return names + [f"{name} is missing"] * plan["flagged"]
 
 
-def apply_plan(plan: Plan, column: pd.Series, out: np.ndarray) -> None:
-    """Write the column's features into `out`, which holds zeros."""
+def _scaled(values: np.ndarray, plans: list[Plan]) -> np.ndarray:
+    median, centre, spread = (
+        [plan[key] for plan in plans] for key in ("median", "centre", "spread")
+    )
+    return (np.where(np.isnan(values), median, values) - centre) / spread
+
+
+def _encode(plan: Plan, column: pd.Series, out: np.ndarray) -> np.ndarray:
+    """Write the features of categories or dates into zeros, and say which rows are gaps."""
     if plan["kind"] == "text":
         codes = encode_categories(column, plan["categories"])
-        missing, rows = codes == MISSING, np.flatnonzero(codes >= 0)
+        rows = np.flatnonzero(codes >= 0)
         out[rows, codes[rows]] = 1
-    else:
-        values = as_days(column) if plan["kind"] == "date" else column.to_numpy()
-        missing = np.isnan(values)
-        out[:, 0] = (np.where(missing, plan["median"], values) - plan["centre"]) / plan["spread"]
-        for j, period in enumerate(plan.get("cycles", [])):
-            angles = 2 * np.pi / period * values[~missing]
-            out[~missing, 2 * j + 1 : 2 * j + 3] = np.c_[np.sin(angles), np.cos(angles)]
-    if plan["flagged"]:
-        out[:, -1] = missing
+        return codes == MISSING
+    days = as_days(column)[:, None]
+    out[:, :1] = _scaled(days, [plan])
+    for j, period in enumerate(plan["cycles"]):
+        angles = 2 * np.pi / period * days
+        out[:, 2 * j + 1 : 2 * j + 3] = np.nan_to_num(np.c_[np.sin(angles), np.cos(angles)])
+    return np.isnan(days[:, 0])
+
+
+def apply_plans(plans: list[Plan], values: pd.DataFrame) -> np.ndarray:
+    """The features, in the order of the plans and of their `feature_names`."""
+    starts = np.cumsum([0, *(len(feature_names(plan)) for plan in plans)])
+    features, gaps = np.zeros((len(values), starts[-1])), np.zeros((len(values), len(plans)), bool)
+    places = [j for j, plan in enumerate(plans) if plan["kind"] == "number"]
+    numbers = values[[plans[j]["name"] for j in places]].to_numpy(float)
+    features[:, starts[places]] = _scaled(numbers, [plans[j] for j in places])
+    gaps[:, places] = np.isnan(numbers)
+    for j, plan in enumerate(plans):
+        if plan["kind"] != "number":
+            gaps[:, j] = _encode(plan, values[plan["name"]], features[:, starts[j] : starts[j + 1]])
+    flagged = np.array([plan["flagged"] for plan in plans])
+    features[:, starts[1:][flagged] - 1] = gaps[:, flagged]
+    return features

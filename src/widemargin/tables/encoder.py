@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.tables.categories import NEW, encode_categories
 from widemargin.tables.cells import fold_name, listed, shown
-from widemargin.tables.columns import Plan, apply_plan, feature_names, make_plan, unused
+from widemargin.tables.columns import Plan, apply_plans, feature_names, make_plans, unused
 from widemargin.tables.values import Interpreter, infer_kinds
 
 KINDS = ("number", "date", "text", "unused")
@@ -77,6 +77,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         frame, given = _as_frame(X), dict(self.kinds or {})
+        if not len(frame):
+            raise ValueError("the table has no rows")
         for name, kind in given.items():
             if name not in frame or kind not in KINDS:
                 raise ValueError(f"kinds maps columns to {listed(KINDS)}, not {name!r} to {kind!r}")
@@ -84,12 +86,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         kinds = {name: kinds[name] for name in frame if kinds[name] != "unused"}
         interpreter = Interpreter(habits=self.habits)
         values = interpreter.convert(frame, kinds)
-        plans = [
-            make_plan(values[name], kinds[name], self.scale, name in given)
-            if name in kinds
-            else unused(name, "as asked")
-            for name in frame
-        ]
+        made = make_plans(values, kinds, self.scale, given)
+        plans = [made.get(name) or unused(name, "as asked") for name in frame]
         if all(plan["kind"] == "unused" for plan in plans):
             causes = "".join(f"; {shown(plan['name'])} was {plan['note']}" for plan in plans[:5])
             raise ValueError(f"no column is left to learn from{causes}")
@@ -110,12 +108,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return (interpreter or Interpreter(habits=self.habits_)).convert(frame, kinds)
 
     def transform(self, X: Any) -> np.ndarray:
-        values, plans = self.read(X), self._used
-        ends = np.cumsum([0, *(len(feature_names(plan)) for plan in plans)])
-        features = np.zeros((len(values), ends[-1]))
-        for plan, start, end in zip(plans, ends, ends[1:], strict=False):
-            apply_plan(plan, values[plan["name"]], features[:, start:end])
-        return features
+        return apply_plans(self._used, self.read(X))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         return np.array([name for plan in self._used for name in feature_names(plan)], object)

@@ -31,12 +31,13 @@ class _Sample:
         self.rows = rows = [[tidy(cell) for cell in cells] for _, cells in numbered]
         later = rows[len(rows) // 3 :] if len(rows) > 2 else rows[-1:]
         self.width, self.filled = _usual(map(len, later)), _usual(map(_filled, later))
+        self._typed: list[bool] = []
         self._texts: list[Counter[str]] = []
-        self._typed = []
+        examined = later[-min(50, 5 + _SAMPLE_CELLS // self.width) :]
         for j in range(max(map(len, rows))):
-            self._texts.append(Counter(fold(row[j]) for row in rows if j < len(row)))
-            cells = [row[j] for row in later[-50:] if j < len(row) and not has_no_value(row[j])]
-            self._typed.append(2 * sum(map(is_value, cells)) > len(cells))
+            cells = [row[j] for row in examined if j < len(row) and not has_no_value(row[j])]
+            self._typed.append(typed := 2 * sum(map(is_value, cells)) > len(cells))
+            self._texts.append(Counter(fold(row[j]) for row in rows if not typed and j < len(row)))
 
     def _sort(self, row: list[str]) -> tuple[list[str], int, int, int]:
         """The values and the words among numbers, and the familiar and new words among words."""

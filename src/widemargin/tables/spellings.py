@@ -105,6 +105,8 @@ def read_date(text: str) -> Readings:
 
 def is_value(text: str) -> bool:
     """Whether a text can be read as a date, or as a number with no word after it."""
+    if text.removeprefix("-").replace(".", "", 1).isdecimal():
+        return True
     number, date = read_number(text), read_date(text)
     readings = date[:2] if number.unit.isalpha() and " " not in text else number[:2] + date[:2]
     return not all(map(math.isnan, readings))

@@ -36,7 +36,7 @@ class Outcome:
 
 def describe_setting(setting: dict[str, Any]) -> str:
     shown = {k: f"{v:.4g}" if isinstance(v, float) else v for k, v in sorted(setting.items())}
-    return ", ".join(f"{name} = {value}" for name, value in shown.items())
+    return ", ".join(f"{name} = {value}" for name, value in shown.items() if name != "tol")
 
 
 class Trainer:
@@ -99,9 +99,8 @@ class Trainer:
             search = self._choose(rows, share)
         except SearchInterrupted as stop:
             if stop.estimator is not None:
-                best, outcome.results = stop.estimator.get_params(), stop.results
-                names = stop.results["params"][int(np.nanargmax(stop.results["mean_test_score"]))]
-                outcome.setting = {name: best[name] for name in names}
+                outcome.results = stop.results
+                outcome.setting = stop.results["params"][stop.results["rank_test_score"].argmin()]
             raise
         outcome.setting, outcome.results = search.best_params_, search.cv_results_
         tried = len(search.cv_results_["params"])

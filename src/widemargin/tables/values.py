@@ -1,7 +1,7 @@
 """Columns of cells become columns of numbers, dates or categories."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +13,15 @@ from widemargin.tables.spellings import read_date, read_number
 
 _READERS = {"number": read_number, "date": read_date}
 _CHOICES = {"number": "--decimal-point or --decimal-comma", "date": "--month-first or --day-first"}
+_BY_TYPE = {"i": "number", "u": "number", "f": "number", "m": "number", "M": "date"}
 _EPOCH, _DAY = np.datetime64(0, "s"), np.timedelta64(1, "D")
 _LARGEST = 1e100
 _FEW = 20
 _THOUSAND = re.compile(r"(?<!\d)[1-9]\d{0,2}\.\d{3}\s")
+
+
+class CellError(ValueError):
+    """A cell is not of its column's kind."""
 
 
 class _Parsed(NamedTuple):
@@ -47,7 +52,7 @@ class _Parsed(NamedTuple):
         return ~self.blank & ~(self.readable & np.isin(self.units, ["", unit]))
 
 
-def _parse(column: pd.Series, kind: str) -> _Parsed:
+def _parse(column: np.ndarray, kind: str) -> _Parsed:
     codes, texts = distinct(column)
     first, second, units = zip(*map(_READERS[kind], texts), strict=True)
     counts = np.bincount(codes % len(texts), minlength=len(texts))
@@ -55,13 +60,13 @@ def _parse(column: pd.Series, kind: str) -> _Parsed:
     return _Parsed(codes, texts, np.c_[first, second], np.array(units), counts, blank)
 
 
-def _plain_numbers(column: pd.Series) -> np.ndarray | None:
+def _cells(frame: pd.DataFrame, names: list[Any]) -> Iterator[tuple[Any, np.ndarray]]:
+    """Columns as arrays. A table may have 50,000, and each Series costs more than its cells."""
+    return zip(names, frame[names].to_numpy(object, na_value="").T, strict=True)
+
+
+def _plain_numbers(cells: np.ndarray) -> np.ndarray | None:
     """The usual case, many times faster: Python reads every cell, and there can be no doubt."""
-    if column.dtype.kind in "iuf":
-        return column.to_numpy(np.float64, na_value=np.nan)
-    if column.dtype.kind == "m":
-        return column.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
-    cells = column.to_numpy(object, na_value="nan")
     try:
         values = np.where(cells == "", "nan", cells).astype(np.float64)
         text = "\n".join(cells) + "\n"
@@ -70,14 +75,9 @@ def _plain_numbers(column: pd.Series) -> np.ndarray | None:
     return None if "_" in text or text.count(".") == len(_THOUSAND.findall(text)) > 0 else values
 
 
-def _kind(column: pd.Series) -> str:
-    if column.dtype.kind in "iufmM":
-        return "date" if column.dtype.kind == "M" else "number"
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return "text"
-    sample = column.dropna()
-    sample = sample[sample != ""]
-    sample = sample.iloc[:: max(1, len(sample) // 2000)]
+def _kind(cells: np.ndarray) -> str:
+    sample = cells[cells != ""]
+    sample = sample[:: max(1, len(sample) // 2000)]
     if _plain_numbers(sample) is not None:
         return "number"
     for kind in _READERS:
@@ -96,7 +96,12 @@ def _kind(column: pd.Series) -> str:
 
 def infer_kinds(frame: pd.DataFrame) -> dict[Any, str]:
     """For each column "number", "date" or "text": what nearly all of its cells are."""
-    return {name: _kind(column) for name, column in frame.items()}
+    kinds = {
+        name: "text" if dtype.name == "category" else _BY_TYPE.get(dtype.kind, "")
+        for name, dtype in frame.dtypes.items()
+    }
+    untyped = [name for name, kind in kinds.items() if not kind]
+    return kinds | {name: _kind(cells) for name, cells in _cells(frame, untyped)}
 
 
 def as_days(column: pd.Series) -> np.ndarray:
@@ -123,7 +128,6 @@ class Interpreter:
     ) -> None:
         options = options or Options()
         self.habits = {**(habits or {})}
-        self.habits["units"] = dict(self.habits.get("units", {}))
         self._given = {"number": options.decimal_comma, "date": options.day_first}
         self._separator = options.separator
         self._evidence: dict[str, dict[Any, set[bool]]] = {kind: {} for kind in _READERS}
@@ -131,43 +135,54 @@ class Interpreter:
 
     def convert(self, frame: pd.DataFrame, kinds: Mapping[Any, str]) -> pd.DataFrame:
         """The columns in `kinds`, with the types float64, datetime64 and category."""
-        done: dict[Any, Any] = {}
-        parsed: dict[Any, _Parsed] = {}
-        for name, kind in kinds.items():
-            column = frame[name]
-            if kind == "text":
-                done[name] = _as_text(column)
-            elif kind == "date" and column.dtype.kind == "M":
-                done[name] = as_days(column)
-            elif kind == "number" and (values := self._quickly(column)) is not None:
-                done[name] = values
-            else:
-                parsed[name] = _parse(column, kind)
-                self._evidence[kind].setdefault(name, set()).update(parsed[name].evidence)
-        for name, kind in kinds.items():
-            if name in parsed:
-                done[name] = self._choose(frame[name], kind, parsed[name])
-            if kind == "number":
-                _check_size(frame[name], done[name])
-            elif kind == "date":
-                done[name] = (done[name] * 86400).round().astype("timedelta64[s]") + _EPOCH
+        done, parsed = self._read(frame, kinds)
+        if "units" not in self.habits:
+            units = {name: column.usual_unit() for name, column in parsed.items()}
+            self.habits["units"] = {name: unit for name, unit in units.items() if unit}
+        for name, column in parsed.items():
+            done[name] = self._choose(frame[name], kinds[name], column)
         for kind in _READERS:
             if (second := self._table_reading(kind)) is not None:
                 self.habits[kind] = second
-        return pd.DataFrame({name: done[name] for name in kinds}, frame.index, copy=False)
 
-    def _quickly(self, column: pd.Series) -> np.ndarray | None:
-        if column.dtype.kind not in "iufm" and column.name in self._chosen:
-            return None  # an earlier choice has to be checked against these cells
-        values = _plain_numbers(column)
-        if values is not None:
-            self.habits["units"].setdefault(column.name, "")
-            if (
-                column.dtype.kind not in "iufm"
-                and (values != values.round())[values == values].any()
-            ):
-                self._evidence["number"].setdefault(column.name, set()).add(False)
-        return values
+        names = [name for name, kind in kinds.items() if kind == "number"]
+        numbers = np.array([done.pop(name) for name in names]).reshape(len(names), len(frame)).T
+        for row, j in np.argwhere(np.abs(numbers) > _LARGEST)[:1]:
+            raise CellError(
+                f"{place(frame[names[j]], row)}: {shown(frame[names[j]].iloc[row])} is infinite, "
+                f"or above {_LARGEST:g} in size; correct it, or leave it empty"
+            )
+        for name in done:
+            if kinds[name] == "date":
+                done[name] = (done[name] * 86400).round().astype("timedelta64[s]") + _EPOCH
+        parts = pd.DataFrame(numbers, columns=names), pd.DataFrame(done)
+        return pd.concat(parts, axis=1)[list(kinds)].set_axis(frame.index)
+
+    def _read(
+        self, frame: pd.DataFrame, kinds: Mapping[Any, str]
+    ) -> tuple[dict[Any, Any], dict[Any, _Parsed]]:
+        """The columns that leave no doubt, and the readings of the others."""
+        types = {name: dtype.kind for name, dtype in frame.dtypes.items()}
+        ready = [name for name in kinds if kinds[name] == "number" and types[name] in "iuf"]
+        done = dict(zip(ready, frame[ready].to_numpy(float, na_value=np.nan).T, strict=True))
+        for name, kind in kinds.items():
+            if kind == "text":
+                done[name] = _as_text(frame[name])
+            elif (kind, types[name]) == ("date", "M"):
+                done[name] = as_days(frame[name])
+            elif (kind, types[name]) == ("number", "m"):
+                done[name] = frame[name].dt.total_seconds().to_numpy()
+        parsed = {}
+        for name, cells in _cells(frame, [name for name in kinds if name not in done]):
+            evidence = self._evidence[kinds[name]].setdefault(name, set())
+            is_open = kinds[name] == "number" and name not in self._chosen
+            if is_open and (values := _plain_numbers(cells)) is not None:
+                done[name] = values
+                evidence |= {False} if (values > np.floor(values)).any() else set()
+            else:
+                parsed[name] = _parse(cells, kinds[name])
+                evidence |= parsed[name].evidence
+        return done, parsed
 
     def _table_reading(self, kind: str) -> bool | None:
         if self._given[kind] is not None:
@@ -191,7 +206,7 @@ class Interpreter:
             return f"{place(column, row)}: {shown(parsed.texts[parsed.codes[row]])}"
 
         name, (first, second) = column.name, parsed.readings.T
-        unit = self.habits["units"].setdefault(name, parsed.usual_unit())
+        unit = self.habits["units"].get(name, "")
         if (faults := parsed.faults(unit)).any():
             needs = f"a number of {unit}" if unit else f"a {kind}"
             raise CellError(f"{first_of(faults)} is not {needs}; correct it, or leave it empty")
@@ -207,15 +222,3 @@ class Interpreter:
             raise ValueError(f"{where} can be read in two ways; choose with {_CHOICES[kind]}")
         wanted, other = (second, first) if reading else (first, second)
         return np.where(np.isnan(wanted), other, wanted)[parsed.codes]
-
-
-class CellError(ValueError):
-    """A cell is not of its column's kind."""
-
-
-def _check_size(column: pd.Series, values: np.ndarray) -> None:
-    for row in np.flatnonzero(np.abs(values) > _LARGEST)[:1]:
-        raise CellError(
-            f"{place(column, row)}: {shown(column.iloc[row])} is infinite, or above {_LARGEST:g} "
-            "in size; correct it, or leave it empty"
-        )
