@@ -18,7 +18,7 @@ from widemargin.runtime.blas import serial_blas
 
 MOST_EXAMPLES = 10_000
 _TRIED_SVM_ENTRIES = 2**20  # past this, trying the SVM would take longer than all the rest
-_EMBEDDING_WIDTH = 32  # fewer features are taken for measurements, whose length means something
+EMBEDDING_WIDTH = 32  # fewer features are taken for measurements, whose length means something
 
 
 class FewShotClassifier(ClassifierMixin, BaseEstimator):
@@ -52,6 +52,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     features_, labels_ : ndarray
         The encoded examples and their labels, kept so that classes can be added.
     """
+
+    columns_: tuple[Any, Any]  # of the texts and the labels, if `fewshot fit` read a table
 
     def __init__(
         self,
@@ -89,7 +91,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         entries = len(classes) * len(labels) ** 2
         if self.head == "svm" and entries > MOST_SVM_ENTRIES:
             raise ValueError(
-                f"head='svm' takes classes x examples^2 up to {MOST_SVM_ENTRIES:,}; got {entries:,}."
+                f"head='svm' takes classes x examples^2 up to {MOST_SVM_ENTRIES:,}; "
+                f"got {entries:,}."
             )
         heads = [head for head in HEADS if head != "svm" or entries <= _TRIED_SVM_ENTRIES]
         return (
@@ -99,12 +102,12 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def _learn(self, features: np.ndarray, labels: np.ndarray) -> Self:
         normalisations, heads = self._candidates(labels)
-        if features.shape[1] < _EMBEDDING_WIDTH:
+        if features.shape[1] < EMBEDDING_WIDTH:
             normalisations.reverse()
         candidates = list(product(normalisations, heads))
         classes, codes = np.unique(labels, return_inverse=True)
         X = features.astype(np.float64)
-        # Folds follow the examples' values, so that neither their order nor adding in parts matters.
+        # Folds follow the examples' values, so the order in which they came does not matter.
         order = np.lexsort([X @ np.sin(np.arange(1, X.shape[1] + 1)), codes])
         X, codes = X[order], codes[order]
         with serial_blas():

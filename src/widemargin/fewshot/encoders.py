@@ -132,7 +132,7 @@ def _checked_texts(texts: Sequence[Any]) -> Sequence[str]:
 
 def encode(description: Description, inputs: Any, device: str = "cpu") -> np.ndarray:
     """The features (count, d) of texts, or of paths, Pillow images or arrays."""
-    if isinstance(inputs, str | PathLike) or not np.iterable(inputs):
+    if isinstance(inputs, str | PathLike) or not hasattr(inputs, "__iter__"):
         raise ValueError("Pass a list of images or texts, even if there is only one.")
     if hasattr(inputs, "columns"):  # a data frame, which would iterate over its names
         if inputs.shape[1] != 1:

@@ -43,7 +43,9 @@ class Dataset:
         return np.split(np.argsort(self.labels, kind="stable"), ends[:-1])
 
     def fingerprint(self) -> int:
-        return zlib.crc32(np.ascontiguousarray(self.examples), zlib.crc32(self.labels.tobytes()))
+        return zlib.crc32(
+            np.ascontiguousarray(self.examples).data, zlib.crc32(self.labels.tobytes())
+        )
 
     def select(self, names: Sequence[str]) -> Self:
         """The examples of these classes."""

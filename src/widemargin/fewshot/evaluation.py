@@ -17,6 +17,7 @@ from widemargin.fewshot.episodes import Dataset, Episodes
 from widemargin.fewshot.heads import Head, ProtoHead
 
 _BATCH = 64
+_ENTRIES = 2**24  # of an SVM head's inverses, at one time
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,24 +69,23 @@ def embed(extractor: nn.Module, examples: np.ndarray) -> Tensor:
 
 def _accuracy(logits: list[Tensor], episodes: Episodes) -> Accuracy:
     chosen = torch.cat(logits).argmax(2)
-    right = chosen == way_labels(*episodes.query.shape[1:], chosen.device)
+    _, ways, queries = episodes.query.shape
+    right = chosen == way_labels(ways, queries, chosen.device)
     return Accuracy(right.double().mean(1).cpu().numpy(), episodes)
 
 
-def evaluate_features(
-    features: Any, episodes: Episodes, head: Head | None = None, centre: Any = None
-) -> Accuracy:
-    """A head, by default the nearest mean, on the features of a data set's examples.
+def normalised(features: Tensor, centre: Tensor) -> Tensor:
+    """Unit length about `centre`, the training images' mean (SimpleShot, Wang et al. 2019)."""
+    return functional.normalize(features - centre.to(features), dim=1)
 
-    With `centre`, usually the mean feature of the training classes, features have it subtracted
-    and are scaled to unit length first (SimpleShot, Wang et al. 2019).
-    """
+
+def evaluate_features(features: Any, episodes: Episodes, head: nn.Module | None = None) -> Accuracy:
+    """A head, by default the nearest mean, on the features of a data set's examples."""
     features, head = torch.as_tensor(features), head or ProtoHead()
-    if centre is not None:
-        features = functional.normalize(features - torch.as_tensor(centre), dim=1)
     _, ways, shots = episodes.support.shape
     labels = way_labels(ways, shots, features.device)
-    support, query = (torch.as_tensor(rows).flatten(1).split(_BATCH) for rows in episodes)
+    at_once = max(1, min(_BATCH, _ENTRIES // (ways * (ways * shots) ** 2)))
+    support, query = (torch.as_tensor(rows).flatten(1).split(at_once) for rows in episodes)
     with _evaluating(head):
         logits = [
             head(features[known], labels.expand(len(known), -1), features[asked], ways)

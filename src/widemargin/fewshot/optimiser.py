@@ -20,9 +20,9 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """Orthogonalised momentum for convolutions, and Adam for every other parameter.
+    """Orthogonalised momentum for convolutions and matrices, and Adam for the other parameters.
 
-    A convolution's step has about the size of an Adam step, so one rate serves both. A scalar,
+    An orthogonalised step has about the size of an Adam step, so one rate serves both. A scalar,
     such as a head's scale, moves in proportion to its size: it may have to grow a hundredfold,
     and must not cross zero. torch's own Muon takes matrices only, and works in bfloat16, which
     most processors emulate.

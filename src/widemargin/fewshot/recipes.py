@@ -27,18 +27,26 @@ METHODS: dict[str, tuple[Any, int, dict[str, Any]]] = {
     "classical": (Classical, 3000, {}),
     "classical-fc": (Classical, 3000, {"regulariser": feature_clustering, "strength": 1.0}),
     "classical-hv": (Classical, 3000, {"regulariser": hyperplane_variation, "strength": 1.0}),
-    "maml": (MAML, 1000, {}),
-    "fomaml": (MAML, 1500, {"first_order": True}),
+    "maml": (MAML, 700, {}),
+    "fomaml": (MAML, 1200, {"first_order": True, "inner_steps": 5}),
     "reptile": (Reptile, 1500, {}),
     "reptile-wc": (Reptile, 1500, {"clustering": 0.01}),
 }
 _CENTRE_EXAMPLES = 1024
 
 
-def _named(table: dict[str, Any], what: str, name: str) -> Any:
+def named(table: dict[str, Any], what: str, name: str) -> Any:
     if name not in table:
         raise ValueError(f"The {what} must be one of {', '.join(table)}; got {name!r}.")
     return table[name]
+
+
+def check(method: str, backbone: str, settings: dict[str, Any]) -> None:
+    """Refuse a name that does not exist, or a setting that the method would not use."""
+    named(BACKBONES, "backbone", backbone)
+    known = set(named(METHODS, "method", method)[0].__init__.__kwdefaults__)
+    if foreign := set(settings) - (known - {"strength"} if method == "classical" else known):
+        raise ValueError(f"{method} has no setting {min(foreign)!r}.")
 
 
 @dataclass(frozen=True)
@@ -53,14 +61,11 @@ class Recipe:
     settings: dict[str, Any]
 
     def extractor(self) -> nn.Module:
-        return _named(BACKBONES, "backbone", self.backbone)(self.shape[2])
+        return named(BACKBONES, "backbone", self.backbone)(self.shape[2])
 
     def build(self) -> Learner:
-        kind, _, settings = _named(METHODS, "method", self.method)
-        defaults = kind.__init__.__kwdefaults__
-        if foreign := set(self.settings).difference(defaults):
-            raise ValueError(f"{self.method} has no setting {min(foreign)!r}.")
-        ways = min(defaults["ways"], len(self.names))
+        kind, _, settings = named(METHODS, "method", self.method)
+        ways = min(kind.__init__.__kwdefaults__["ways"], len(self.names))
         settings = {"ways": ways, **settings, **self.settings}
         extractor = self.extractor()
         if kind is Episodic:
@@ -112,7 +117,8 @@ def train_method(
     **options: Any,
 ) -> Trained:
     """Train one of `METHODS` from scratch. `seed` fixes everything; `options` go to `train`."""
-    steps = _named(METHODS, "method", method)[1] if steps is None else steps
+    check(method, backbone, settings or {})
+    steps = METHODS[method][1] if steps is None else steps
     outputs = Batches(data, augment).classes
     recipe = Recipe(method, backbone, data.examples.shape[1:], data.names, outputs, settings or {})
     with seeded(seed, 0):

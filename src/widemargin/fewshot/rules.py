@@ -29,7 +29,7 @@ class Rule(NamedTuple):
         return _normalise(X, self.offset, self.spread, self.unit) @ self.weights + self.bias
 
     def strangeness(self, X: np.ndarray) -> np.ndarray:
-        """The squared distance to the nearest class mean, less the share of the mean's own error."""
+        """The squared distance to the nearest class mean, allowing for that mean's own error."""
         centre = self.means.mean(0)
         X, means = _normalise(X, self.offset, self.spread, self.unit) - centre, self.means - centre
         squares = (X**2).sum(1, keepdims=True) - 2 * X @ means.T + (means**2).sum(1)

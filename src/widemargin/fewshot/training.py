@@ -47,7 +47,7 @@ def find_device(name: str | torch.device) -> torch.device:
         return torch.device("cpu")
     if kind != "cuda" or not (index.isdecimal() or not index):
         raise ValueError(f"The device must be 'cpu', 'cuda' or 'cuda:N'; got {name!r}.")
-    number = int(index or os.environ.get("LOCAL_RANK", 0))
+    number = int(index or os.environ.get("LOCAL_RANK", "0"))
     if number >= torch.cuda.device_count():
         raise ValueError(f"{name} was asked for, but torch finds {torch.cuda.device_count()} GPUs.")
     return torch.device("cuda", number)

@@ -153,7 +153,8 @@ class CompiledSystem:
             np.zeros((episodes, n * -(-n // _LANES) * _LANES)),
             np.empty(2 * n + _LANES),
         )
-        _factorise(*map(np.ascontiguousarray, (K, D, free)), *self._factors)
+        K, D, free = map(np.ascontiguousarray, (K, D, free))
+        _factorise(K, D, free, *self._factors)
 
     def solve(self, R: np.ndarray, s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         X, v = np.zeros(R.shape), np.ascontiguousarray(-s)

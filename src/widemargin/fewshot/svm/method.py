@@ -53,6 +53,12 @@ class Point(NamedTuple):
     L: Any
 
 
+class Solution(NamedTuple):
+    A: Any
+    free: Any
+    system: System
+
+
 def pose(K: Any, Y: Any, C: float, system: type[System]) -> Problem:
     return Problem(K, Y, C * Y, K.diagonal(0, 1, 2).clip(min=1 / C)[:, None], system)
 
@@ -65,7 +71,7 @@ def _point(problem: Problem, A: Any, v: Any) -> Point:
     return Point(A, v, problem.Y - A @ problem.K - v)
 
 
-def free_variables(problem: Problem, point: Point) -> Any:
+def _free_variables(problem: Problem, point: Point) -> Any:
     """Those farther from their bound than their multiplier is from 0; at least one a column."""
     room = problem.scale * (problem.U - point.A) - point.L
     return (room > 0) | (room == namespace(room).amax(room, 1)[:, None])
@@ -87,23 +93,21 @@ def _origin(problem: Problem) -> Point:
     return Point(0 * problem.Y, 0 * problem.scale, problem.Y)
 
 
-def differentiate(problem: Problem, solution: Point, slope: Any) -> Any:
+def differentiate(problem: Problem, solution: Solution, slope: Any) -> Any:
     """Z such that, if a loss has gradient `slope` in A, its gradient in K is -A'Z.
 
     The optimality conditions of the free variables are linear in A, so Z solves the same
     equations, with `slope` for Y and the other variables held at 0.
     """
-    free = free_variables(problem, solution)
-    system = _factorise(problem, free, free.any(2).any(1))
     adjoint = problem._replace(Y=slope, U=0 * problem.U)
     point = _origin(adjoint)
     for _ in range(2):  # the second step removes the damping
-        point = _newton_step(adjoint, point, free, system)
+        point = _newton_step(adjoint, point, solution.free, solution.system)
     return point.A
 
 
 class _Search:
-    """The best point found for each episode. One that is within the tolerance stays as it is."""
+    """The best point found for each episode, and its largest violation in units of `tol`."""
 
     def __init__(self, problem: Problem, tol: float) -> None:
         self.problem, self.tol, self.xp = problem, tol, namespace(problem.K)
@@ -117,25 +121,27 @@ class _Search:
     def finished(self) -> bool:
         return not self.wanted.any()
 
-    def offer(self, point: Point) -> None:
+    def offer(self, point: Point, wanted: Any) -> None:
         xp, (K, _, U, scale, _), (A, _, L) = self.xp, self.problem, point
         violation = xp.maximum(abs(xp.minimum(scale * (U - A), L)), scale * abs(_sums(A)))
         # Large features put a floor under what float64 can tell from zero.
         floor = _ROUNDING * _sums(xp.minimum(abs(A), _sums(U))) @ abs(K)
         excess = xp.amax(violation / (self.tol + floor), (1, 2))
-        better = self.wanted & (excess < self.excess)  # never true of NaN
+        better = wanted & (excess < self.excess)  # never true of NaN
         self.excess = xp.where(better, excess, self.excess)
         pairs = zip(point, self.best, strict=True)
         self.best = Point(*(xp.where(better[:, None, None], new, old) for new, old in pairs))
 
-    def newton(self, point: Point, free: Any, steps: int, steps_between_looks: int) -> None:
+    def newton(self, point: Point, free: Any, steps: int, steps_between_looks: int) -> bool:
+        """Whether every episode was seen to be solved."""
         for step in range(1, steps + 1):
             system = _factorise(self.problem, free, self.wanted)
             point = _newton_step(self.problem, point, free, system)
-            self.offer(point)
+            self.offer(point, self.wanted)
             if step % steps_between_looks == 0 and self.finished():
-                return
-            free = free_variables(self.problem, point)
+                return True
+            free = _free_variables(self.problem, point)
+        return False
 
 
 def _interior_step(problem: Problem, point: Point, slack: Any, wanted: Any) -> tuple[Point, Any]:
@@ -161,7 +167,7 @@ def _interior_step(problem: Problem, point: Point, slack: Any, wanted: Any) -> t
     return Point(A + length * dA, v + length * dv, L + length * dL), slack - length * dA
 
 
-def _interior(search: _Search, steps_between_looks: int) -> None:
+def _interior(search: _Search, steps_between_looks: int) -> bool:
     """Follow the central path, and every few steps try to jump from it to the exact solution."""
     problem, xp = search.problem, search.xp
     slack = xp.ones_like(problem.U) * _sums(problem.U) / problem.U.shape[1]
@@ -172,29 +178,31 @@ def _interior(search: _Search, steps_between_looks: int) -> None:
         for _ in range(_INTERIOR_STEPS):
             point, slack = _interior_step(problem, point, slack, search.wanted)
         near = _point(problem, point.A, point.v)
-        search.newton(near, free_variables(problem, point), 3, steps_between_looks)
-        search.offer(near)
+        search.newton(near, _free_variables(problem, point), 3, steps_between_looks)
+        search.offer(near, search.wanted)
         if search.finished():
-            return
+            return True
+    return False
 
 
-def solve(problem: Problem, tol: float, steps_between_looks: int = 1) -> Point:
+def solve(problem: Problem, tol: float, steps_between_looks: int = 1) -> Solution:
     """Solve every episode to `tol`. An episode's answer does not depend on the others.
 
     Looking at whether all are solved makes a GPU wait, so there it is done only now and then.
     """
     search, xp = _Search(problem, tol), namespace(problem.K)
-    search.newton(search.best, problem.Y >= 0, _NEWTON_STEPS, steps_between_looks)
-    if search.finished():
-        return search.best
-    if not xp.isfinite(problem.K).all():
-        raise ValueError("The support features hold NaN or infinity.")
-    _interior(search, steps_between_looks)
-    if not search.finished():
-        warnings.warn(
-            f"The SVM head stopped at {float(search.excess.max()):.3g} times its tolerance. "
-            "Scale the features down, or raise ridge.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-    return search.best
+    if not search.newton(search.best, problem.Y >= 0, _NEWTON_STEPS, steps_between_looks):
+        if not xp.isfinite(problem.K).all():
+            raise ValueError("The support features hold NaN or infinity.")
+        if not _interior(search, steps_between_looks):
+            warnings.warn(
+                f"The SVM head stopped at {float(search.excess.max()):.3g} times its tolerance. "
+                "Scale the features down, or raise ridge.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+    # The gradient needs this system anyway, and one more step with it removes the damping.
+    free, everyone = _free_variables(problem, search.best), search.excess >= 0
+    system = _factorise(problem, free, everyone)
+    search.offer(_newton_step(problem, search.best, free, system), everyone)
+    return Solution(search.best.A, free, system)

@@ -1,0 +1,62 @@
+"""Trained learners side by side: accuracy on the same episodes, and how their features cluster."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.fewshot.adaptation import Adaptive
+from widemargin.fewshot.episodes import Dataset, Episodes
+from widemargin.fewshot.evaluation import Accuracy, embed, evaluate, evaluate_features, normalised
+from widemargin.fewshot.heads import HEADS
+from widemargin.fewshot.recipes import Trained, named
+from widemargin.fewshot.regularisers import feature_clustering, hyperplane_variation
+
+
+class Measured(NamedTuple):
+    accuracies: list[Accuracy]
+    features: np.ndarray
+    clustering: float
+    variation: float
+
+
+def measure(
+    trained: Trained,
+    data: Dataset,
+    episodes: Sequence[Episodes],
+    head: str | None = None,
+    normalise: bool = False,
+    transductive: bool = False,
+) -> Measured:
+    """One accuracy for each set of episodes. `normalise` implies the nearest mean by default."""
+    learner, head = trained.learner, head or ("proto" if normalise else None)
+    chosen = None if head is None else named(HEADS, "head", head)()
+    features = embed(learner.extractor, data.examples)
+    if normalise:
+        features = normalised(features, trained.centre)
+    if transductive or (chosen is None and isinstance(learner, Adaptive)):
+        accuracies = [
+            evaluate(learner, data, each, head=chosen, transductive=transductive)
+            for each in episodes
+        ]
+    else:
+        chosen = chosen or learner.get_submodule("head")
+        accuracies = [evaluate_features(features, each, chosen) for each in episodes]
+    values = features.cpu().numpy()
+    scatter = feature_clustering(values, data.labels), hyperplane_variation(values, data.labels)
+    return Measured(accuracies, values, *scatter)
+
+
+def table(names: Sequence[str], rows: Sequence[Measured]) -> list[list[str]]:
+    """A header and rows of text. A gain is the paired difference from the first row."""
+    shots = [f"{each.episodes.support.shape[2]}-shot" for each in rows[0].accuracies]
+    gains = [f"{each} gain" for each in shots if len(rows) > 1]
+    lines = [["model", *shots, "R_FC", "R_HV", *gains]]
+    for name, row in zip(names, rows, strict=True):
+        pairs = zip(row.accuracies, rows[0].accuracies, strict=True)
+        gains = (
+            [""] * len(gains) if row is rows[0] else [repr(ours - first) for ours, first in pairs]
+        )
+        measures = f"{row.clustering:.3f}", f"{row.variation:.3f}"
+        lines.append([name, *map(repr, row.accuracies), *measures, *gains])
+    return lines

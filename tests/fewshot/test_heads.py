@@ -1,0 +1,195 @@
+from unittest import mock
+
+import clarabel
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.linear_model import Ridge
+from sklearn.svm import LinearSVC
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from widemargin.fewshot import ProtoHead, RidgeHead, SVMHead
+from widemargin.fewshot.svm import layer, method
+
+PATHS = ["compiled", "batched", *["cuda"] * torch.cuda.is_available()]
+
+
+@pytest.fixture(params=PATHS, scope="module")
+def device(request):
+    """The batched case sends CPU tensors down the path that a GPU takes."""
+    with mock.patch.object(layer, "_on_host", return_value=request.param == "compiled"):
+        yield "cuda" if request.param == "cuda" else "cpu"
+
+
+def episodes(count=2, sizes=(4, 1, 3), width=6, device="cpu", seed=0):
+    random = np.random.default_rng(seed)
+    labels = np.stack(
+        [random.permutation(np.repeat(range(len(sizes)), sizes)) for _ in range(count)]
+    )
+    support, query = (
+        random.normal(size=(*labels.shape, width)),
+        random.normal(size=(count, 3, width)),
+    )
+    return [torch.tensor(each, device=device) for each in (support, labels, query)]
+
+
+def primal(W, X, labels, C):
+    scores = X @ W
+    margins = (
+        scores
+        - scores[np.arange(len(X)), labels, None]
+        + (np.arange(W.shape[1]) != labels[:, None])
+    )
+    return (W**2).sum() / 2 + C * margins.max(1).sum()
+
+
+def conic_weights(K, X, Y, C):
+    (n, k), settings = Y.shape, clarabel.DefaultSettings()
+    settings.verbose, settings.tol_gap_abs, settings.tol_gap_rel = False, 1e-12, 1e-12
+    A = (
+        clarabel.DefaultSolver(
+            sp.triu(sp.kron(K, sp.eye(k)), format="csc"),
+            -Y.ravel(),
+            sp.vstack([sp.kron(sp.eye(n), np.ones((1, k))), sp.eye(n * k)], "csc"),
+            np.r_[np.zeros(n), C * Y.ravel()],
+            [clarabel.ZeroConeT(n), clarabel.NonnegativeConeT(n * k)],
+            settings,
+        )
+        .solve()
+        .x
+    )
+    return X.T @ np.reshape(A, (n, k))
+
+
+def test_proto_head_is_minus_the_squared_distance_even_far_from_the_origin():
+    support, labels, query = episodes()
+    means = torch.stack(
+        [
+            torch.stack([s[y == c].mean(0) for c in range(3)])
+            for s, y in zip(support, labels, strict=True)
+        ]
+    )
+    logits = ProtoHead()((support + 1000).float(), labels, (query + 1000).float())
+    np.testing.assert_allclose(logits.detach(), -(torch.cdist(query, means) ** 2), atol=2e-3)
+
+
+def test_ridge_head_is_ridge_regression():
+    support, labels, query = episodes()
+    oracle = Ridge(3.0, fit_intercept=False).fit(support[1].numpy(), np.eye(3)[labels[1]])
+    logits = RidgeHead(3.0)(support, labels, query).detach()
+    np.testing.assert_allclose(logits[1], oracle.predict(query[1].numpy()))
+
+
+@pytest.mark.parametrize(("C", "ridge"), [(0.1, 1.0), (0.1, 0.0), (5.0, 0.3)])
+def test_svm_head_is_liblinears_crammer_singer(device, C, ridge):
+    support, labels, query = episodes(device=device)
+    logits = SVMHead(C, ridge)(support, labels, query).detach().cpu()
+    X = np.hstack([support[1].cpu(), np.sqrt(ridge) * np.eye(8)])
+    oracle = LinearSVC(C=C, multi_class="crammer_singer", fit_intercept=False, tol=1e-9)
+    weights = oracle.fit(X, labels[1].cpu()).coef_[:, :6]
+    np.testing.assert_allclose(logits[1], query[1].cpu().numpy() @ weights.T, atol=1e-6)
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    n=st.integers(1, 16),
+    k=st.integers(2, 5),
+    width=st.sampled_from([1, 2, 20]),
+    size=st.sampled_from([0, 1e-3, 1, 30]),
+    C=st.sampled_from([0.01, 0.1, 10]),
+    ridge=st.sampled_from([0, 1e-3, 1]),
+    repeats=st.booleans(),
+)
+def test_svm_head_is_optimal_on_degenerate_episodes(
+    device, seed, n, k, width, size, C, ridge, repeats
+):
+    random = np.random.default_rng(seed)
+    X, labels = size * random.normal(1, size=(n, width)).round(1), random.integers(k, size=n)
+    X = X[random.integers(n, size=n)] if repeats else X
+    support = torch.tensor(X[None], device=device, requires_grad=True)
+    basis = torch.eye(width, dtype=torch.float64, device=device)[None]
+    W = SVMHead(C, ridge)(support, torch.tensor(labels[None], device=device), basis, k)[0]
+    W.square().sum().backward()
+    assert support.grad.isfinite().all()
+    W, oracle = (
+        W.detach().cpu().numpy(),
+        conic_weights(X @ X.T + ridge * np.eye(n), X, np.eye(k)[labels], C),
+    )
+    np.testing.assert_allclose(X @ W, X @ oracle, atol=5e-3)
+    if not ridge:
+        assert primal(W, X, labels, C) <= primal(oracle, X, labels, C) + 1e-5 * n * C
+
+
+def test_the_interior_point_method_alone_gives_the_same_answer(device, monkeypatch):
+    arguments = episodes(sizes=(5, 5, 2, 4), width=3, device=device)
+    expected = SVMHead(1.0, 0.01)(*arguments)
+    monkeypatch.setattr(method, "_NEWTON_STEPS", 0)
+    torch.testing.assert_close(SVMHead(1.0, 0.01)(*arguments), expected, atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("head", "width"),
+    [(ProtoHead(), 4), (RidgeHead(2.0), 4), (SVMHead(), 4), (SVMHead(0.7, ridge=0), 2)],
+    ids=["proto", "ridge", "svm", "singular svm"],
+)
+def test_gradients_match_finite_differences(device, head, width):
+    support, labels, query = episodes(width=width, device=device)
+    inputs = support.requires_grad_(), query.requires_grad_()
+    assert torch.autograd.gradcheck(lambda s, q: head(s, labels, q), inputs, fast_mode=True)
+
+
+def test_an_episodes_answer_does_not_depend_on_its_batch(device):
+    support, labels, query = episodes(3, (6, 6, 6), 2, device)
+    support[2] *= 100
+    head = SVMHead(1.0, ridge=0)
+    alone = head(support[:1], labels[:1], query[:1])
+    torch.testing.assert_close(head(support, labels, query)[:1], alone, atol=1e-9, rtol=0)
+
+
+def test_the_gpu_path_reads_back_once_for_all_its_steps(monkeypatch):
+    calls = []
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            calls.append(func.overloadpacket.__name__)
+            return func(*args, **kwargs or {})
+
+    support, labels, _ = episodes(4, (5,) * 5, 64)
+    monkeypatch.setattr(layer, "_on_host", lambda _: False)
+    monkeypatch.setattr(torch.Tensor, "numpy", None)
+    with Recorder():
+        layer.svm_weights(
+            support.requires_grad_(), torch.eye(5)[labels], 0.1, 1.0, 1e-6
+        ).sum().backward()
+    waits = {"_local_scalar_dense", "is_nonzero", "nonzero", "equal", "_linalg_check_errors"}
+    assert calls.count("linalg_cholesky_ex") > 10
+    assert sum(call in waits for call in calls) == 1
+
+
+@pytest.mark.parametrize("kind", [ProtoHead, RidgeHead, SVMHead])
+def test_the_scale_is_learned_from_one_and_an_absent_class_is_harmless(kind):
+    head, (support, labels, query) = kind(), episodes()
+    with torch.autocast("cpu", torch.bfloat16):
+        logits = head(support.bfloat16(), labels, query.bfloat16(), ways=4)
+    torch.nn.functional.cross_entropy(logits.mT, labels[:, :3]).backward()
+    assert (logits.shape, logits.dtype) == ((2, 3, 4), torch.float32)
+    assert head.scale == 1
+    assert 0 < head.scale.grad.abs() < 1e3
+
+
+def test_bad_input_is_refused():
+    support, labels, query = episodes()
+    for arguments, message in [
+        ((support[0], labels[0], query[0]), r"support \(B, n, d\)"),
+        ((support, labels - 1, query), "lie in 0 to"),
+        ((support, labels.double(), query), "integers"),
+        ((support * np.nan, labels, query), "NaN or infinity"),
+        (episodes(1, (5,) * 300), "Pass fewer episodes"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            SVMHead()(*arguments)
+    with pytest.raises(ValueError, match="C must be"):
+        SVMHead(C=0)

@@ -1,0 +1,263 @@
+import copy
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from widemargin import fewshot
+from widemargin.fewshot import MAML, Batches, Dataset, Episodic, Reptile, evaluate, train
+from widemargin.fewshot.adaptation import filter_distance
+from widemargin.fewshot.batches import as_tensor
+from widemargin.fewshot.recipes import METHODS
+from widemargin.fewshot.training import seeded
+
+SMALL = {"ways": 3, "tasks": 2}
+
+
+def state(module):
+    return copy.deepcopy(module.state_dict())
+
+
+def same(first, second):
+    return all(torch.equal(first[name], second[name]) for name in first)
+
+
+@pytest.fixture(scope="module")
+def buried():
+    """Classes differ in 4 features out of 20, and the others are loud: train, and new classes."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(70, 12, 20)) * np.where(np.arange(20) < 4, 0.1, 1.5)
+    X[..., :4] += random.normal(size=(70, 1, 4))
+    return [
+        Dataset.from_arrays(part.reshape(-1, 20), np.arange(len(part)).repeat(12))
+        for part in (X[:60], X[60:])
+    ]
+
+
+def learner_of(method):
+    kind, _, settings = METHODS[method]
+    with seeded(0):
+        extractor = nn.Sequential(nn.Linear(20, 8), nn.BatchNorm1d(8))
+        if kind is Episodic:
+            return Episodic(extractor, fewshot.heads.HEADS[method](), ways=20, rate=0.1)
+        if kind is fewshot.Classical:
+            return kind(extractor, 8, 60, ways=20, rate=0.1, **settings)
+        rates = (
+            {"rate": 0.1} if kind is MAML else {"inner_rate": 0.03, "inner_steps": 4, "shots": 3}
+        )
+        return kind(nn.Sequential(extractor, nn.Linear(8, 5)), extractor, **settings, **rates)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_learner_gets_better_on_new_classes(method, buried):
+    learner, episodes = learner_of(method), buried[1].episodes(20, 5, 2, 10)
+    before = evaluate(learner, buried[1], episodes)
+    train(learner, buried[0], 60)
+    gain = evaluate(learner, buried[1], episodes) - before
+    assert gain.mean - gain.interval > 0.1
+
+
+class Awkward(nn.Module):
+    """Has a frozen weight, an unused one, and a buffer that counts calls."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(20, 6), nn.BatchNorm1d(6), nn.Tanh(), nn.Linear(6, 3))
+        self.layers[0].bias.requires_grad_(False)
+        self.unused = nn.Linear(2, 2)
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, examples):
+        self.calls += 1
+        return self.layers(examples.to(self.calls.dtype))
+
+
+def test_maml_has_the_true_gradient_and_first_order_maml_does_not(buried):
+    def loss(learner):
+        with seeded(1):
+            return learner.loss(Batches(buried[0]))
+
+    with seeded(0):
+        model = Awkward().double()
+    second, first = (MAML(model, inner_steps=2, first_order=f, **SMALL) for f in (False, True))
+    weight = model.layers[0].weight
+    exact, rough = (
+        torch.autograd.grad(loss(each), weight)[0][0, 0].item() for each in (second, first)
+    )
+    values = []
+    for change in (1e-6, -2e-6):
+        weight.data[0, 0] += change
+        values.append(loss(second).item())
+    assert exact == pytest.approx((values[0] - values[1]) / 2e-6, rel=1e-5)
+    assert rough != pytest.approx(exact, rel=1e-2)
+
+
+def test_reptile_moves_to_the_mean_of_ordinary_training_runs(buried):
+    with seeded(0):
+        model = nn.Linear(20, 3)
+    learner, finished = Reptile(model, inner_steps=3, shots=2, **SMALL), []
+    with seeded(1):
+        tasks = learner.draw(Batches(buried[0])).examples
+    for task in tasks:
+        finished.append(copy.deepcopy(model))
+        optimiser = torch.optim.Adam(finished[-1].parameters(), learner.inner_rate, (0.0, 0.999))
+        for batch in task.split(2, 1):
+            optimiser.zero_grad()
+            logits = finished[-1](batch.flatten(0, 1))
+            cross_entropy(logits, torch.tensor([0, 0, 1, 1, 2, 2])).backward()
+            optimiser.step()
+    with seeded(1):
+        learner.loss(Batches(buried[0])).backward()
+    learner.optimiser().step()
+    torch.testing.assert_close(model.weight, (finished[0].weight + finished[1].weight) / 2)
+
+
+def test_weight_clustering_keeps_the_tasks_together(buried, monkeypatch):
+    def spread(strength):
+        distances = []
+
+        def watched(*given):
+            distances.append(filter_distance(*given))
+            return distances[-1]
+
+        monkeypatch.setattr("widemargin.fewshot.adaptation.filter_distance", watched)
+        with seeded(0):
+            Reptile(nn.Linear(20, 3), clustering=strength, **SMALL).loss(Batches(buried[0]))
+        return distances[-1]
+
+    assert spread(1000.0) < 0.5 * spread(1e-9)
+    centre = {"weight": torch.tensor([[3.0, 4.0], [0.0, 1.0]]), "bias": torch.ones(2)}
+    assert filter_distance({k: 2 * v for k, v in centre.items()}, centre) == 2
+
+
+@pytest.mark.parametrize("kind", [MAML, Reptile])
+def test_adaptation_is_inductive_and_changes_nothing(kind, buried):
+    with seeded(0):
+        learner = kind(Awkward(), **SMALL)
+    train(learner, buried[0], 2)
+    before, X, labels = state(learner), as_tensor(buried[1].examples[::7]), torch.arange(6) % 3
+    with torch.no_grad():
+        together = learner.classify(X[:6], labels, X)
+        torch.testing.assert_close(learner.classify(X[:6], labels, X[8:9]), together[8:9])
+        as_a_batch = learner.classify(X[:6], labels, X[:6], transductive=True)
+        torch.testing.assert_close(as_a_batch, together[:6])  # so the statistics are the support's
+        assert not torch.allclose(learner.classify(X[:6], labels, X, transductive=True), together)
+    evaluate(learner.train(), buried[1], buried[1].episodes(2, 2, 1, 2))
+    assert same(before, learner.state_dict())
+    assert learner.model.layers.training
+    with pytest.raises(ValueError, match="3 outputs, too few"):
+        evaluate(learner, buried[1], buried[1].episodes(2, 4, 1, 2))
+
+
+def test_intervals_are_those_of_a_paired_t_test(buried):
+    episodes = buried[1].episodes(50, 5, 3, 5)
+    proto, svm = (
+        evaluate(nn.Identity(), buried[1], episodes, head=head)
+        for head in (fewshot.ProtoHead(), fewshot.SVMHead())
+    )
+    gain, expected = svm - proto, stats.ttest_rel(svm.by_episode, proto.by_episode)
+    np.testing.assert_allclose(
+        [gain.mean - gain.interval, gain.mean + gain.interval], expected.confidence_interval()
+    )
+    with pytest.raises(ValueError, match="same episodes"):
+        svm - evaluate(nn.Identity(), buried[1], buried[1].episodes(50, 5, 3, 5, seed=1))
+
+
+@pytest.mark.parametrize("method", ["svm", "classical-hv", "maml", "reptile-wc"])
+def test_one_seed_fixes_everything_and_the_file_holds_it(method, drawings, tmp_path):
+    outside = torch.get_rng_state()
+    first, again, other = (
+        fewshot.train_method(method, drawings, 1, seed=seed, settings={"ways": 2})
+        for seed in (1, 1, 2)
+    )
+    first.save(tmp_path / "learner")
+    loaded = fewshot.Trained.load(tmp_path / "learner").learner
+    assert same(loaded.state_dict(), again.learner.state_dict())
+    assert not same(loaded.state_dict(), other.learner.state_dict())
+    assert torch.equal(outside, torch.get_rng_state())
+
+
+def test_a_stopped_run_resumes_to_the_same_weights(buried, tmp_path):
+    whole, stopped, resumed = (learner_of("ridge") for _ in range(3))
+    expected = train(whole, buried[0], 30)
+    calls = []
+
+    def count(*_):
+        calls.append(None)
+        if len(calls) == 25:
+            raise KeyboardInterrupt
+
+    for learner in (stopped, resumed):
+        learner.head.register_forward_hook(count)
+    saving = {"checkpoint": tmp_path / "run", "checkpoint_seconds": 0}
+    with pytest.raises(KeyboardInterrupt):
+        train(stopped, buried[0], 30, **saving)
+    with pytest.raises(ValueError, match="other settings or data"):
+        train(learner_of("ridge"), buried[0], 30, seed=1, **saving)
+    assert train(resumed, buried[0], 30, **saving) == expected
+    assert len(calls) == 25 + 10
+    assert same(whole.state_dict(), resumed.state_dict())
+
+
+def test_resnet_trains_on_photos_in_mixed_precision(drawings):
+    photos = Dataset.from_arrays(drawings.examples.repeat(3, 3), drawings.labels)
+    with seeded(0):
+        learner = Episodic(fewshot.ResNet12(3, (4, 4, 4, 8)), fewshot.SVMHead(), ways=3)
+    before, kinds = state(learner), set()
+    learner.extractor.layers[0][0].body[0].register_forward_hook(lambda *a: kinds.add(a[2].dtype))
+    assert np.isfinite(train(learner, photos, 2, mixed_precision=True)).all()
+    assert torch.bfloat16 in kinds
+    assert not any(torch.equal(before[name], now) for name, now in learner.named_parameters())
+
+
+def test_the_backbones_have_their_published_sizes():
+    with torch.device("meta"):
+        small, large = fewshot.Conv4(), fewshot.ResNet12()
+        assert small(torch.empty(2, 3, 84, 84)).shape == (2, 1600)
+    assert round(sum(each.numel() for each in large.parameters()), -5) == 12_400_000
+
+
+def test_drawings_turn_by_class_and_keep_their_labels():
+    corner = np.zeros((6, 16, 16, 1), np.uint8)
+    corner[:, 2:6, 2:6] = 255
+    with seeded(0):
+        examples, classes = Batches(Dataset.from_arrays(corner, [0, 1] * 3)).draw(20, 2, 1, 2)
+    quadrants = nn.functional.avg_pool2d(examples.flatten(0, 2), 8).flatten(1).argmax(1)
+    pairs = set(zip((classes % 4).repeat_interleave(3).tolist(), quadrants.tolist(), strict=True))
+    assert len(pairs) == len({quadrant for _, quadrant in pairs}) == 4
+
+
+WORKER = """
+import os, numpy as np, torch
+from widemargin import fewshot
+data = fewshot.Dataset.from_arrays(np.load("X.npy"), np.load("y.npy"))
+rank = int(os.environ["RANK"])
+torch.manual_seed(rank)
+learner = fewshot.Episodic(torch.nn.Linear(20, 4), fewshot.ProtoHead())
+losses = fewshot.train(learner, data, 3)
+np.savez(f"{rank}.npz", losses=losses, weight=learner.extractor.weight.detach())
+"""
+
+
+def test_two_processes_average_their_own_batches(buried, tmp_path):
+    np.save(tmp_path / "X.npy", buried[0].examples)
+    np.save(tmp_path / "y.npy", buried[0].labels)
+    (tmp_path / "worker.py").write_text(WORKER)
+    launch = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", "worker.py"]
+    subprocess.run(
+        [sys.executable, "-m", "torch.distributed.run", *launch], cwd=tmp_path, check=True
+    )
+    first, second = (dict(np.load(tmp_path / f"{rank}.npz")) for rank in range(2))
+    np.testing.assert_array_equal(first["weight"], second["weight"])
+    torch.manual_seed(0)
+    learner, own = Episodic(nn.Linear(20, 4), fewshot.ProtoHead()), []
+    for rank in range(2):
+        with seeded(0, 1, rank):
+            own.append(learner.loss(Batches(buried[0])).item())
+    assert own[0] != own[1]
+    assert first["losses"][0] == pytest.approx(np.mean(own))
