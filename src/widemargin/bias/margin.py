@@ -99,6 +99,24 @@ class MaxMargin:
         return self.alternative is None
 
 
+def _no_margin(task: Task, constraints: np.ndarray, q: np.ndarray) -> NoMarginError:
+    proof = task.coefficients(constraints, 2 * q / q.sum())
+    rows = np.flatnonzero(proof.any(axis=1))
+    return NoMarginError(rows, proof[rows, 0] if task.outputs == 1 else proof[rows])
+
+
+def _check_not_cancelled(task: Task, constraints: np.ndarray, q: np.ndarray) -> None:
+    """A solver that found no separating weights may still have found the proof that none exist."""
+    sizes = abs(task.X).max(axis=0)
+    pull = task.coefficients(constraints, q).T @ task.X
+    if q.any() and (abs(pull) <= 1e-12 * q.sum() * _dense(sizes)).all():
+        raise _no_margin(task, constraints, q)
+
+
+def _dense(array: Any) -> np.ndarray:
+    return array.toarray() if sp.issparse(array) else array
+
+
 class _Solution(NamedTuple):
     weights: np.ndarray  # (outputs, features)
     intercepts: np.ndarray
@@ -228,6 +246,7 @@ class Margins:
     def _certify(self, norm: Norm, found: _Solution) -> MaxMargin | None:
         task, q, least = self.task, found.q, found.margins.min()
         if not (least > 0 and q.any()):
+            _check_not_cancelled(task, found.constraints, q)
             return None
         if self._free:  # take out what rounding has left of E'q
             E = task.codes(found.constraints)
@@ -289,12 +308,11 @@ def _hulls(task: Task, constraints: np.ndarray, intercept: bool) -> Answer:
             svm = SVC(kernel="linear", C=math.inf, tol=1e-9).fit(points, sides)
     except NotSeparableError as error:
         q[error.rows] = np.abs(error.weights)
-        proof = task.coefficients(constraints, q[:count])
-        rows = np.flatnonzero(proof.any(axis=1))
-        raise NoMarginError(rows, proof[rows, 0] if task.outputs == 1 else proof[rows]) from None
-    w, alphas = (a.toarray() if sp.issparse(a) else a for a in (svm.coef_, svm.dual_coef_))
-    q[svm.support_] = np.abs(alphas[0])
-    return Answer(w[0], svm.intercept_[:intercept], q[:count])
+        raise _no_margin(task, constraints, q[:count]) from None
+    q[svm.support_] = np.abs(_dense(svm.dual_coef_)[0])
+    if svm.fit_status_:
+        _check_not_cancelled(task, constraints, q[:count])
+    return Answer(_dense(svm.coef_)[0], svm.intercept_[:intercept], q[:count])
 
 
 def max_margin(X: Any, y: Any, norm: NormLike = "l2", intercept: bool = False) -> MaxMargin:

@@ -8,7 +8,7 @@ where b holds the free intercepts, if E has any columns.
 import math
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -40,8 +40,10 @@ def _interruptibly(work: Callable[[threading.Event], T]) -> T:
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=run, name="widemargin", daemon=True).start()
     try:
+        threading.Thread(target=run, name="widemargin", daemon=True).start()
+        while not outcome.done():
+            wait([outcome], 0.05)  # on some systems, an endless wait is deaf to signals
         return outcome.result()
     finally:
         abandoned.set()
@@ -181,4 +183,5 @@ def solve(Z: Matrix, E: np.ndarray, tilt: np.ndarray, norm: Norm, outputs: int) 
     cost = np.concatenate([-tilt, np.zeros(E.shape[1]), [-1.0]])
     if norm.rounded or norm.singular:
         return _conic(Z, rest, cost, norm, outputs)
-    return _linear(Z, rest, cost, norm.p)
+    # HiGHS's tolerances are absolute, and must not hide a slight tilt.
+    return _linear(Z, rest, cost * (1e4 if tilt.any() else 1), norm.p)

@@ -1,6 +1,5 @@
 """Following an optimiser, and measuring where it has got to."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -157,8 +156,9 @@ class Trace:
     @property
     def landmarks(self) -> np.ndarray:
         """A few of the steps, to show: powers of ten, and the last."""
-        powers = self.steps[np.isin(self.steps, driver.POWERS_OF_TEN)]
-        return np.union1d(powers[:: max(1, math.ceil((len(powers) - 1) / 10))], self.steps[-1:])
+        exponents = range(11) if self.steps[-1] <= 1e10 else [0, 1, 2, 3, 5, 10, 20, 50, 100, 200]
+        powers = self.steps[np.isin(self.steps, driver.POWERS_OF_TEN[list(exponents)])]
+        return np.union1d(powers, self.steps[-1:])
 
     def describe(self) -> str:
         """What theory predicts for this run, and what it is measured against."""

@@ -8,9 +8,9 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import FuncNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from widemargin.bias.norms import NormLike
 from widemargin.bias.tracing import Trace, scoreboard
@@ -31,13 +31,23 @@ def _log_steps(path: Trace) -> np.ndarray:
     return np.log10(np.maximum(path.steps.astype(float), 1))
 
 
-def _over_steps(ax: Axes, ylabel: str, legend: bool = True) -> Axes:
-    ax.xaxis.set_major_locator(MaxNLocator(7, integer=True))
+def _exponent_scale(last: float) -> tuple[tuple[Any, Any], list[int]]:
+    """Functions and ticks for an axis of exponents. A long one gives more room to its start."""
+    if last <= 10:
+        return (np.positive, np.positive), list(range(11))
+    return (np.arcsinh, np.sinh), [0, 1, 3, 10, 30, 100, 300]
+
+
+def _over_steps(ax: Axes, ylabel: str) -> Axes:
+    last = max(ax.dataLim.x1, 1)
+    functions, ticks = _exponent_scale(last)
+    ax.set_xscale("function", functions=functions)
+    ax.set(xticks=ticks, xlim=(0, last))
     ax.xaxis.set_major_formatter(_power)
     ax.set(xlabel="step", ylabel=ylabel)
     ax.grid(color="0.92")
     ax.spines[["top", "right"]].set_visible(False)
-    if legend and ax.get_legend_handles_labels()[0]:
+    if ax.get_legend_handles_labels()[0]:
         ax.legend(fontsize="small", framealpha=0.8, edgecolor="none")
     return ax
 
@@ -100,7 +110,8 @@ def turning(path: Trace, ax: Axes | None = None) -> Axes:
 
     exponents = _log_steps(path)
     shown = np.isin(path.steps, path.landmarks)
-    colours = ScalarMappable(Normalize(0, max(exponents[-1], 1)), colormaps["viridis_r"])
+    functions, ticks = _exponent_scale(last := max(exponents[-1], 1))
+    colours = ScalarMappable(FuncNorm(functions, 0, last), colormaps["viridis_r"])
     for w, colour in zip(normals[shown], colours.to_rgba(exponents[shown]), strict=True):
         _line(ax, w @ basis, -w[-1] * offset, centre, color=colour, lw=1.3)
     for level in (-1, 0, 1):
@@ -108,7 +119,6 @@ def turning(path: Trace, ax: Axes | None = None) -> Axes:
             {"ls": ":", "lw": 0.8} if level else {"ls": "--", "label": f"widest {path.norm}"}
         )
         _line(ax, best @ basis, level - best[-1] * offset, centre, color="black", **style)
-    ticks = MaxNLocator(6, integer=True)
     ax.figure.colorbar(colours, ax=ax, label="step", ticks=ticks, format=_power, shrink=0.8)
     ax.set(xlabel=names[0], ylabel=names[1])
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, fontsize="small")
@@ -163,9 +173,11 @@ def held_out(traces: Mapping[str, Trace], measure: str = "loss", ax: Axes | None
     for name, path in traces.items():
         if (values := getattr(path, f"test_{measure}")) is None:
             raise ValueError(f"The run {name!r} has no held-out data; give `trace` a `test`.")
-        ax.plot(_log_steps(path), np.where(values < 1e100, values, np.nan), label=plain(name))
-    if measure == "loss":
-        ax.set_yscale("log" if ax.dataLim.y1 > 30 * ax.dataLim.y0 > 0 else "linear")
+        ax.plot(_log_steps(path), np.minimum(values, 1e30), label=plain(name))
+    low, high = np.clip(ax.dataLim.intervaly, 1e-4, 1e3)  # a loss can span hundreds of decades
+    if measure == "loss" and high > 30 * low:
+        ax.set_ylim(low / 1.5, high * 1.5)
+        ax.set_yscale("log")
     return _over_steps(ax, f"held-out {measure}")
 
 
@@ -173,7 +185,7 @@ def side_by_side(board: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """A `scoreboard` of optimisers against norms, with the best of each column in bold."""
     ax, values = axes_or_new(ax), board.to_numpy()
     low, top = values.min(axis=0), values.max(axis=0)
-    ranks = (values - low) / np.maximum(top - low, 1e-3)
+    ranks = 1 - (top - values) / np.maximum(top - low, 1e-3)
     ax.imshow(ranks, cmap="Blues", vmin=-0.1, vmax=2, aspect="auto", interpolation="nearest")
     for (row, column), value in np.ndenumerate(values):
         weight = "bold" if value >= top[column] - 1e-9 else "normal"
@@ -186,7 +198,7 @@ def side_by_side(board: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 
 def _pair(height: float = 3.6) -> tuple[Figure, Axes, Axes]:
-    figure = Figure((9, height), layout="constrained")
+    figure = Figure((9, height), layout=ConstrainedLayoutEngine(wspace=0.08))
     return figure, figure.add_subplot(121), figure.add_subplot(122)
 
 
@@ -232,5 +244,6 @@ def write_bias_report(
         shares(run, right)
         table = run.to_frame().loc[run.landmarks].dropna(axis=1, how="all")
         table = table.drop(columns="log_loss" if table["loss"].all() else "loss")
+        table = table.rename(index="{:,.10g}".format)
         sections.append(Section(name, run.describe(), figure, table))
     write_page(path, title, sections)

@@ -1,0 +1,108 @@
+"""`widemargin bias`, and its pictures."""
+
+import base64
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from matplotlib.lines import AxLine
+
+from widemargin.bias import GradientDescent, example, trace
+from widemargin.cli import main
+from widemargin.cli.bias import _OPTIMIZERS
+from widemargin.plots import bias as pictures
+
+
+@pytest.fixture
+def bias(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        with pytest.raises(SystemExit) as ending:
+            main(["bias", *shlex.split(line)])
+        return ending.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_the_table_of_the_six_points(bias):
+    status, out, _ = bias("six-points --optimizer gd:lr=0.5 --optimizer flow:lr=0.5")
+    assert status == 0
+    assert re.search(r"1,000,000 .* 9\.397304 +1\.273875 .* 2\.542486\n", out)
+    assert re.search(r"1e\+100 .* 0\.1306283\n", out)
+
+
+def test_every_named_optimiser_separates_four_classes(bias):
+    names = " ".join(f"--optimizer {name}" for name in _OPTIMIZERS)
+    status, out, _ = bias(f"four-classes --steps 2e4 --norm 1.5 {names}")
+    header, *rows = (line.split() for line in out.split("last step\n")[1].splitlines())
+    assert status == 0
+    assert set(header) == {"l1", "l2", "linf", "spectral", "l3", "l1.5"}
+    assert [row[0] for row in rows] == list(_OPTIMIZERS)
+    assert all(0 < float(share) <= 1 for row in rows for share in row[1:])
+
+
+def test_a_table_with_held_out_rows_and_a_report_in_which_text_stays_text(bias, wide):
+    X, y = wide(3, rows=15)
+    names = np.array(["<script>", "$x^$", "_c"])[y]
+    lines = [[*(f"f{j}" for j in range(12)), "kind"], *np.column_stack([X.round(3), names])]
+    Path("<b>.csv").write_text("\n".join(map(",".join, lines)))
+    status, out, _ = bias(
+        "<b>.csv -t kind --holdout 0.2 --steps 1000 --optimizer gd --report r.html"
+    )
+    assert status == 0
+    assert "12 rows, 12 features, 3 classes; an intercept" in out
+    assert "test_accuracy" in out
+    page = Path("r.html").read_text()
+    images = [base64.b64decode(data).decode() for data in re.findall(r"base64,([^\"]+)", page)]
+    assert len(images) == 4
+    assert "&lt;b&gt;.csv" in page
+    assert "<script" not in page + "".join(images)
+    assert sum(f"class {name}" in images[-1] for name in ["&lt;script&gt;", "$x^$", "_c"]) == 2
+
+
+def test_libsvm_text_as_it_stands(bias):
+    Path("two").write_text("+1 1:2 2:1\n-1 1:-3 2:-3\n")
+    status, out, _ = bias("two --no-scale --no-intercept --steps 10")
+    assert status == 0
+    assert re.findall(r"widest\s+(\w+)\s+margin\s+is\s+([\d.]+)\.", out) == [
+        ("l2", "2.236068"),
+        ("linf", "3"),
+        ("l1", "2"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("seven-points", "neither a file nor an example (six-points"),
+        ("six-points --optimizer newton", "no optimiser 'newton'"),
+        ("six-points --optimizer gd:eps=0", "no setting 'eps'"),
+        ("six-points --optimizer gd:lr=fast", "lr must be"),
+        ("six-points --steps 1e100", "Gradient flow reaches"),
+        ("six-points --norm 0.5", "norm must be"),
+        ("six-points --holdout 1", "--holdout must be"),
+        ("six-points --report nowhere/r.html", "does not exist"),
+        ("playground --no-intercept", "not separable"),
+        ("data --report data", "is also an input"),
+    ],
+)
+def test_faults_get_one_line(bias, line, message):
+    Path("data").write_text("1 1:1\n2 1:2\n")
+    status, _, error = bias(line)
+    assert (status, error.count("\n")) == (1, 1)
+    assert message in error
+    assert Path("data").read_text() == "1 1:1\n2 1:2\n"
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_the_lines_drawn_are_the_boundaries(intercept):
+    path = trace(*example("six-points")[:2], GradientDescent(), 1000, intercept=intercept)
+    ax = pictures.turning(path, Figure().subplots())
+    ends = [[line.get_xy1(), line.get_xy2()] for line in ax.lines if isinstance(line, AxLine)]
+    weights = [*path.weights[np.isin(path.steps, [1, 10, 100, 1000])], *[path.best.weights] * 3]
+    for points, w, level in zip(ends, weights, [0, 0, 0, 0, -1, 0, 1], strict=True):
+        assert np.array(points) @ w[:2] + w[-1] * intercept == pytest.approx(level, abs=1e-9)
