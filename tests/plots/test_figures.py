@@ -18,14 +18,16 @@ def ax():
 
 
 def test_the_heat_map_holds_each_score_and_stars_the_best(ax, iris):
-    grid = {"svc__C": [10, 0.01], "svc__gamma": [0.01, 0.3, 30]}
+    grid = {"svc__C": [10, 0.01], "svc__gamma": [0.003, 0.3, 30]}
     search = GridSearchCV(make_pipeline(svm.SVC()), grid).fit(*iris)
     expected = search.cv_results_["mean_test_score"].reshape(2, 3)[::-1].copy()
     search.cv_results_["mean_test_score"][-1] = expected[0, 2] = np.nan
     plots.search_map(search, ax)
-    np.testing.assert_array_equal(ax.images[0].get_array().filled(np.nan), expected)
-    star, cross = (line.get_xydata().tolist() for line in ax.lines)
+    pixels = ax.images[0].get_array().filled(np.nan)
+    np.testing.assert_array_equal(pixels[np.ix_([50, -50], [50, 200, -50])], expected)
+    star, _, cross = (line.get_xydata().round(6).tolist() for line in ax.lines)
     assert (star, cross) == ([[np.nanargmax(expected[1]), 1]], [[2, 0]])
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["0.01", "10"]
 
 
 def test_the_confusion_matrix_counts_and_its_labels_stay_text(ax):

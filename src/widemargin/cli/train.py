@@ -170,8 +170,11 @@ def train(
     kinds = {name: kind for kind, names in named.items() for name in names or []}
     aim = Task.outliers.value if outliers else task and task.value
     examples = load_examples(data, target, aim, scale, options.file_options(given), kinds, group)
+    is_table = hasattr(examples.model, "encoder")
+    if is_table and examples.task == Task.classification and Kernel.linear not in (kernel or []):
+        examples.model.set_params(encoder__damp=True)
     # LIBSVM text with its parameters given is a request for one fit, and nothing slower.
-    thorough = recipe.searches(examples.task) or not hasattr(examples.model, "first_index")
+    thorough = recipe.searches(examples.task) or is_table
     estimator = recipe.estimator(examples.task, thorough if proba is None else proba)
     trainer = Trainer(examples, estimator, recipe.search(examples.task), seed, say)
     with naming(data):

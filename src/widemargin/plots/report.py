@@ -130,7 +130,7 @@ def _sections(examples: Examples, outcome: Outcome) -> Iterator[Section]:
             "The search",
             f"It tried {len(outcome.results['params']):,} settings, and chose "
             f"{describe_setting(outcome.setting)}. These scores made the choice, so the best of "
-            "them flatters it. White cells were not tried.",
+            "them flatters it. Settings given up early show their score on a sample of the rows.",
             _figure(partial(search_map, outcome.results), (7, 4.8)),
         )
     if len(outcome.rows) and examples.y is None:

@@ -19,6 +19,7 @@ Plan = dict[str, Any]
 
 MOST_CATEGORIES = 100
 _FEW_ROWS = 20  # below this, distinct values are no sign of an identifier
+_FAR = 6  # standard deviations
 _CYCLES = {"time of year": 365.2425, "weekday": 7.0, "time of day": 1.0}
 _CODE = re.compile(r"\b(id|uuid|guid|zip|zipcode|postcode|postal code)$|^id\b")
 _SERIAL = re.compile(r"(\b(no|nr|number|index|key|code|row|phone)|#)$|^(unnamed \d+|serial)$")
@@ -74,6 +75,7 @@ def _plan_scale(name: Any, kind: str, column: _Summary, scale: bool, what: str) 
         "kind": kind,
         "note": what + _gaps(column.missing, "given the median and a flag"),
         "median": column.median,
+        "knee": 0.0,
         "centre": column.mean if scale else 0.0,
         "spread": spread if scale and spread else 1.0,
         "flagged": column.missing > 0,
@@ -84,6 +86,17 @@ def _if_useless(name: Any, different: int, missing: int) -> Plan | None:
     if different + bool(missing) > 1:
         return None
     return unused(name, "the same in every row" if different else "empty")
+
+
+def _damped(plan: Plan, values: np.ndarray) -> Plan:
+    """A few huge values would squeeze the rest together, so arcsinh draws them in."""
+    offsets = values[~np.isnan(values)] - plan["median"]
+    knee = 3 * float(np.median(np.abs(offsets[offsets != 0])))
+    damped = np.arcsinh(offsets / knee)
+    centre = float(damped.mean())
+    spread = max(float(damped.std()), float(np.abs(damped - centre).max()) / _FAR)
+    note = plan["note"].replace(", scaled", ", scaled, with its long tail drawn in")
+    return plan | {"knee": knee, "centre": centre, "spread": spread, "note": note}
 
 
 def _counts_rows(words: str, column: _Summary) -> bool:
@@ -153,14 +166,16 @@ def _plan_text(column: pd.Series, forced: bool) -> Plan:
 
 
 def make_plans(
-    values: pd.DataFrame, kinds: Mapping[Any, str], scale: bool, forced: Collection[Any]
+    values: pd.DataFrame, kinds: Mapping[Any, str], scale: bool, damp: bool, forced: Collection[Any]
 ) -> dict[Any, Plan]:
     """Columns in `forced` are used even if they look like identifiers."""
-    numbers = [name for name, kind in kinds.items() if kind == "number"]
-    plans = {
-        name: _plan_number(values, name, summary, scale, name in forced)
-        for name, summary in zip(numbers, _summarise(values[numbers].to_numpy(float)), strict=True)
-    }
+    names, plans = [name for name, kind in kinds.items() if kind == "number"], {}
+    numbers = values[names].to_numpy(float)
+    for name, column, summary in zip(names, numbers.T, _summarise(numbers), strict=True):
+        plans[name] = plan = _plan_number(values, name, summary, scale, name in forced)
+        reach = max(summary.greatest - summary.mean, summary.mean - summary.least)
+        if scale and damp and plan["kind"] == "number" and reach > _FAR * plan["spread"]:
+            plans[name] = _damped(plan, column)
     for name, kind in kinds.items():
         if kind == "date":
             plans[name] = _plan_date(values[name], scale)
@@ -180,10 +195,12 @@ def feature_names(plan: Plan) -> list[str]:
 
 
 def _scaled(values: np.ndarray, plans: list[Plan]) -> np.ndarray:
-    median, centre, spread = (
-        [plan[key] for plan in plans] for key in ("median", "centre", "spread")
+    median, knee, centre, spread = (
+        np.array([plan[key] for plan in plans]) for key in ("median", "knee", "centre", "spread")
     )
-    return (np.where(np.isnan(values), median, values) - centre) / spread
+    values, damped = np.where(np.isnan(values), median, values), knee > 0
+    values[:, damped] = np.arcsinh((values[:, damped] - median[damped]) / knee[damped])
+    return (values - centre) / spread
 
 
 def _encode(plan: Plan, column: pd.Series, out: np.ndarray) -> np.ndarray:

@@ -58,6 +58,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         By column name, "number", "date", "text" or "unused", in place of what is inferred.
     habits : dict or None, default=None
         How the file that the frame came from spelled its values; see `Interpreter`.
+    damp : bool, default=False
+        Whether scaling first draws in long tails, which suits classifiers with curved boundaries.
 
     Attributes
     ----------
@@ -70,10 +72,12 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         scale: bool = True,
         kinds: Mapping[Any, str] | None = None,
         habits: Mapping[str, Any] | None = None,
+        damp: bool = False,
     ) -> None:
         self.scale = scale
         self.kinds = kinds
         self.habits = habits
+        self.damp = damp
 
     def fit(self, X: Any, y: Any = None) -> Self:
         frame, given = _as_frame(X), dict(self.kinds or {})
@@ -86,7 +90,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         kinds = {name: kinds[name] for name in frame if kinds[name] != "unused"}
         interpreter = Interpreter(habits=self.habits)
         values = interpreter.convert(frame, kinds)
-        made = make_plans(values, kinds, self.scale, given)
+        made = make_plans(values, kinds, self.scale, self.damp, given)
         plans = [made.get(name) or unused(name, "as asked") for name in frame]
         if all(plan["kind"] == "unused" for plan in plans):
             causes = "".join(f"; {shown(plan['name'])} was {plan['note']}" for plan in plans[:5])
