@@ -15,6 +15,7 @@ SUITES = {
     "small": "small.small",
     "tools": "tools.tools",
     "search": "search.search",
+    "cuda": "cuda.cuda",
     "tables": "tables.tables",
     "head": "fewshot.head",
     "bias": "bias.bias",

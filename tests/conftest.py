@@ -1,8 +1,14 @@
+import os
+import shutil
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris
 from sklearn.preprocessing import scale
+
+if not shutil.which("nvidia-smi"):  # Triton reads this when it is imported
+    os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile(
     "seeded",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from widemargin.fitting.kernel_training import KernelTraining, Model
+from widemargin.solvers.card import Card
 from widemargin.solvers.direct import MAX_SHARED_ROWS
 
 # For each weighting of the rows, the models along a path of formulations.
@@ -23,9 +24,9 @@ def deal_folds(
     return [np.sort(order[fold::count]) for fold in range(min(count, len(rows)))]
 
 
-def together(folds: int, rows: int, classes: int) -> list[range]:
-    """The folds to solve as one batch: many where class pairs are small enough to share a tile."""
-    size = _MOST_TOGETHER if 2 * rows <= max(2, classes) * MAX_SHARED_ROWS else 1
+def together(folds: int, rows: int, classes: int, card: bool) -> list[range]:
+    """The folds to solve as one batch: many on a card, or where class pairs can share a tile."""
+    size = _MOST_TOGETHER if card or 2 * rows <= max(2, classes) * MAX_SHARED_ROWS else 1
     return [range(first, min(first + size, folds)) for first in range(0, folds, size)]
 
 
@@ -40,7 +41,7 @@ def leave_out(
 
     Folds are skipped if they leave nothing to train on, or once time has run out.
     """
-    for group in together(len(folds), len(weights), classes):
+    for group in together(len(folds), len(weights), classes, isinstance(training.gram, Card)):
         if group.start and training.out_of_time():
             return
         others = np.tile(weights, (len(group), 1))

@@ -9,15 +9,17 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.fitting.prediction import decide
+from widemargin.cuda import card_gram
+from widemargin.fitting.prediction import decide, expand
 from widemargin.fitting.slots import output_weights
 from widemargin.fitting.training import SCALE_ADVICE, Training
-from widemargin.kernels import make_expansion, make_gram
+from widemargin.kernels import make_gram
 from widemargin.kernels.base import Expansion, KernelFunction, Terms
 from widemargin.kernels.linear import LinearExpansion, LinearGram, normals
 from widemargin.kernels.supplied import count_rows, take
 from widemargin.runtime import cluster
 from widemargin.runtime.team import Team
+from widemargin.solvers.card import IN_FLIGHT, MAX_VARIABLES, Card
 from widemargin.solvers.problem import LEVEL, STATUS, VIOLATION, Limits, Status
 from widemargin.solvers.solver import Solver, largest_block, share_memory
 
@@ -37,6 +39,7 @@ class Settings(NamedTuple):
     max_iter: int = -1
     max_time: float | None = None
     n_jobs: int | None = None
+    device: str = "cpu"
 
     @classmethod
     def of(cls, estimator: Any) -> "Settings":
@@ -109,10 +112,17 @@ class KernelTraining(Training):
             shrinking=bool(settings.shrinking),
             polish=count_rows(X) <= _FEW_ROWS,
         )
-        self.function, self.X, self.gram = function, X, make_gram(function, X, self._memory)
+        self.function, self.X = function, X
+        if settings.device == "cpu":
+            self.gram = make_gram(function, X, self._memory)
+        else:
+            self.gram = card_gram(function, X, self._memory, settings.device)
         self._settings = settings
         self.reports: list[np.ndarray] = []  # of every fit, inner folds too
         n_jobs = settings.n_jobs or (1 if callable(function.kind) else None)  # may be unsafe
+        if isinstance(self.gram, Card):  # its threads mostly wait
+            limits = limits._replace(block=MAX_VARIABLES // 2, max_block=MAX_VARIABLES)
+            n_jobs = settings.n_jobs or IN_FLIGHT
         super().__init__(limits, team or n_jobs, label, "KKT violation")
 
     def solve(
@@ -205,7 +215,7 @@ class KernelTraining(Training):
             indices = joined.indices.astype(np.intp), joined.indptr.astype(np.intp)
             weights = Terms(joined.data, *indices, joined.shape[1])
         vectors = None if self.function.kind == "precomputed" else take(self.X, support)
-        return make_expansion(self.function, vectors, support, weights)
+        return expand(self.function, vectors, support, weights, self._settings.device)
 
     def decide(
         self,

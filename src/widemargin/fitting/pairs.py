@@ -12,18 +12,21 @@ from widemargin.fitting.kernel_training import KernelTraining, Model, Start
 from widemargin.fitting.slots import pair_number, pairs_of
 from widemargin.kernels.base import Gram
 from widemargin.solvers import direct
+from widemargin.solvers.card import MAX_VARIABLES, Card
 from widemargin.solvers.solver import Solver
 
 Runs = tuple[range, range]
 
+_CARD_BATCH = 1 << 21  # variables
 
-def _runs(sizes: list[int]) -> list[range]:
-    """Runs of classes small enough that the pairs between two of them can share one tile."""
-    if sum(sizes) <= direct.MAX_ROWS:
+
+def _runs(sizes: list[int], most: int) -> list[range]:
+    """Runs of classes, such that any two have at most `most` rows, unless one class is larger."""
+    if sum(sizes) <= most:
         return [range(len(sizes))]
     runs, first, rows = [], 0, 0
     for label, size in enumerate(sizes):
-        if label > first and rows + size > direct.MAX_ROWS // 2:
+        if label > first and rows + size > most // 2:
             runs.append(range(first, label))
             first, rows = label, 0
         rows += size
@@ -154,12 +157,17 @@ def fit_pairs(
     """
     weightings = [_Pairs(training.gram, labels, each, classes, start) for each in weights]
     sizes = np.maximum.reduce([each.counts for each in weightings]).tolist()
-    runs, everyone = _runs(sizes), range(len(weights))
+    # The pairs between two runs are a batch; so are their folds, up to `shared` rows.
+    most, shared = direct.MAX_ROWS, 0.8 * direct.MAX_SHARED_ROWS
+    if isinstance(training.gram, Card) and 2 * max(sizes) <= MAX_VARIABLES:
+        most = shared = max(MAX_VARIABLES, _CARD_BATCH // (classes * len(weights)))
+    runs, everyone = _runs(sizes, most), range(len(weights))
     parts, part_sizes = [], []
     for a, b in ((a, b) for i, a in enumerate(runs) for b in runs[i:] if a.start + 1 < b.stop):
         size = sum(sizes[label] for label in {*a, *b})
-        alone = size > 0.8 * direct.MAX_SHARED_ROWS
-        for group in [range(index, index + 1) for index in everyone] if alone else [everyone]:
+        for group in (
+            [range(index, index + 1) for index in everyone] if size > shared else [everyone]
+        ):
             parts.append(((a, b), group))
             part_sizes.append(size)
     results = training.solve(partial(_solve_part, path, weightings), parts, part_sizes, share)

@@ -5,12 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels.base import Expansion
+from widemargin.cuda import card_expansion
+from widemargin.kernels import make_expansion
+from widemargin.kernels.base import Expansion, KernelFunction, Terms
 from widemargin.kernels.supplied import count_rows, take
 from widemargin.runtime.team import Team
 
 _PIECE_INPUTS = 1 << 22
 _PIECE_OUTPUTS = 1 << 19
+
+
+def expand(
+    function: KernelFunction, vectors: Any, support: np.ndarray, weights: Terms, device: str
+) -> Expansion:
+    if device == "cpu":
+        return make_expansion(function, vectors, support, weights)
+    return card_expansion(function, vectors, support, weights, device)
 
 
 def decide(

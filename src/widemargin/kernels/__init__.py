@@ -42,6 +42,11 @@ def _too_spread(function: KernelFunction, magnitudes: np.ndarray) -> bool:
     return function.kind == "rbf" and not magnitudes.max(initial=0) <= _MAX_SPREAD
 
 
+def needs_care(function: KernelFunction, magnitudes: np.ndarray) -> bool:
+    """Whether values from dot products would overflow, or keep too few digits."""
+    return _too_spread(function, magnitudes) or not magnitudes.max(initial=0) <= _MAX_MAGNITUDE
+
+
 def make_gram(function: KernelFunction, X: Any, memory: float) -> Gram:
     """The Gram matrix of X. A callable's is computed once if it fits in `memory` bytes."""
     if callable(function.kind):

@@ -45,6 +45,15 @@ class KernelFunction:
                 return Formula(TANH, 0, math.sqrt(2 * _LOG2_E * gamma), _LOG2_E * coef0, 0.0)
         raise ValueError(f"The kernel {self.kind!r} has no formula.")
 
+    def magnitudes(self, norms: np.ndarray) -> np.ndarray:
+        """`Gram.magnitudes` of rows with these squared lengths, after any shift."""
+        formula = self.formula()
+        with np.errstate(over="ignore", invalid="ignore"):
+            sizes = norms * formula.scale**2 + 2 * abs(formula.bias)
+            if formula.function == POWER:
+                return max(1, formula.degree) * sizes**formula.degree
+            return 1 + sizes
+
 
 class Terms(NamedTuple):
     """A sparse matrix of weights: for each support vector, the outputs that it adds to."""

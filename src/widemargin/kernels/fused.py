@@ -10,7 +10,6 @@ from widemargin.kernels.base import KernelFunction, Matrix, Precision, Terms, ti
 from widemargin.kernels.layout import frozen
 from widemargin.kernels.panels import (
     GROUP,
-    POWER,
     DenseColumns,
     DenseRows,
     SparseColumns,
@@ -38,17 +37,12 @@ class _Sweeper:
     """One kernel on one data set's layout."""
 
     def __init__(self, function: KernelFunction, X: Matrix) -> None:
-        self._formula = formula = function.formula()
+        self._formula = function.formula()
         self.design = Design(X, function.centred)
         self._layout, self._source = self.design.layout, self.design.source
         self._scratch = Scratch()
         self.seconds_per_value = 1e-10 + 1e-11 * self._layout.cost
-        with np.errstate(over="ignore", invalid="ignore"):
-            sizes = self.design.norms * formula.scale**2 + 2 * abs(formula.bias)
-            if formula.function == POWER:
-                self.magnitudes = max(1, formula.degree) * sizes**formula.degree
-            else:
-                self.magnitudes = 1 + sizes
+        self.magnitudes = function.magnitudes(self.design.norms)
 
     def _pack(self, rows: np.ndarray, precision: Precision, scratch: Scratch) -> Columns:
         source, count = self._source, -(-len(rows) // GROUP) * GROUP

@@ -26,11 +26,18 @@ class Block:
         self.steps = 0
         self.cost = 0.0
 
+    def _smo(self, tol: float, limit: int) -> int:
+        n = self._state.shape[1]
+        return smo(self._tile, self._state, n, self._groups, self._work, tol, limit)
+
+    def _newton(self) -> None:
+        newton(self._tile, self._state)
+
     def _step(self, tol: float, allowance: int) -> bool:
         """Run SMO for no more than `allowance` steps; True if it has finished."""
         n = self._state.shape[1]
         limit = min(allowance, self._max_steps - self.steps)
-        taken = smo(self._tile, self._state, n, self._groups, self._work, tol, limit)
+        taken = self._smo(tol, limit)
         self.steps += taken
         self.cost += taken * n * _SECONDS_PER_STEP
         return taken < allowance
@@ -46,7 +53,7 @@ class Block:
             free = int(np.count_nonzero((state[B] > state[LOW]) & (state[B] < state[HIGH])))
             price = _SECONDS_PER_CALL + free**3 * _SECONDS_PER_STEP / 4
             if free <= _MAX_NEWTON and self.cost + price < end:
-                newton(self._tile, state)
+                self._newton()
                 self.cost += price
                 # From here the two methods get about equal time, so the wrong one costs little.
                 allowance = min(_PATIENCE * n, 50 + free**3 // (4 * n))

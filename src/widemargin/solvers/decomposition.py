@@ -20,6 +20,7 @@ import numpy as np
 from widemargin.kernels.base import Gram
 from widemargin.runtime.team import Team
 from widemargin.solvers.block import Block
+from widemargin.solvers.card import Card, CardBlock
 from widemargin.solvers.certificate import summarise
 from widemargin.solvers.gradient import UNIT, Meter, dot, rounding
 from widemargin.solvers.problem import (
@@ -36,7 +37,6 @@ from widemargin.solvers.problem import (
 from widemargin.solvers.selection import Survey
 
 _FIRST_BLOCK = 256  # blocks double from here, so that easy problems never pay for a large tile
-_BLOCK = 1024
 _CHEAP_TILE = 6e-4  # seconds; one round on a tile of everything then beats several on small ones
 _SHORTLIST = 0.75  # a longer one, as a share of the variables, is not worth its copy
 _RENT = 3.0
@@ -53,7 +53,8 @@ class Decomposition:
     ) -> None:
         self.meter = Meter(gram, limits, team)
         self._groups, self._limits, self._team, self._watch = groups, limits, team, watch
-        self._block = min(_FIRST_BLOCK, limits.max_block)
+        self._largest = min(limits.block, limits.max_block)
+        self._block = self._largest if isinstance(gram, Card) else min(_FIRST_BLOCK, self._largest)
         self._rounds = self._steps = 0
         self._began = time.perf_counter()
         self._halted: Status | None = None
@@ -70,7 +71,7 @@ class Decomposition:
         if magnitudes.max() * UNIT[np.float32] > 1e-3:
             meter.precision = np.float64
         if len(rows) ** 2 * meter.gram.seconds_per_value < _CHEAP_TILE:
-            self._block = min(_BLOCK, self._limits.max_block)
+            self._block = self._largest
         meter.keep_columns(rows)
         if known is not None and known.settled:
             state[G] = target - known.image
@@ -145,7 +146,7 @@ class Decomposition:
         self._rounds += 1
         meter.cost += _SECONDS_PER_ROUND
         one_tile = min(self._limits.max_block, 2 * self._block)
-        size = max(survey.shortlist_size(), min(_FIRST_BLOCK, one_tile))
+        size = max(survey.shortlist_size(), min(self._limits.block // 4, one_tile))
         complete = True  # whether the pick holds every variable that is likely to move
         if size < _SHORTLIST * n and self._limits.shrinking:
             chosen = survey.shortlist(size)
@@ -183,7 +184,12 @@ class Decomposition:
             self._check_rounding(rows, state[B], state[B])
             return self._must_stop(0.0) or self._tol > 4 * max(tol, goal)
 
-        block = Block(meter.tile(rows), state, self._groups, self._limits.max_steps - self._steps)
+        variables = state, self._groups, self._limits.max_steps - self._steps
+        if isinstance(meter.gram, Card):
+            block: Block = CardBlock(meter.gram, rows, meter.precision, *variables)
+            meter.kernel_values += n * n
+        else:
+            block = Block(meter.tile(rows), *variables)
         tol = self._tol / 2 if others is None else self._tol
         block.solve(max(tol, goal), must_stop)
         if others is not None and not self._halted:
@@ -194,7 +200,7 @@ class Decomposition:
             block.solve(finer, must_stop, min(spare, 0.05))
         self._steps += block.steps
         meter.cost += block.cost
-        self._block = min(2 * self._block, _BLOCK, self._limits.max_block)
+        self._block = min(2 * self._block, self._largest)
 
     def _check_rounding(self, rows: np.ndarray, b: np.ndarray, exact_at: np.ndarray) -> None:
         """Aim no finer than g is known, and halt if it is hardly known at all."""

@@ -5,7 +5,7 @@ import numpy as np
 from widemargin.kernels.base import tile_width
 from widemargin.runtime.jit import compiled, helper
 from widemargin.solvers.certificate import summarise
-from widemargin.solvers.problem import REPORT_COLUMNS, STEPS, B, G, Limits, Problems, Solutions
+from widemargin.solvers.problem import REPORT_COLUMNS, STEPS, B, G, Limits, Problems
 from widemargin.solvers.smo import WORK_ROWS, smo
 
 MAX_ROWS = 400
@@ -83,8 +83,10 @@ def suits(problems: Problems) -> bool:
     return 0 < n <= MAX_ROWS or shared
 
 
-def solve_directly(shared: np.ndarray, problems: Problems, limits: Limits) -> Solutions:
-    """Give each problem a bounded number of steps. The reports show which need more.
+def solve_directly(
+    shared: np.ndarray, problems: Problems, limits: Limits
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give each problem a bounded number of steps; return b, and reports that show which need more.
 
     `shared` is the float64 tile of the batch's rows.
     """
@@ -103,4 +105,4 @@ def solve_directly(shared: np.ndarray, problems: Problems, limits: Limits) -> So
     )
     tol = limits.tol * (1e-6 if limits.polish and len(problems.rows) <= MAX_ROWS else 1)
     _solve_each(shared, problems, tol, limits.max_steps, *space, b, report)
-    return Solutions(b, report, 0, {})
+    return b, report

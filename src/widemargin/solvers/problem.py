@@ -42,6 +42,7 @@ class Limits(NamedTuple):
     tol: float
     max_steps: int = 2**62  # pair updates, for each problem
     deadline: float = math.inf  # on the clock of `time.perf_counter`
+    block: int = 1024  # the usual number of variables to solve at a time
     max_block: int = 2048  # the side of the largest tile
     memory: int = 0  # bytes for a problem's columns, beside its tiles
     primal: bool = False  # whether the answer may include w, where b cannot express it

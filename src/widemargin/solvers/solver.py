@@ -13,6 +13,7 @@ from widemargin.kernels.cache import ColumnCache
 from widemargin.kernels.linear import LinearGram
 from widemargin.runtime.team import Team
 from widemargin.solvers import direct
+from widemargin.solvers.card import IN_FLIGHT, Card
 from widemargin.solvers.decomposition import Decomposition
 from widemargin.solvers.gradient import rounding
 from widemargin.solvers.linear.primal import Primal
@@ -22,6 +23,7 @@ from widemargin.solvers.problem import (
     STEPS,
     VIOLATION,
     B,
+    Known,
     Limits,
     Problems,
     Solutions,
@@ -44,6 +46,8 @@ def share_memory(gram: Gram, memory: float, sizes: Sequence[int]) -> tuple[int, 
 
     The threads play no part, so that the model cannot depend on their number.
     """
+    if isinstance(gram, Card):
+        return IN_FLIGHT, 0
     side = max(64, min(largest_block(memory), max(sizes)))
     tiles, few = _BYTES_PER_ENTRY * side**2, min(2, len(sizes))
     columns = int(memory) // few - tiles // 2
@@ -62,6 +66,8 @@ class Solver:
 
     def walk(self, steps: Sequence[Callable[["Solver"], R]]) -> list[R]:
         """Take steps that each solve the last one's batch with a larger C, while time lasts."""
+        if isinstance(self.gram, Card):  # it has room for them all, and no step need wait
+            return self.team.map(lambda step: step(self), steps, IN_FLIGHT)
         solver, results = replace(self, trail=Trail()) if len(steps) > 1 else self, []
         for step in steps:
             results.append(step(solver))
@@ -78,13 +84,21 @@ class Solver:
             self.trail.tile = tile.copy()
         return tile, len(rows) ** 2
 
+    def _solve_directly(self, problems: Problems) -> Solutions | None:
+        """The whole batch at once, in a bounded number of steps, if it is small enough."""
+        if isinstance(self.gram, Card):
+            fits = self.gram.holds(problems)
+            return self.gram.solve_directly(problems, self.limits) if fits else None
+        if not direct.suits(problems):
+            return None
+        tile, values = self._shared_tile(problems.rows)
+        return Solutions(*direct.solve_directly(tile, problems, self.limits), values, {})
+
     def solve(self, problems: Problems) -> Solutions:
         count, limits = len(problems.starts) - 1, self.limits
         known = None if self.trail is None else self.trail.start(problems)
-        learned = None
-        if direct.suits(problems):
-            tile, values = self._shared_tile(problems.rows)
-            b, report, _, normals = direct.solve_directly(tile, problems, limits)
+        if (attempt := self._solve_directly(problems)) is not None:
+            b, report, values, normals = attempt
             error = rounding(self.gram.magnitudes[problems.rows].max(), b, np.float64)
             unfinished = np.flatnonzero(~(report[:, VIOLATION] + 10 * error <= limits.tol))
             known = None
@@ -92,29 +106,35 @@ class Solver:
             b, report = problems.state[B].copy(), np.zeros((count, REPORT_COLUMNS))
             values, normals, unfinished = 0, {}, np.arange(count)
 
-        for p in unfinished.tolist():
+        def finish(p: int) -> tuple[int, Known | None]:
             part, steps = slice(problems.starts[p], problems.starts[p + 1]), int(report[p, STEPS])
             if part.start == part.stop:
-                continue
+                return 0, None
             rows, state = problems.rows[problems.members[part]], problems.state[:, part].copy()
             state[B], primal = b[part], self._primal(problems.groups)
             if primal is not None and primal.suits(len(rows)):
                 steps += primal.approach(rows, state, limits.tol / 4)[0]
-                known = None
             left = limits._replace(max_steps=limits.max_steps - steps)
             loop = Decomposition(self.gram, problems.groups, left, self.team, self.watch)
             report[p], b[part] = loop.solve(rows, state, known), state[B]
             report[p, STEPS] += steps
-            values += loop.meter.kernel_values
-            learned = loop.known if count == 1 and primal is None else None
             if primal is not None and limits.primal and report[p, STATUS] >= Status.UNRESOLVED:
                 state = problems.state[:, part].copy()
                 second, w = primal.solve(rows, state)
                 if second[VIOLATION] < report[p, VIOLATION]:
                     report[p], b[part], normals[p] = second, state[B], w
+            return loop.meter.kernel_values, loop.known if primal is None else None
+
+        finished = self.team.map(finish, unfinished.tolist(), self._at_once)
         if self.trail is not None:
-            self.trail.record(problems, b, report, learned)
-        return Solutions(b, report, values, normals)
+            self.trail.record(
+                problems, b, report, finished[0][1] if finished and count == 1 else None
+            )
+        return Solutions(b, report, values + sum(each[0] for each in finished), normals)
+
+    @property
+    def _at_once(self) -> int:
+        return IN_FLIGHT if isinstance(self.gram, Card) else 1
 
     def _primal(self, groups: int) -> Primal | None:
         if not isinstance(self.gram, LinearGram):

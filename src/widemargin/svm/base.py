@@ -13,17 +13,17 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin import cuda
 from widemargin.fitting.kernel_training import KernelTraining, Model, Settings, Start
-from widemargin.fitting.prediction import decide
+from widemargin.fitting.prediction import decide, expand
 from widemargin.fitting.slots import output_weights
-from widemargin.kernels import make_expansion
 from widemargin.kernels.base import Expansion, KernelFunction, Matrix, Terms
 from widemargin.kernels.linear import LinearExpansion, normals
 from widemargin.kernels.supplied import count_rows, take
 from widemargin.runtime.team import Team
 from widemargin.solvers.problem import GAP, NORM, STEPS, VIOLATION
 from widemargin.svm.estimator import Estimator
-from widemargin.svm.inputs import check_features, check_weights, resolve_gamma
+from widemargin.svm.inputs import check_features, check_tensor, check_weights, resolve_gamma
 
 _FROM_FILES = "first_index_", "tie_ranks_", "file_probabilities_"  # see `libsvm.estimators`
 
@@ -38,6 +38,7 @@ class KernelSVM(Estimator):
     shrinking: bool
     cache_size: float
     warm_start: bool
+    device: str
     intercept_: np.ndarray
     n_support_: np.ndarray
     _centred = True
@@ -62,10 +63,12 @@ class KernelSVM(Estimator):
         """Train on the rows of X. A row's `sample_weight` multiplies its bound on alpha."""
         began = time.perf_counter()
         with self._fitting():
+            if self.device != "cpu":
+                cuda.find_card(self.device)
             start = self._start() if self.warm_start and self.__sklearn_is_fitted__() else None
             X = self._check_input(X, reset=True)
-            weights = check_weights(sample_weight, count_rows(X))
-            targets = self._check_targets(y, weights)
+            weights = check_weights(self._on_host(sample_weight), count_rows(X))
+            targets = self._check_targets(self._on_host(y), weights)
             has_gamma = self.kernel in ("poly", "rbf", "sigmoid")
             self.gamma_ = resolve_gamma(self.gamma, X) if has_gamma else 0.0
             settings = Settings.of(self)
@@ -86,12 +89,17 @@ class KernelSVM(Estimator):
     def _function(self) -> KernelFunction:
         return KernelFunction(self.kernel, self.gamma_, self.degree, self.coef0, self._centred)
 
+    def _on_host(self, values: Any) -> Any:
+        return values if self.device == "cpu" else cuda.to_host(values)
+
     def _check_input(self, X: Any, reset: bool) -> Any:
         if callable(self.kernel):  # it may take anything, such as a list of strings
             return X.tocsr() if sp.issparse(X) else X
         if self.kernel == "precomputed" and sp.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported.")
-        X = check_features(self, X, reset)
+        if self.device != "cpu" and self.kernel in cuda.KERNELS and cuda.is_tensor(X):
+            return check_tensor(self, X, reset)
+        X = check_features(self, self._on_host(X), reset)
         if self.kernel == "precomputed" and reset and X.shape[0] != X.shape[1]:
             raise ValueError(
                 "Precomputed matrix must be a square matrix. "
@@ -148,10 +156,10 @@ class KernelSVM(Estimator):
             return wide._decide(X, read, signs_only)
         X = self._check_input(X, reset=False)
         cache = self.__dict__.setdefault("_cache", {})
-        if not cache:
-            cache["expansion"] = self._make_expansion()
+        if self.device not in cache:
+            cache[self.device] = self._make_expansion()
         with Team(self.n_jobs) as team:
-            return decide(cache["expansion"], self.intercept_, X, read, team, signs_only)
+            return decide(cache[self.device], self.intercept_, X, read, team, signs_only)
 
     def _widened(self, X: Any, width: int) -> tuple[Self, Any]:
         """A model from a sparse file has no fixed width: features past its end are zeros."""
@@ -183,7 +191,7 @@ class KernelSVM(Estimator):
         if hasattr(self, "normals_"):
             return LinearExpansion(self.normals_)
         vectors = self._vectors if callable(self.kernel) else self.support_vectors_
-        return make_expansion(self._function(), vectors, self.support_, self._weights())
+        return expand(self._function(), vectors, self.support_, self._weights(), self.device)
 
     @property
     def coef_(self) -> Matrix:

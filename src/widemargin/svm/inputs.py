@@ -47,6 +47,15 @@ def check_features(estimator: Any, X: Any, reset: bool) -> Matrix:
     return _canonical(X) if sp.issparse(X) else X
 
 
+def check_tensor(estimator: Any, X: Any, reset: bool) -> Any:
+    """As `check_features`, for an array that stays on its device."""
+    from widemargin.cuda.rows import TensorRows
+
+    rows = TensorRows.checked(X)
+    validate_data(estimator, np.empty((1, rows.shape[1])), reset=reset, skip_check_array=True)
+    return rows
+
+
 def check_targets(estimator: Any, y: Any, count: int) -> np.ndarray:
     if y is None:
         raise ValueError(
@@ -118,19 +127,26 @@ def weighted_classes(labels: np.ndarray, weights: np.ndarray, factors: np.ndarra
     return totals
 
 
-def resolve_gamma(gamma: float | str, X: Matrix) -> float:
-    if not isinstance(gamma, str):
-        return float(gamma)
-    n, d = X.shape
-    if gamma == "auto":
-        return 1 / d
-    stored = X.data if sp.issparse(X) else X.reshape(-1)
+def _squared_deviations(X: Matrix) -> float:
+    """Of all the entries, from their mean."""
+    if hasattr(X, "squared_deviations"):  # it is on a card
+        return X.squared_deviations()
+    stored, size = X.data if sp.issparse(X) else X.reshape(-1), X.shape[0] * X.shape[1]
     with np.errstate(over="ignore", invalid="ignore"):
-        mean = stored.sum(dtype=np.float64) / (n * d)
-        squares = (n * d - len(stored)) * mean**2
+        mean = stored.sum(dtype=np.float64) / size
+        squares = (size - len(stored)) * mean**2
         for start in range(0, len(stored), _CHUNK_ENTRIES):  # `var` would copy the data
             deviations = stored[start : start + _CHUNK_ENTRIES] - mean
             squares += np.einsum("i,i", deviations, deviations)
+    return squares
+
+
+def resolve_gamma(gamma: float | str, X: Matrix) -> float:
+    if not isinstance(gamma, str):
+        return float(gamma)
+    if gamma == "auto":
+        return 1 / X.shape[1]
+    squares = _squared_deviations(X)
     if not np.isfinite(squares):
         raise ValueError("The variance of X overflows. Scale the features.")
-    return float(n / squares) if squares > 1e-300 else 1.0
+    return float(X.shape[0] / squares) if squares > 1e-300 else 1.0

@@ -45,6 +45,7 @@ class OneClassSVM(OutlierMixin, KernelSVM):
         max_time: float | None = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         self._keep(locals())
 

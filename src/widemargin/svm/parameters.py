@@ -1,6 +1,7 @@
 """What each constructor parameter may be. A name means the same in every estimator."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -60,6 +61,10 @@ RULES: dict[str, Rule] = {
     ),
     "max_time": _either(_NONE, _number("a number of seconds above 0", lambda value: value > 0)),
     "warm_start": _FLAG,
+    "device": (
+        "'cpu', 'cuda' or 'cuda:N'",
+        lambda value: isinstance(value, str) and bool(re.fullmatch(r"cpu|cuda(:\d+)?", value)),
+    ),
     "n_jobs": _either(_NONE, _number("a whole number other than 0", bool, _INTEGER)),
 }
 

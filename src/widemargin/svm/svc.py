@@ -66,6 +66,9 @@ class SVC(KernelClassifier):
         Whether to start from the previous fit's solution.
     n_jobs : int or None, default=None
         Threads. None is every core that the process may use. The model does not depend on it.
+    device : str, default="cpu"
+        "cuda" or "cuda:N" trains and predicts on that GPU, and lets X be a PyTorch or CuPy array.
+        Where there is no such GPU, a fitted model predicts on the CPU.
 
     Attributes
     ----------
@@ -118,6 +121,7 @@ class SVC(KernelClassifier):
         max_time: float | None = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         self._keep(locals())
 
@@ -164,6 +168,7 @@ class NuSVC(KernelClassifier):
         max_time: float | None = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         self._keep(locals())
 
@@ -218,6 +223,7 @@ class BudgetSVC(KernelClassifier):
         random_state: Any = None,
         max_time: float | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         self._keep(locals())
 

@@ -61,6 +61,7 @@ class SVR(_KernelRegressor):
         max_time: float | None = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         self._keep(locals())
 
@@ -106,6 +107,7 @@ class NuSVR(_KernelRegressor):
         max_time: float | None = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         self._keep(locals())
 

@@ -16,6 +16,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin import cuda
 from widemargin.fitting.training import Progress
 from widemargin.kernels.supplied import count_rows
 from widemargin.runtime.team import Team
@@ -73,6 +74,10 @@ class SearchCV(Estimator):
 
     def _pose(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Study, list[Family]]:
         template = self._template()
+        if template.device != "cpu":
+            cuda.find_card(template.device)
+            X = X if set(listed(self.kernel)) <= set(cuda.KERNELS) else cuda.to_host(X)
+            y, sample_weight, groups = map(cuda.to_host, (y, sample_weight, groups))
         X = template._check_input(X, reset=True)
         for name in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)

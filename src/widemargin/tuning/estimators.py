@@ -67,6 +67,7 @@ class SVCCV(ClassifierMixin, SearchCV):
         n_jobs: int | None = None,
         verbose: bool | int = False,
         random_state: Any = None,
+        device: str = "cpu",
     ) -> None:
         self._keep(locals())
 
@@ -132,6 +133,7 @@ class SVRCV(RegressorMixin, SearchCV):
         n_jobs: int | None = None,
         verbose: bool | int = False,
         random_state: Any = None,
+        device: str = "cpu",
     ) -> None:
         self._keep(locals())
 

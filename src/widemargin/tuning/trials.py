@@ -45,16 +45,16 @@ def _run(
     settings = Settings.of(template)._replace(
         cache_size=min(template.cache_size, _PART_MEGABYTES), max_time=ends - time.time()
     )
-    with Team(template.n_jobs) as own:
-        used: tuple[KernelFunction, Any] = function, study.X
-        try:
-            if kept is not None:
-                used = _STORED, kept.compute(function, team or own)
-            training = KernelTraining(*used, settings, primal=True, team=team or own)
-        except OverflowingKernelError:
-            return None
-        with training:
-            return study.try_path(training, function, part.Cs, part.folds)
+    used: tuple[KernelFunction, Any] = function, study.X
+    if kept is not None:
+        with Team(template.n_jobs) as own:
+            used = _STORED, kept.compute(function, own)
+    try:
+        training = KernelTraining(*used, settings, primal=True, team=team)
+    except OverflowingKernelError:
+        return None
+    with training:
+        return study.try_path(training, function, part.Cs, part.folds)
 
 
 def _run_elsewhere(study: Study, ends: float, keeps: bool, part: _Part) -> np.ndarray | None:
@@ -70,6 +70,7 @@ class Trials:
 
     def __init__(self, study: Study, team: Team, ends: float) -> None:
         self.study, self._team, self._ends, self._kept = study, team, ends, _kept(study)
+        self._card = study.template.device != "cpu"
         self.outcomes: dict[Setting, np.ndarray] = {}
 
     @property
@@ -86,8 +87,14 @@ class Trials:
         return {setting: each for setting, each in found.items() if np.isfinite(each).all()}
 
     def _keeps(self, kernel: Kernel) -> bool:
-        return isinstance(kernel.gamma, float) and self._kept.pays(
-            KernelFunction(kernel.kind, kernel.gamma, kernel.degree or 3, self.study.template.coef0)
+        return (
+            not self._card
+            and isinstance(kernel.gamma, float)
+            and self._kept.pays(
+                KernelFunction(
+                    kernel.kind, kernel.gamma, kernel.degree or 3, self.study.template.coef0
+                )
+            )
         )
 
     def _groups(self, kernel: Kernel, keeps: bool) -> list[range]:
@@ -96,7 +103,9 @@ class Trials:
             return [range(count)]
         if kernel.gamma == "scale":
             return [range(fold, fold + 1) for fold in range(count)]
-        return together(count, len(self.study.y), 0 if classes is None else len(classes))
+        return together(
+            count, len(self.study.y), 0 if classes is None else len(classes), self._card
+        )
 
     def run(self, settings: Iterable[Setting], advance: Callable[[float], None]) -> None:
         """Try those that are new. `advance` hears of each share of the work as it ends."""
@@ -125,6 +134,9 @@ class Trials:
                 task = partial(_run_elsewhere, self.study, self._ends, keeps)
                 for number, outcomes in cluster.distribute(task, parts):
                     record(parts[number], outcomes)
+            elif self._card:  # one kernel matrix at a time, with a team of its own
+                for part in parts:
+                    record(part, _run(self.study, self._ends, None, None, part))
             else:
                 at_once = 1 if keeps else int(self.study.template.cache_size // _PART_MEGABYTES)
                 self._team.map(partial(here, self._kept if keeps else None), parts, at_once)
