@@ -18,8 +18,14 @@ SUITES = {
     "cuda": "cuda.cuda",
     "tables": "tables.tables",
     "head": "fewshot.head",
+    "step": "fewshot.step",
+    "claims": "fewshot_claims.claims",
+    "classifier": "fewshot_classifier.classifier",
+    "stress": "stress.stress",
+    "width": "width.width",
     "bias": "bias.bias",
 }
+_WITHOUT_DATA = {"small", "bias", "head", "step", "stress", "width"}
 _PACKAGES = "widemargin numba numpy scikit-learn scikit-learn-intelex liblinear-multicore"
 
 
@@ -31,11 +37,7 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
-    if not (arguments.data / "suite.json").exists() and set(arguments.suites) - {
-        "small",
-        "bias",
-        "head",
-    }:
+    if not (arguments.data / "suite.json").exists() and set(arguments.suites) - _WITHOUT_DATA:
         parser.error(f"{arguments.data} has no suite.json; see docs/benchmarks.md")
 
     processor = re.findall(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())[0]

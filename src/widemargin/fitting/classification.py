@@ -200,6 +200,7 @@ def _nearest_points(
         stopped, report[:, STATUS], np.where(clear, Status.UNRESOLVED, Status.NO_MARGIN)
     )
     report[:, STATUS], report[:, STEPS] = np.where(rough, failures, Status.CONVERGED), steps
+    report[(r < 0) & ~stopped, STATUS] = Status.NO_MARGIN
     middles = (report[:, LEVEL] + report[:, LEVEL + 1]) / 2 / r
     report[:, LEVEL] = np.where(masses > 0, middles, np.sign(batch.totals(batch.signs)))
     report[:, VIOLATION] /= abs(r)

@@ -61,7 +61,8 @@ class Settings(NamedTuple):
             Status.STALLED: f"The solver stopped making progress. {SCALE_ADVICE}. If you supply "
             "the kernel, check that it is symmetric.",
             Status.NO_MARGIN: "The margin vanishes, to the precision of float64, so the model "
-            f"means little: the classes overlap too much. Try to {softer}. {SCALE_ADVICE}.",
+            "means little: the classes overlap too much, or the kernel is not positive definite. "
+            f"Try to {softer}. {SCALE_ADVICE}.",
         }
         worst = reports[:, VIOLATION].max()
         return f"{causes[status]} The KKT violation is {worst:.2g}, and tol is {self.tol:g}."

@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 
 import widemargin
 from widemargin.io.files import StrPath, write_atomically
+from widemargin.kernels.layout import check_indices
 
 FORMAT = 1
 
@@ -117,7 +118,7 @@ def _decode(node: Any, arrays: Arrays) -> Any:
             return random
         case [kind, shape, *parts] if kind in _SPARSE:
             matrix = _SPARSE[kind](tuple(parts), shape=shape)
-            matrix.check_format(full_check=True)
+            check_indices(matrix)
             return matrix
         case ["model", kind, parameters, learned] if all(map(_is_learned, learned)):
             model = _class(kind)(**parameters)

@@ -27,6 +27,13 @@ def frozen(array: np.ndarray, dtype: type | None = None) -> np.ndarray:
     return view
 
 
+def check_indices(X: Matrix) -> None:
+    """Compiled code trusts a CSR matrix. SciPy skips its row starts if the last is not positive."""
+    X.check_format(full_check=True)
+    if (X.indptr[1:] < X.indptr[:-1]).any():
+        raise ValueError("indptr must be a non-decreasing sequence")
+
+
 def keep_columns(X: Matrix, columns: np.ndarray) -> sp.csr_array:
     """X[:, columns] for sorted columns of a CSR matrix, in time that ignores its width."""
     places = columns.searchsorted(X.indices)

@@ -24,6 +24,7 @@ from widemargin.runtime.team import Team
 from widemargin.solvers.problem import GAP, NORM, STEPS, VIOLATION
 from widemargin.svm.estimator import Estimator
 from widemargin.svm.inputs import check_features, check_tensor, check_weights, resolve_gamma
+from widemargin.svm.parameters import check_values
 
 _FROM_FILES = "first_index_", "tie_ranks_", "file_probabilities_"  # see `libsvm.estimators`
 
@@ -154,12 +155,12 @@ class KernelSVM(Estimator):
         if hasattr(self, "first_index_") and (width := np.shape(X)[-1]) != self.n_features_in_:
             wide, X = self._widened(X, width)
             return wide._decide(X, read, signs_only)
-        X = self._check_input(X, reset=False)
         cache = self.__dict__.setdefault("_cache", {})
-        if self.device not in cache:
-            cache[self.device] = self._make_expansion()
+        if not cache or cache["device"] != self.device:
+            cache.update(expansion=self._make_expansion(), device=self.device)
+        X = self._check_input(X, reset=False)
         with Team(self.n_jobs) as team:
-            return decide(cache[self.device], self.intercept_, X, read, team, signs_only)
+            return decide(cache["expansion"], self.intercept_, X, read, team, signs_only)
 
     def _widened(self, X: Any, width: int) -> tuple[Self, Any]:
         """A model from a sparse file has no fixed width: features past its end are zeros."""
@@ -175,18 +176,25 @@ class KernelSVM(Estimator):
             )
         return wide, X
 
-    def _make_expansion(self) -> Expansion:
+    def _is_consistent(self) -> bool:
         """Compiled code checks no bounds, so attributes that were edited or loaded must agree."""
-        count, classes = len(self.support_), len(self.n_support_)
-        consistent = (
-            self.n_support_.sum() == count
-            and self.dual_coef_.shape == (max(1, classes - 1), count)
-            and self.intercept_.shape == (max(1, classes * (classes - 1) // 2),)
-            and len(getattr(self, "classes_", [0])) == classes
-        )
-        if not callable(self.kernel) and self.kernel != "precomputed":
-            consistent &= self.support_vectors_.shape == (count, self.n_features_in_)
-        if not consistent:
+        try:
+            count, classes = len(self.support_), len(self.n_support_)
+            stored = not callable(self.kernel) and self.kernel != "precomputed"
+            return bool(
+                self.n_support_.sum() == count
+                and self.dual_coef_.shape == (max(1, classes - 1), count)
+                and self.intercept_.shape == (max(1, classes * (classes - 1) // 2),)
+                and getattr(self, "classes_", np.zeros(1)).shape == (classes,)
+                and (not stored or self.support_vectors_.shape == (count, self.n_features_in_))
+                and self.gamma_ >= 0
+            )
+        except (TypeError, AttributeError):
+            return False
+
+    def _make_expansion(self) -> Expansion:
+        check_values(type(self).__name__, self.__dict__, self._rules)
+        if not self._is_consistent():
             raise ValueError(f"The internal representation of {type(self).__name__} was altered")
         if hasattr(self, "normals_"):
             return LinearExpansion(self.normals_)

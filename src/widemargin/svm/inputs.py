@@ -15,6 +15,7 @@ from sklearn.utils.validation import validate_data
 
 from widemargin.fitting.slots import number_classes
 from widemargin.kernels.base import Matrix
+from widemargin.kernels.layout import check_indices
 
 _FLOATS = [np.dtype(np.float64), np.dtype(np.float32)]
 _CHUNK_ENTRIES = 1 << 16
@@ -27,9 +28,9 @@ def _is_plain(X: Any) -> bool:
 
 
 def _canonical(X: Matrix) -> Matrix:
-    """Compiled code trusts these indices. The caller's matrix is left as it was."""
+    """The caller's matrix is left as it was."""
     X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
-    X.check_format(full_check=True)
+    check_indices(X)
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()

@@ -149,6 +149,11 @@ class Search:
     def _try(self, settings: Sequence[Setting], share: float = 0.6) -> None:
         """They take `share` of what is left of this stage's part of the progress bar."""
         part, self._left = share * self._left, (1 - share) * self._left
+        costly = len(self.stages) > 1 and len(self.stages[-1].study.y) > _THOROUGH
+        if costly and (leaders := _leaders(self.stages[-2])):
+            bar = leaders[0][1].mean() - _standard_error(leaders[0][1])
+            hopeless = {setting for setting, scores in leaders if scores.mean() < bar}
+            settings = [setting for setting in settings if setting not in hopeless] or settings[:1]
         self.stages[-1].run(settings, lambda done: self._advance(part * done))
 
     def _climb(self, family: Family, step: float, width: int) -> None:

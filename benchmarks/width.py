@@ -1,0 +1,126 @@
+"""Every estimator, kernel and kind of input at three sizes, beside the fastest peer for each."""
+
+import io
+import pickle
+import tempfile
+import warnings
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file, make_classification
+from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
+
+import widemargin
+from benchmarks.timing import MODULES, best_of, print_header, print_mean, print_row
+from widemargin.io.libsvm_data import read_libsvm
+
+SIZES = 100, 1000, 10_000
+# Label: estimator, settings, and how the data differs from 20 dense features in two classes.
+CASES = {
+    "SVC": ("SVC", {}, {}),
+    "poly": ("SVC", {"kernel": "poly", "coef0": 1}, {}),
+    "sigmoid": ("SVC", {"kernel": "sigmoid", "gamma": 0.005}, {}),
+    "linear": ("SVC", {"kernel": "linear"}, {}),
+    "precomputed": ("SVC", {"kernel": "precomputed"}, {"form": rbf_kernel}),
+    "callable": ("SVC", {"kernel": laplacian_kernel}, {}),
+    "float32": ("SVC", {}, {"form": np.float32}),
+    "data frame": ("SVC", {}, {"form": pd.DataFrame}),
+    "sparse": ("SVC", {}, {"features": 2000, "density": 0.01}),
+    "768 features": ("SVC", {}, {"features": 768}),
+    "10 classes": ("SVC", {}, {"classes": 10}),
+    "probabilities": ("SVC", {"probability": True, "random_state": 0}, {"classes": 3}),
+    "NuSVC": ("NuSVC", {}, {}),
+    "SVR": ("SVR", {}, {}),
+    "NuSVR": ("NuSVR", {}, {}),
+    "OneClassSVM": ("OneClassSVM", {}, {}),
+    "LinearSVC": ("LinearSVC", {}, {}),
+    "LinearSVR": ("LinearSVR", {}, {}),
+}
+
+
+def _data(rows, features=20, classes=2, density=1.0, form=None):
+    X, y = make_classification(
+        rows, features, n_informative=features // 2, n_classes=classes, random_state=0
+    )
+    X, random = X / X.std(axis=0), np.random.default_rng(0)
+    quantity = np.sin(X[:, 0]) + X[:, 1] * X[:, 2] / 2 + random.normal(size=rows) / 5
+    if density < 1:
+        X = sp.csr_matrix(X * (random.random(X.shape) < density))
+    return form(X) if form else X, y, quantity
+
+
+def _time(work):
+    return best_of(work, 50, 0.25)
+
+
+def _estimator_times(library, name, settings, X, y):
+    model = getattr(import_module(MODULES[library]), name)(**settings)
+    if library == "scikit-learn" and not name.startswith("Linear"):
+        model.set_params(cache_size=2000)
+    if library == "widemargin" or len(y) < SIZES[-1]:
+        model.fit(X, y)
+    fit = _time(partial(model.fit, X, y))
+    method = model.predict_proba if settings.get("probability") else model.predict
+    return fit, _time(partial(method, X[:2000]))
+
+
+def _estimator_ratios(name, settings, shape):
+    """By size, for fit and predict. A peer that was far behind sits out the largest size."""
+    peers, ratios = ["scikit-learn"], []
+    if find_spec("sklearnex") and hasattr(import_module(MODULES["intelex"]), name):
+        peers.append("intelex")
+    for rows in SIZES:
+        X, y, quantity = _data(rows, **shape)
+        y = quantity if name.endswith("SVR") else y
+        ours, *theirs = (
+            np.array(_estimator_times(library, name, settings, X, y))
+            for library in ("widemargin", *peers)
+        )
+        best = np.min(theirs, axis=0)
+        ratios.append(best / ours)
+        if rows > SIZES[0]:
+            peers = [
+                peer for peer, own in zip(peers, theirs, strict=True) if (own < 3 * best).any()
+            ]
+    return np.transpose(ratios)
+
+
+def _file_ratios(folder):
+    """Reading LIBSVM text against scikit-learn; saving and loading against pickle."""
+    ratios, path = [], Path(folder) / "file"
+    for rows in SIZES:
+        X, y, _ = _data(rows)
+        text, model = io.BytesIO(), widemargin.SVC().fit(X, y)
+        peer = import_module(MODULES["scikit-learn"]).SVC().fit(X, y)
+        dump_svmlight_file(X, y, text)
+        path.write_bytes(text.getvalue())
+        read = _time(partial(load_svmlight_file, path)) / _time(partial(read_libsvm, path))
+        ours = [_time(partial(widemargin.save, model, path)), _time(partial(widemargin.load, path))]
+        saved = _time(lambda peer=peer: path.write_bytes(pickle.dumps(peer)))
+        loaded = _time(lambda: pickle.loads(path.read_bytes()))
+        ratios.append([read, saved / ours[0], loaded / ours[1]])
+    return zip(("read LIBSVM text", "save", "load"), np.transpose(ratios), strict=True)
+
+
+def width(folder, wanted):
+    warnings.simplefilter("ignore")
+    sizes, ratios = " / ".join(f"{rows:,}" for rows in SIZES), []
+
+    def cells(*rows):
+        ratios.extend(np.ravel(rows))
+        return (" / ".join(f"{ratio:.1f}" for ratio in row) for row in rows)
+
+    print_header("times the faster peer", f"fit, {sizes} rows", "predict")
+    for label, case in CASES.items():
+        if wanted(label):
+            print_row(label, *cells(*_estimator_ratios(*case)))
+    if wanted("files"):
+        with tempfile.TemporaryDirectory() as scratch:
+            for label, row in _file_ratios(scratch):
+                print_row(label, *cells(row), "-")
+    print_mean("All of these", ratios)
