@@ -86,6 +86,15 @@ def test_regression_in_large_units(run, data):
     assert "no probabilities" in run("predict model test.csv --proba")[2]
 
 
+@pytest.mark.parametrize(
+    "labels", [("007", "010"), ("4G", "5G"), ("ㄱ", "\uff08b\uff09"), ("None", "-")]
+)
+def test_labels_come_back_as_they_were_written(run, labels):
+    Path("data").write_text("x,y\n" + "0.5,{}\n2.5,{}\n".format(*labels) * 2, "utf-8")
+    run("train data -o model")
+    assert run("predict model data")[1].split() == ["prediction", *labels, *labels]
+
+
 def test_outliers(run, data):
     assert run("train train.csv --outliers --ignore churn -o model")[0] == 0
     data.loc[7, "spend"] = 5e5
@@ -170,6 +179,7 @@ def test_a_pipeline_from_python_takes_a_table_by_name(run, data):
         ("train train.csv -o new -t 9", "from 1 to 5"),
         ("train train.csv -o new -t id", "200 different values in 200 rows"),
         ("train train.csv -o new -t churn --task regression", "line 2, column 'churn'"),
+        ("train train.csv -o new -t churn --scoring acuracy", "the nearest are 'accuracy'"),
         ("train train.csv -o new -t churn --nu 0.1", "--nu is for outliers"),
         ("train train.csv -o new -t churn -C -1", "above 0"),
         ("train train.csv -o new -t churn --report new", "both the model and the report"),

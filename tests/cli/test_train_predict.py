@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn import svm
 from sklearn.datasets import dump_svmlight_file
-from sklearn.preprocessing import MinMaxScaler
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from widemargin import SVC, load, save
 
@@ -38,6 +38,26 @@ def test_agrees_with_scikit_learn(run, raw_cancer, zero_based, scale):
     np.testing.assert_allclose(load("model").decision_function(X), expected, atol=0.05)
 
 
+def test_regression_standardises_dense_features_and_the_target(run, raw_cancer):
+    X, y = raw_cancer[0][:, 4:12], raw_cancer[0][:, 3]
+    dump_svmlight_file(X, y, "train")
+    assert "regression" in run("train train -o model -C 2 -g 0.1 --tol 1e-6")[1]
+    run("predict model train -o out.csv")
+    peer = svm.SVR(C=2, gamma=0.1, tol=1e-6).fit(
+        StandardScaler().fit_transform(X), (y - y.mean()) / y.std()
+    )
+    expected = peer.predict(StandardScaler().fit_transform(X)) * y.std() + y.mean()
+    np.testing.assert_allclose(np.array(predictions(), float), expected, atol=0.1)
+    assert "R squared" in run("evaluate model train")[1]
+
+
+def test_the_search_is_the_default(run, iris):
+    dump_svmlight_file(*iris, "train")
+    status, out, _ = run("train train -o model")
+    assert (status, "Chose C = " in out, "baseline 33.33%" in out) == (0, True, True)
+    assert load("model").predict_proba(iris[0][:1])[0, 0] > 0.8
+
+
 def test_rows_may_lack_labels_and_differ_in_width(run):
     Path("train").write_text("1 1:1 2000000000:1\n1 1:2\n-1 2:1\n-1 2:2\n")
     Path("test").write_text("1:1.5\n3:1 2:1.5 2100000000:0.1\n")
@@ -52,7 +72,7 @@ def test_rows_may_lack_labels_and_differ_in_width(run):
 def test_features_numbered_differently_are_refused(run, iris, zero_based):
     dump_svmlight_file(*iris, "train", zero_based=zero_based)
     dump_svmlight_file(*iris, "test", zero_based=not zero_based)
-    run("train train -o model")
+    run("train train -o model -C 1")
     status, out, err = run("predict model test")
     assert (status, out, "model's" in err) == (1, "", True)
 

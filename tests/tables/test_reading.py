@@ -126,6 +126,7 @@ def test_encodings_even_after_many_plain_lines(read, encoding, words):
     ("text", "names", "rows"),
     [
         ("".join(LINES), ["column 1", "column 2", "column 3", "column 4"], 4),
+        ("7,,,\n1,2,3,4\n5,1,2,0\n", ["column 1", "column 2", "column 3", "column 4"], 3),
         ("1,2\n3,4\n", ["column 1", "column 2"], 2),
         ("1,5;2,5\n3,5;4,5\n", ["column 1", "column 2"], 2),
         ("a,x\nb,x\na,y\nb,y\n", ["column 1", "column 2"], 4),

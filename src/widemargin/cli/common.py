@@ -6,6 +6,7 @@ import io
 import os
 import re
 import sys
+import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from itertools import chain, islice
@@ -30,7 +31,8 @@ def check_output(output: Path, *inputs: Path) -> None:
 def _cell(value: Any) -> Any:
     if isinstance(value, str) and _FORMULA.match(value) and not _HARMLESS.fullmatch(value):
         return f"'{value}"
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e16
+    return int(value) if is_whole else value
 
 
 def write_csv(output: Path | None, header: Iterable[Any], rows: Iterable[Iterable[Any]]) -> None:
@@ -56,11 +58,16 @@ def say(text: str) -> None:
     print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
+def _width(text: str) -> int:
+    return len(text) + sum(unicodedata.east_asian_width(character) in "WF" for character in text)
+
+
 def say_table(rows: Iterable[Iterable[Any]]) -> None:
     texts = [[str(cell) for cell in row] for row in rows]
-    widths = [min(32, max(map(len, column))) for column in zip(*texts, strict=True)]
+    widths = [min(32, max(map(_width, column))) for column in zip(*texts, strict=True)]
     for row in texts:
-        say(("  " + "  ".join(map(str.ljust, row, widths))).rstrip())
+        cells = (cell + " " * (room - _width(cell)) for cell, room in zip(row, widths, strict=True))
+        say(f"  {'  '.join(cells)}".rstrip())
 
 
 def progress(batches: Iterable[Any]) -> Iterator[Any]:
@@ -73,15 +80,17 @@ def progress(batches: Iterable[Any]) -> Iterator[Any]:
             bar.update(batch.X.shape[0])
 
 
-def load_model(path: Path, jobs: int | None = None) -> Any:
+def load_model(path: Path, jobs: int | None = None, device: str = "cpu") -> Any:
     from widemargin import load
+    from widemargin.svm.parameters import RULES, check_values
     from widemargin.tables.margins import inner_estimator
 
     model = load(path)
     if not hasattr(model, "predict"):
         raise ValueError(f"{path} holds a {type(model).__name__}, which cannot predict")
-    if jobs is not None:
-        inner_estimator(model).set_params(n_jobs=jobs)
+    estimator, wanted = inner_estimator(model), {"n_jobs": jobs, "device": device}
+    check_values(type(estimator).__name__, wanted, RULES)
+    estimator.set_params(**{name: wanted[name] for name in wanted.keys() & estimator.get_params()})
     return model
 
 

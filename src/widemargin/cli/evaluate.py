@@ -48,6 +48,7 @@ def evaluate(
     decimal_comma: options.DecimalComma = None,
     day_first: options.DayFirst = None,
     jobs: options.Jobs = None,
+    device: options.Device = "cpu",
 ) -> None:
     """Score a model on labelled data, beside a constant prediction."""
     import numpy as np
@@ -57,7 +58,7 @@ def evaluate(
     from widemargin.tables.scores import by_class, measure
     from widemargin.tables.targets import CLASSIFICATION, OUTLIERS, task_of
 
-    fitted = load_model(model, jobs)
+    fitted = load_model(model, jobs, device)
     task, parts = task_of(fitted), []
     for batch in progress(read_batches(fitted, data, options.file_options(locals()), target)):
         predicted = fitted.predict(batch.X)

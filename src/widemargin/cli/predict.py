@@ -53,6 +53,7 @@ def predict(
     decimal_comma: options.DecimalComma = None,
     day_first: options.DayFirst = None,
     jobs: options.Jobs = None,
+    device: options.Device = "cpu",
 ) -> None:
     """Predict each row of a file, and report the accuracy if it has labels."""
     if output is not None:
@@ -61,7 +62,7 @@ def predict(
     from widemargin.tables.batches import read_batches
     from widemargin.tables.targets import CLASSIFICATION, OUTLIERS, task_of
 
-    fitted, names = load_model(model, jobs), [*(keep or []), "prediction"]
+    fitted, names = load_model(model, jobs, device), [*(keep or []), "prediction"]
     if proba:
         if task_of(fitted) != CLASSIFICATION:
             raise ValueError(f"{model} does not predict classes, so it has no probabilities")

@@ -1,12 +1,19 @@
 """From the options of `widemargin train` to an estimator, and a search for its parameters."""
 
+import re
 import sys
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
+from sklearn.metrics import get_scorer_names
+
+from widemargin import SVC, SVCCV, SVR, SVRCV, OneClassSVM
 from widemargin.svm.parameters import check_values
+from widemargin.tables.cells import listed
 from widemargin.tables.targets import CLASSIFICATION, OUTLIERS, REGRESSION
 
 _OUTLIER_SHARE = 0.05
+_NEEDS_PROBABILITIES = re.compile("log_loss|brier|roc_auc_ov")
 
 
 class Recipe(NamedTuple):
@@ -25,6 +32,7 @@ class Recipe(NamedTuple):
     max_time: float | None
     cache_size: float | None
     jobs: int | None
+    device: str
     seed: int
 
     @property
@@ -48,6 +56,9 @@ class Recipe(NamedTuple):
         ):
             if is_given and task not in tasks:
                 raise ValueError(f"{flag} is for {' or '.join(tasks)}, but the task is {task}")
+        if self.scoring is not None and self.scoring not in (names := get_scorer_names()):
+            close = listed(get_close_matches(self.scoring, names, cutoff=0))
+            raise ValueError(f"there is no scorer {self.scoring!r}; the nearest are {close}")
         if not self.searches(task) and (self.scoring or self._has_choice):
             cause = "outliers have no labels" if task == OUTLIERS else "-C or --gamma is given"
             raise ValueError(f"--scoring and repeated options need a search, but {cause}")
@@ -57,6 +68,7 @@ class Recipe(NamedTuple):
             "coef0": self.coef0,
             "tol": self.tol,
             "n_jobs": self.jobs,
+            "device": self.device,
             "verbose": sys.stderr.isatty(),
         }
         if task == CLASSIFICATION:
@@ -67,8 +79,6 @@ class Recipe(NamedTuple):
         return shared | {name: value for name, value in optional.items() if value is not None}
 
     def estimator(self, task: str, probability: bool) -> Any:
-        from widemargin import SVC, SVR, OneClassSVM
-
         self._check(task)
         given = {name: values[0] for name, values in self._lists.items() if values}
         given |= self._shared(task) | {"max_time": None if self.searches(task) else self.max_time}
@@ -85,8 +95,9 @@ class Recipe(NamedTuple):
     def search(self, task: str) -> Any:
         if not self.searches(task):
             return None
-        from widemargin import SVCCV, SVRCV
-
+        shared = self._shared(task)
+        if task == CLASSIFICATION and _NEEDS_PROBABILITIES.search(self.scoring or ""):
+            shared["probability"] = True
         return (SVRCV if task == REGRESSION else SVCCV)(
             Cs=self.cost or None,
             gammas=self.gamma or None,
@@ -94,5 +105,5 @@ class Recipe(NamedTuple):
             degree=self.degree or 3,
             scoring=self.scoring or ("balanced_accuracy" if self.balanced else None),
             max_time=self.max_time,
-            **self._shared(task),
+            **shared,
         )

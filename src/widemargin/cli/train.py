@@ -130,6 +130,7 @@ def train(
     ] = None,
     cache_size: Annotated[float | None, Option(help="Megabytes for stored kernel values.")] = None,
     jobs: options.Jobs = None,
+    device: options.Device = "cpu",
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Work on this Dask cluster.")
     ] = None,
@@ -184,7 +185,7 @@ def train(
         outcome = trainer.run(wanted, every_row=report is not None)
 
     for part in (outcome.model.estimator, outcome.model.estimator_):
-        part.set_params(verbose=False, n_jobs=None)  # the next machine may be larger
+        part.set_params(verbose=False, n_jobs=None, device="cpu")  # the next machine may differ
     output = _spare_name(output) if outcome.interrupted else output
     save(outcome.model, output)
     say(describe_fit(outcome.model.estimator_, outcome.seconds))

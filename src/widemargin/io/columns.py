@@ -17,6 +17,14 @@ def column_ranges(X: sp.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return columns, least, greatest
 
 
+def dense_deviations(X: sp.csr_array) -> np.ndarray:
+    """The standard deviation of each column that is mostly not zero, and 1 for the others."""
+    dense = np.flatnonzero(2 * np.bincount(X.indices[X.data != 0]) > X.shape[0])
+    deviations = np.ones(X.shape[1])
+    deviations[dense] = X[:, dense].toarray().std(axis=0)
+    return deviations
+
+
 def with_width(X: sp.csr_array, width: int) -> sp.csr_array:
     return sp.csr_array((X.data, X.indices, X.indptr), (X.shape[0], width))
 

@@ -4,9 +4,10 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import is_regressor
 from sklearn.utils import check_array
 
-from widemargin.io.columns import column_ranges
+from widemargin.io.columns import column_ranges, dense_deviations
 from widemargin.io.prepared import PreparedModel
 from widemargin.kernels.layout import keep_columns, subtract_row
 
@@ -17,6 +18,9 @@ class FileModel(PreparedModel):
     With `scale`, each feature is divided by its range in training. One whose range lacks zero
     is first moved to start or end there, so zeros stay zeros and sparse rows stay sparse.
     Features that were constant in training, or absent from it, are then ignored.
+
+    Regression suffers more when a long tail squeezes a feature, so there a feature that most rows
+    have is divided by its standard deviation instead.
     """
 
     def __init__(self, estimator: Any, scale: bool = True, first_index: int = 1) -> None:
@@ -37,6 +41,8 @@ class FileModel(PreparedModel):
             varies = greatest > least
             self.columns_, self.half_ranges_ = columns[varies], (greatest / 2 - least / 2)[varies]
             self.offsets_ = np.clip(0, least, greatest)[varies]
+            if is_regressor(self):
+                self.half_ranges_ *= dense_deviations(keep_columns(self.features(X), self.columns_))
         return self.features(X)
 
     def features(self, X: Any) -> sp.csr_array:

@@ -82,8 +82,9 @@ def _classification(examples: Examples, outcome: Outcome, y: np.ndarray) -> Iter
         "strongest rival class. Rows between 0 and 1 are right, but only just.",
         _figure(partial(margin_histogram, margins)),
     )
-    order = margins.argsort()
-    order = order[(margins[order] < 0) & (predicted != y)[order]]
+    depths = np.nan_to_num(margins, nan=-np.inf)  # a label that no other fold has is likely a slip
+    order = depths.argsort()
+    order = order[(depths[order] < 0) & (predicted != y)[order]]
     table = _worst(examples, outcome, order, label=y, predicted=predicted, margin=margins.round(2))
     yield Section(
         "Rows most likely mislabelled",
@@ -142,7 +143,7 @@ def _sections(examples: Examples, outcome: Outcome) -> Iterator[Section]:
     if hasattr(outcome.model, "encoder_"):
         yield Section("The columns", "\n\n".join(notes), table=outcome.model.encoder_.describe())
     else:
-        done = "Each was divided by its range." if outcome.model.scale else "They were not scaled."
+        done = "They were scaled." if outcome.model.scale else "They were not scaled."
         yield Section("The features", f"There are {examples.X.shape[1]:,}. {done}")
 
 

@@ -30,10 +30,10 @@ _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d*)?")
 
 
 def tidy(value: Any) -> str:
-    """One spelling for what looks the same on a screen."""
+    """The text as it looks on a screen."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
-    return " ".join(unicodedata.normalize("NFKC", _INVISIBLE.sub("", str(value))).split())
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", str(value))).split())
 
 
 def is_missing(text: str) -> bool:
@@ -51,15 +51,17 @@ def distinct(column: pd.Series | np.ndarray) -> tuple[np.ndarray, list[str]]:
 
 
 def fold(text: str) -> str:
-    """What is left of a category when letter case, a final stop and needless zeros are gone."""
-    if _PLAIN_NUMBER.fullmatch(text):
+    """What is left of a category when case, width, a final stop and needless zeros are gone."""
+    if _PLAIN_NUMBER.fullmatch(text := unicodedata.normalize("NFKC", text)):
         text = re.sub(r"^\+?0*(?=\d)", "", text.rstrip("0") if "." in text else text)
     return text.casefold().translate(_STRAIGHT).removesuffix(".") or text
 
 
 def fold_name(name: Any) -> str:
     """What is left of a column's name when letter case and the marks between words are gone."""
-    return re.sub(r"[\s_.]|(?<=\w)-(?=\w)", "", tidy(name).casefold())
+    return re.sub(
+        r"[\s_.]|(?<=\w)-(?=\w)", "", unicodedata.normalize("NFKC", tidy(name)).casefold()
+    )
 
 
 def shown(value: Any) -> str:

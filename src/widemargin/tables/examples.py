@@ -18,7 +18,7 @@ from widemargin.tables.model import TableModel
 from widemargin.tables.options import Options
 from widemargin.tables.source import Source
 from widemargin.tables.table import Table, find_column, naming
-from widemargin.tables.targets import CLASSIFICATION, OUTLIERS, read_targets
+from widemargin.tables.targets import CLASSIFICATION, OUTLIERS, REGRESSION, read_targets
 from widemargin.tables.values import CellError
 
 _TARGET_NAMES = ("target", "label", "class", "y")
@@ -79,12 +79,14 @@ def _from_table(
     if group is not None:
         forced.setdefault(group := find_column(names, group), "unused")
     if target in forced:
-        raise ValueError(f"{shown(target)} is the target; its kind follows from --task")
+        if forced[target] == "unused":
+            raise ValueError(f"{shown(target)} is the target, so it cannot be set aside")
+        task = task or (REGRESSION if forced[target] == "number" else CLASSIFICATION)
+        del forced[target]
 
     kinds = table.kinds(cells) | forced
     if target is not None and task is not None:
-        is_text = task == OUTLIERS or kinds[target] != "number"
-        kinds[target] = "number" if task == "regression" else "text" if is_text else "number"
+        kinds[target] = "number" if task == REGRESSION else "text"
     try:
         X = table.interpreter.convert(
             cells, {n: k.replace("unused", "text") for n, k in kinds.items()}

@@ -22,19 +22,25 @@ def find_copies(features: Any) -> np.ndarray:
     return groups if 4 * len(different) >= len(rows) else np.arange(len(rows))
 
 
-def can_fold(labels: np.ndarray | None, groups: np.ndarray) -> bool:
-    """Whether every fold within a fold would leave two classes to train on."""
-    leaders = np.unique(groups, return_index=True)[1]
-    if len(leaders) < 2 * FOLDS:
-        return False
-    return labels is None or int((pd.Series(labels[leaders]).value_counts() >= 3).sum()) >= 2
-
-
 def make_folds(labels: np.ndarray | None, groups: np.ndarray, seed: int) -> list[Split]:
     """Rows to train on and to score. Groups are shuffled, and then dealt out class by class."""
     _, leaders, owners = np.unique(groups, return_index=True, return_inverse=True)
     order = np.random.default_rng(seed).permutation(len(leaders))
     if labels is not None:
         order = order[pd.factorize(labels)[0][leaders[order]].argsort(kind="stable")]
-    folds = (order.argsort() % FOLDS)[owners]
-    return [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(FOLDS)]
+    folds, count = (order.argsort() % FOLDS)[owners], min(FOLDS, len(leaders))
+    return [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(count)]
+
+
+def can_fold(labels: np.ndarray | None, groups: np.ndarray, seed: int) -> bool:
+    """Whether every fold within a fold would leave rows to train on, and two classes."""
+    if len(groups) < 2 * FOLDS or len(np.unique(groups)) < 3:
+        return False
+    if labels is None:
+        return True
+    codes = pd.factorize(labels)[0]
+    return all(
+        np.ptp(codes[outer[inner]])
+        for outer, _ in make_folds(codes, groups, seed)
+        for inner, _ in make_folds(codes[outer], groups[outer], seed)
+    )

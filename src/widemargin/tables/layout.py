@@ -63,6 +63,10 @@ class _Sample:
         is_data = familiar or (values and not words and _filled(row) > 2)
         return 2 * _filled(row) <= min(self.filled, 2 * self.width - 4 or 2) and not is_data
 
+    def is_data(self, row: list[str]) -> bool:
+        values, words, familiar, _ = self._sort(row)
+        return len(row) == self.width and bool(values or familiar) and not words
+
     def has_words_for_values(self, row: list[str]) -> bool:
         values, words, _, _ = self._sort(row)
         return words > len(values)
@@ -140,6 +144,8 @@ class Layout:
         if header is None:
             unwanted = expected is not None and not expected
             header = (sample.has_words_for_values if unwanted else sample.is_header)(rows[start])
+        while not header and start and sample.is_data(rows[start - 1]):
+            start -= 1  # it only had many gaps
         # A row of group names can stand above the columns' own names.
         while header and start + 2 < len(rows):
             this, below = rows[start : start + 2]

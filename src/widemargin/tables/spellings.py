@@ -14,7 +14,7 @@ _MONEY = r"(?:[A-Z]{0,2}[$€£¥₩₹₽]|USD|EUR|GBP|CHF)"
 _NUMBER = re.compile(
     rf"(?P<sign>[-+]?) ?(?P<money>{_MONEY})? ?(?P<inner>-?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<power>[eE][-+]?\d+)?(?P<after>-?)"
-    rf" ?(?P<unit>%|{_MONEY}|°?[^\W\d_]{{1,5}}(?:/[^\W\d_]{{1,3}})?|(?<= )[ck]?m[23]|°)?"
+    rf" ?(?P<unit>{_MONEY}|°?[^\W\d_]{{1,5}}(?:/[^\W\d_]{{1,3}})?|(?<= )[ck]?m[23]|[%°℃℉㎀-㏟])?"
 )
 _DIGITS = {
     mark: re.compile(
@@ -22,7 +22,8 @@ _DIGITS = {
     )
     for mark, group in (".,", ",.")
 }
-_MARKS = str.maketrans("\u2212\u2013\u2019", "--'")
+_FULL_WIDTH = {code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)}
+_MARKS = _FULL_WIDTH | {0x2212: "-", 0x2013: "-", 0x2019: "'"}
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {
@@ -54,7 +55,7 @@ def read_number(text: str) -> Readings:
     if not (match := _NUMBER.fullmatch(text)):
         return Readings()
     sign, unit = match["sign"] + match["inner"] + match["after"], match["unit"] or ""
-    if len(sign) > 1:
+    if len(sign) > 1 or unit[:1].isnumeric():  # such as the power in 10²
         return Readings()
 
     def reading(mark: str) -> float:
@@ -80,7 +81,7 @@ def _days(year: str, month: str, day: str) -> float:
 
 def read_date(text: str) -> Readings:
     """In days since 1970 began, in UTC if the text names an offset from it."""
-    if not (match := _DATE.fullmatch(text.lower())):
+    if not (match := _DATE.fullmatch(text.translate(_MARKS).lower())):
         return Readings()
     a, b, c, hour, minute, second, half, zone, zone_minutes = match.groups("")
     if not c:  # a month of a year, which 2020.10 is not

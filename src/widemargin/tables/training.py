@@ -9,10 +9,11 @@ import numpy as np
 from sklearn.base import clone
 
 from widemargin.tables.examples import Examples
-from widemargin.tables.folds import FOLDS, Split, can_fold, find_copies, make_folds
+from widemargin.tables.folds import Split, can_fold, find_copies, make_folds
 from widemargin.tables.margins import signed_margins, take
 from widemargin.tables.scores import Score, measure
 from widemargin.tables.targets import CLASSIFICATION, OUTLIERS
+from widemargin.tuning import SearchInterrupted
 
 # Up to this many rows, a fifth of them is too few for a good estimate, and searching is cheap.
 NESTED_ROWS = 2500
@@ -70,14 +71,11 @@ class Trainer:
         y = self.examples.y
         return y[rows] if y is not None and self.examples.task == CLASSIFICATION else None
 
-    def _choose(self, rows: np.ndarray, share: float) -> Any:
-        """A search fitted to these rows, in this share of its time."""
+    def _choose(self, rows: np.ndarray) -> Any:
+        """A search fitted to these rows."""
         model, (X, y) = self._model({}), self._part(rows)
-        search = clone(self.search).set_params(
-            cv=make_folds(self._labels(rows), self.groups[rows], self.seed),
-            max_time=self.search.max_time and self.search.max_time * share,
-            refit=False,
-        )
+        folds = make_folds(self._labels(rows), self.groups[rows], self.seed)
+        search = clone(self.search).set_params(cv=folds, refit=False)
         return search.fit(model.fit_features(X), model.fit_targets(y))
 
     def _hold_out(self, split: Split, setting: dict[str, Any]) -> list[np.ndarray]:
@@ -91,12 +89,10 @@ class Trainer:
         is_outliers = self.examples.task == OUTLIERS
         return [split[1], predicted, model.decision_function(X) if is_outliers else y - predicted]
 
-    def _tune(self, outcome: Outcome, rows: np.ndarray, share: float) -> None:
-        from widemargin.tuning import SearchInterrupted
-
+    def _tune(self, outcome: Outcome, rows: np.ndarray) -> None:
         self.say(f"Searching for the best setting, by cross-validation on {len(rows):,} rows")
         try:
-            search = self._choose(rows, share)
+            search = self._choose(rows)
         except SearchInterrupted as stop:
             if stop.estimator is not None:
                 outcome.results = stop.results
@@ -109,21 +105,16 @@ class Trainer:
     def _estimate(self, outcome: Outcome, splits: list[Split], nested: bool, every: bool) -> None:
         self.say("Estimating the score on new rows")
         searches = nested and self.search is not None
-        parts = [
-            self._hold_out(
-                split,
-                self._choose(split[0], 1 / (FOLDS + 1)).best_params_
-                if searches
-                else outcome.setting,
-            )
-            for split in (splits if nested else splits[:1])
-        ]
+        parts = []
+        for split in splits if nested else splits[:1]:
+            setting = self._choose(split[0]).best_params_ if searches else outcome.setting
+            parts.append(self._hold_out(split, setting))
         rows, predicted, _ = map(np.concatenate, zip(*parts, strict=True))
         y, task = self.examples.y, self.examples.task
         outcome.scores = measure(task, None if y is None else y[rows], predicted, self.groups[rows])
         if nested:
             each = ", each with a search of its own" * searches
-            outcome.method = f"all {len(rows):,} rows, held out in {FOLDS} folds{each}"
+            outcome.method = f"all {len(rows):,} rows, held out in {len(splits)} folds{each}"
         else:
             steps = "the search" if self.search is not None else "the fit"
             outcome.method = f"{len(rows):,} rows held out of the preparation and {steps}"
@@ -137,13 +128,15 @@ class Trainer:
         if self.examples.groups is None:
             self.groups = find_copies(self._model({}).fit_features(self.examples.X))
         labels = self._labels(self.everything)
-        if not can_fold(labels, self.groups):
-            self.say("There are too few rows to cross-validate: no search, and no estimate")
+        if not can_fold(labels, self.groups, self.seed):
+            lacking = "rows" if self.examples.groups is None else "rows or groups"
+            self.say(f"There are too few {lacking} to cross-validate: no search, and no estimate")
             return
-        splits, nested = make_folds(labels, self.groups, self.seed), len(self.groups) <= NESTED_ROWS
+        splits = make_folds(labels, self.groups, self.seed)
+        is_timed = self.search is not None and self.search.max_time is not None
+        nested = len(self.groups) <= NESTED_ROWS and not is_timed
         if self.search is not None:
-            rows = splits[0][0] if estimate and not nested else self.everything
-            self._tune(outcome, rows, 1 / (FOLDS + 1) if estimate and nested else 1.0)
+            self._tune(outcome, splits[0][0] if estimate and not nested else self.everything)
         if estimate:
             self._estimate(outcome, splits, nested, every_row)
 
@@ -158,6 +151,7 @@ class Trainer:
                 self._validate(outcome, estimate, every_row)
         except KeyboardInterrupt:
             if not outcome.setting:
+                self.say("Interrupted before any setting was chosen, so there is no model")
                 raise
             outcome.interrupted = True
             self.say(
