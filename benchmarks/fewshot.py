@@ -109,16 +109,19 @@ def head(folder, wanted):
 
 def step(folder, wanted):
     """A whole Conv-4 training step with each head: the median, with the heads taking turns."""
+    import torch
+
     from widemargin.fewshot import Batches, Conv4, Episodic, keep_freed_memory
     from widemargin.fewshot.heads import HEADS
 
     keep_freed_memory()
-    batches = Batches(omniglot(folder, "train"))
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    batches = Batches(omniglot(folder, "train"), device=device)
     shapes = {"default": {}, "metaoptnet": {"tasks": 8, "ways": 5, "shots": 5, "queries": 6}}
-    print_header("batch", *(f"{name}, ms" for name in HEADS), "svm / proto")
+    print_header(f"batch, on {device}", *(f"{name}, ms" for name in HEADS), "svm / proto")
     for name, shape in shapes.items():
         if wanted(name):
-            learners = [Episodic(Conv4(1), kind(), **shape) for kind in HEADS.values()]
+            learners = [Episodic(Conv4(1), kind(), **shape).to(device) for kind in HEADS.values()]
             optimisers, times = [learner.optimiser() for learner in learners], []
             for _ in range(20):
                 for learner, optimiser in zip(learners, optimisers, strict=True):
@@ -126,6 +129,7 @@ def step(folder, wanted):
                     optimiser.zero_grad()
                     learner.loss(batches).backward()
                     optimiser.step()
+                    getattr(torch, device).synchronize()
                     times.append(time.perf_counter() - began)
             median = np.median(np.reshape(times, (-1, len(HEADS))), axis=0)
             print_row(name, *map(figure, 1e3 * median), f"{median[-1] / median[0]:.3f}")

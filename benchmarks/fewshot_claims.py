@@ -47,7 +47,7 @@ def _compare(title, learners, test, count, normalise=False):
     """Every learner is paired with the first."""
     from widemargin.fewshot import comparison
 
-    episodes = [test.episodes(count, 5, shots, 5) for shots in (1, 5)]
+    episodes = [test.episodes(count, 5, shots, 15) for shots in (1, 5)]
     rows = [comparison.measure(each, test, episodes, None, normalise) for each in learners.values()]
     header, *lines = comparison.table([*learners], rows)
     print(f"\n{title}: {count:,} 5-way episodes of the test classes")
@@ -63,7 +63,7 @@ def claims(folder, wanted):
             for methods, steps in budgets.items():
                 learners = {method: trained(name, data, method, steps) for method in methods}
                 if methods == _EXTRACTORS:
-                    _compare(name, learners, test, 5000)
-                    _compare(f"{name}, normalised", learners, test, 5000, normalise=True)
+                    _compare(name, learners, test, 2000)
+                    _compare(f"{name}, normalised", learners, test, 2000, normalise=True)
                 else:
-                    _compare(name, learners, test, 300)
+                    _compare(name, learners, test, 200)

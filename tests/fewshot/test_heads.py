@@ -169,6 +169,17 @@ def test_the_gpu_path_reads_back_once_for_all_its_steps(monkeypatch):
     assert sum(call in waits for call in calls) == 1
 
 
+def test_the_gpu_path_keeps_every_tensor_on_its_device(monkeypatch):
+    """Tensors on the meta device have no values to read, and refuse to mix with the CPU's."""
+    monkeypatch.setattr(method, "_NEWTON_STEPS", 1)
+    monkeypatch.setattr(method, "_INTERIOR_STEPS", 1)
+    monkeypatch.setattr(method._Search, "finished", lambda _: True)
+    monkeypatch.setattr(torch, "isfinite", lambda _: torch.tensor(True))
+    support = torch.empty(2, 6, 4, device="meta", requires_grad=True)
+    layer.svm_weights(support, torch.empty(2, 6, 3, device="meta"), 0.1, 1.0, 1e-6).sum().backward()
+    assert support.grad.is_meta
+
+
 @pytest.mark.parametrize("kind", [ProtoHead, RidgeHead, SVMHead])
 def test_the_scale_is_learned_from_one_and_an_absent_class_is_harmless(kind):
     head, (support, labels, query) = kind(), episodes()

@@ -47,10 +47,7 @@ def learner_of(method):
             return Episodic(extractor, fewshot.heads.HEADS[method](), ways=20, rate=0.1)
         if kind is fewshot.Classical:
             return kind(extractor, 8, 60, ways=20, rate=0.1, **settings)
-        rates = (
-            {"rate": 0.1} if kind is MAML else {"inner_rate": 0.03, "inner_steps": 4, "shots": 3}
-        )
-        return kind(nn.Sequential(extractor, nn.Linear(8, 5)), extractor, **settings, **rates)
+        return kind(nn.Sequential(extractor, nn.Linear(8, 5)), extractor, rate=0.1, **settings)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -105,7 +102,7 @@ def test_reptile_moves_to_the_mean_of_ordinary_training_runs(buried):
         tasks = learner.draw(Batches(buried[0])).examples
     for task in tasks:
         finished.append(copy.deepcopy(model))
-        optimiser = torch.optim.Adam(finished[-1].parameters(), learner.inner_rate, (0.0, 0.999))
+        optimiser = torch.optim.SGD(finished[-1].parameters(), learner.inner_rate)
         for batch in task.split(2, 1):
             optimiser.zero_grad()
             logits = finished[-1](batch.flatten(0, 1))
@@ -113,7 +110,7 @@ def test_reptile_moves_to_the_mean_of_ordinary_training_runs(buried):
             optimiser.step()
     with seeded(1):
         learner.loss(Batches(buried[0])).backward()
-    learner.optimiser().step()
+    torch.optim.SGD(model.parameters(), 1.0).step()
     torch.testing.assert_close(model.weight, (finished[0].weight + finished[1].weight) / 2)
 
 
@@ -130,7 +127,7 @@ def test_weight_clustering_keeps_the_tasks_together(buried, monkeypatch):
             Reptile(nn.Linear(20, 3), clustering=strength, **SMALL).loss(Batches(buried[0]))
         return distances[-1]
 
-    assert spread(1000.0) < 0.5 * spread(1e-9)
+    assert spread(1.0) < 0.5 * spread(1e-9)
     centre = {"weight": torch.tensor([[3.0, 4.0], [0.0, 1.0]]), "bias": torch.ones(2)}
     assert filter_distance({k: 2 * v for k, v in centre.items()}, centre) == 2
 

@@ -35,16 +35,13 @@ def _by_batch(inputs: Tensor, weight: Tensor | None, bias: Tensor | None, eps: f
     return functional.batch_norm(inputs, None, None, weight, bias, training=True, eps=eps)
 
 
-def _gradients(loss: Tensor, weights: Weights, create_graph: bool = False) -> Weights:
-    """Zero for the weights that the loss does not use."""
-    found = torch.autograd.grad(
-        loss, list(weights.values()), create_graph=create_graph, materialize_grads=True
-    )
-    return dict(zip(weights, found, strict=True))
-
-
 class Adaptive(Learner):
     """`extractor`, if given, is the part of `model` whose output counts as its features."""
+
+    inner_rate: float
+    inner_steps: int
+    test_steps: int
+    first_order = True
 
     def __init__(self, model: nn.Module, extractor: nn.Module | None, *shape: Any) -> None:
         super().__init__(*shape)
@@ -52,8 +49,12 @@ class Adaptive(Learner):
         self.extractor = model if extractor is None else extractor
 
     def adapt(self, support: Tensor, labels: Tensor) -> Weights:
-        """The model's trainable weights after learning one task."""
-        raise NotImplementedError
+        """The model's trainable weights after gradient descent on one task."""
+        weights = self._start()
+        for _ in range(self.inner_steps if self.training else self.test_steps):
+            loss = functional.cross_entropy(self._run(weights, support), labels)
+            weights = self._descend(weights, loss, self.training and not self.first_order)
+        return weights
 
     def classify(
         self, support: Tensor, labels: Tensor, query: Tensor, transductive: bool = False
@@ -87,6 +88,16 @@ class Adaptive(Learner):
         with _BatchNormAs(normalise):
             return functional_call(self.model, (weights, buffers), examples)
 
+    def _descend(self, weights: Weights, loss: Tensor, create_graph: bool = False) -> Weights:
+        """One step of gradient descent. Weights that the loss does not use stay as they are."""
+        slopes = torch.autograd.grad(
+            loss, list(weights.values()), create_graph=create_graph, materialize_grads=True
+        )
+        return {
+            name: each.sub(slope, alpha=self.inner_rate)
+            for (name, each), slope in zip(weights.items(), slopes, strict=True)
+        }
+
     def _start(self) -> Weights:
         return {name: each for name, each in self.model.named_parameters() if each.requires_grad}
 
@@ -116,14 +127,6 @@ class MAML(Adaptive):
         self.first_order, self.inner_rate = first_order, inner_rate
         self.inner_steps, self.test_steps = inner_steps, test_steps
 
-    def adapt(self, support: Tensor, labels: Tensor) -> Weights:
-        weights = self._start()
-        for _ in range(self.inner_steps if self.training else self.test_steps):
-            loss = functional.cross_entropy(self._run(weights, support), labels)
-            slopes = _gradients(loss, weights, self.training and not self.first_order)
-            weights = {name: weights[name] - self.inner_rate * slopes[name] for name in weights}
-        return weights
-
     def loss(self, batches: Batches) -> Tensor:
         losses = []
         for task in self.draw(batches).examples:
@@ -137,25 +140,25 @@ class MAML(Adaptive):
 
 
 def filter_distance(weights: Weights, centre: Weights) -> Tensor:
-    """The sum over filters f of |weights_f - centre_f|^2 / |centre_f|^2.
+    """The sum over filters f of |weights_f - centre_f|^2 / max(|centre_f|^2, 0.1).
 
     A filter is the weights of one output of a convolution or linear layer. Biases and batch
-    norm's weights have no filters, and are left out.
+    norm's weights have no filters, and are left out. The floor is for layers that start at zero.
     """
     total = next(iter(weights.values())).new_zeros(())
     for name, filters in weights.items():
         if filters.ndim > 1:
             size = centre[name].flatten(1).square().sum(1)
             moved = (filters - centre[name]).flatten(1).square().sum(1)
-            total = total + (moved / size.clamp(min=1e-4)).sum()
+            total = total + (moved / size.clamp(min=0.1)).sum()
     return total
 
 
 class Reptile(Adaptive):
     """Move the weights towards their mean after training on each task (Nichol et al. 2018).
 
-    A task trains by Adam without momentum, on `shots` fresh examples of each class a step.
-    With `clustering` above 0 the tasks advance in lockstep, and each adds that multiple of its
+    A task takes `shots` fresh examples of each class a step, and the way from the tasks' mean to
+    the weights is the optimiser's gradient. With `clustering` above 0 the tasks advance in lockstep, and each adds that multiple of its
     `filter_distance` from their mean to its loss (Goldblum et al. 2020).
     """
 
@@ -167,11 +170,11 @@ class Reptile(Adaptive):
         clustering: float = 0.0,
         inner_steps: int = 5,
         test_steps: int = 10,
-        inner_rate: float = 0.007,
+        inner_rate: float = 0.1,
         tasks: int = 2,
         ways: int = 5,
         shots: int = 2,
-        rate: float = 1.0,
+        rate: float = 0.01,
     ) -> None:
         if inner_steps < 2 or (clustering and tasks < 2):
             raise ValueError("Reptile needs at least 2 inner steps, and 2 tasks to cluster.")
@@ -179,45 +182,24 @@ class Reptile(Adaptive):
         self.clustering, self.inner_rate = clustering, inner_rate
         self.inner_steps, self.test_steps = inner_steps, test_steps
 
-    def optimiser(self) -> torch.optim.Optimizer:
-        return torch.optim.SGD(self.parameters(), self.rate)
-
-    def adapt(self, support: Tensor, labels: Tensor) -> Weights:
-        return self._consensus([support[None]] * self.test_steps, labels)[0]
-
     def loss(self, batches: Batches) -> Tensor:
-        """Its gradient is Reptile's step; its value is the tasks' loss at their last step."""
+        """Its gradient is the weights less the tasks' mean; its value is the tasks' last loss."""
         examples = self.draw(batches).examples
-        steps = [part.flatten(1, 2) for part in examples.split(self.shots, 2)]
-        mean, last = self._consensus(steps, way_labels(self.ways, self.shots, examples.device))
-        pull = sum((each - mean[name]).square().sum() for name, each in self._start().items()) / 2
-        return last + pull - torch.as_tensor(pull).detach()
-
-    def _consensus(self, steps: list[Tensor], labels: Tensor) -> tuple[Weights, Tensor]:
-        """The tasks' mean weights and last loss. Each step has shape (tasks, examples, ...)."""
-        centre = {name: each.detach() for name, each in self._start().items()}
-        tasks = [
-            {name: each.clone().requires_grad_() for name, each in centre.items()} for _ in steps[0]
-        ]
-        optimiser = torch.optim.Adam(
-            [each for weights in tasks for each in weights.values()],
-            self.inner_rate,
-            betas=(0.0, 0.999),
-            fused=True,
-        )
-        losses = [torch.zeros(())]
-        for examples in steps:
-            losses = []
-            for weights, batch in zip(tasks, examples, strict=True):
-                loss = functional.cross_entropy(self._run(weights, batch), labels)
+        labels = way_labels(self.ways, self.shots, examples.device)
+        tasks = [start := self._start()] * self.tasks
+        for step in examples.split(self.shots, 2):
+            centre, losses = _mean(tasks) if self.clustering else {}, []
+            for i, batch in enumerate(step.flatten(1, 2)):
+                loss = functional.cross_entropy(self._run(tasks[i], batch), labels)
                 losses.append(loss.detach())
-                if self.clustering and len(tasks) > 1:
-                    loss = loss + self.clustering * filter_distance(weights, centre)
-                for name, slope in _gradients(loss, weights).items():
-                    weights[name].grad = torch.empty_like(weights[name]).copy_(slope)
-            optimiser.step()
-            centre = {
-                name: torch.stack([weights[name].detach() for weights in tasks]).mean(0)
-                for name in centre
-            }
-        return centre, torch.stack(losses).mean()
+                if self.clustering:
+                    loss = loss + self.clustering * filter_distance(tasks[i], centre)
+                tasks[i] = self._descend(tasks[i], loss)
+        squares = [(start[name] - end).square().sum() for name, end in _mean(tasks).items()]
+        pull = torch.stack(squares).sum() / 2
+        return torch.stack(losses).mean() + (pull - pull.detach())
+
+
+@torch.no_grad()
+def _mean(tasks: list[Weights]) -> Weights:
+    return {name: torch.stack([each[name] for each in tasks]).mean(0) for name in tasks[0]}

@@ -131,7 +131,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         if self.encoder is None:
             X, y = validate_data(self, X, y, dtype=[np.float64, np.float32], copy=True)
         y = column_or_1d(y).copy()
-        check_classification_targets(np.unique(y)[:20])  # all would warn of having so many classes
+        # Repeated, since scikit-learn takes many classes among few examples for a mistake.
+        check_classification_targets(y.repeat(2))
         self._candidates(y)
         if self.encoder is not None:
             if len(X) != len(y):

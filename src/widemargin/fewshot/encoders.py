@@ -20,6 +20,7 @@ from widemargin.fewshot.training import find_device, seeded
 
 DEFAULTS = {"image": "facebook/dinov2-small", "text": "sentence-transformers/all-MiniLM-L6-v2"}
 _BATCH = 16
+_WIDEST = 8  # times the short side
 _PROBES = {
     "image": (np.indices((32, 32, 3)).prod(0) % 251).astype(np.uint8),
     "text": "The widest margin between two classes.",
@@ -79,6 +80,9 @@ def _pretrained(name: str, device: torch.device) -> _Model:
         return (states[:, 0] if states.ndim == 3 else states.mean((2, 3))).float().cpu().numpy()
 
     def prepare(image: Any) -> torch.Tensor:
+        # The processor scales the short side up, so a thin strip would fill the memory.
+        x, y = (max(0, side - _WIDEST * min(image.size)) // 2 for side in image.size)
+        image = image.crop((x, y, image.width - x, image.height - y))
         return processor(image, return_tensors="pt")["pixel_values"]
 
     return _Model("image", prepare, run)

@@ -10,11 +10,13 @@ import torch
 from scipy import stats
 from torch import Tensor, nn
 from torch.nn import functional
+from tqdm.auto import tqdm
 
 from widemargin.fewshot.adaptation import Adaptive
 from widemargin.fewshot.batches import as_tensor, way_labels
 from widemargin.fewshot.episodes import Dataset, Episodes
 from widemargin.fewshot.heads import Head, ProtoHead
+from widemargin.fewshot.learners import Learner
 
 _BATCH = 64
 _ENTRIES = 2**24  # of an SVM head's inverses, at one time
@@ -111,8 +113,9 @@ def evaluate(
     if head is not None or not isinstance(model, Adaptive):
         if transductive:
             raise ValueError("Only MAML and Reptile, without a head, can be transductive.")
-        features = embed(getattr(model, "extractor", model), data.examples)
-        return evaluate_features(features, episodes, head or getattr(model, "head", None))
+        if isinstance(model, Learner):
+            model, head = model.extractor, head or getattr(model, "head", None)
+        return evaluate_features(embed(model, data.examples), episodes, head)
     _, ways, shots = episodes.support.shape
     if ways > model.ways:
         raise ValueError(
@@ -121,7 +124,8 @@ def evaluate(
         )
     logits = []
     with _evaluating(model) as device:
-        for rows in zip(*episodes, strict=True):
+        tasks = list(zip(*episodes, strict=True))
+        for rows in tqdm(tasks, "evaluating", leave=False, disable=None, delay=2):
             support, query = (as_tensor(data.examples[each.ravel()], device) for each in rows)
             labels = way_labels(ways, shots, device)
             logits.append(model.classify(support, labels, query, transductive)[None, :, :ways])

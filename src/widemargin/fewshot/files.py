@@ -151,7 +151,7 @@ def read_inputs(
         ]
         if not paths:
             raise ValueError(f"there are no photos in {listed(inputs)}")
-        yield Inputs(list(map(str, paths)), paths)
+        yield Inputs([os.fsencode(path).decode(errors="replace") for path in paths], paths)
     elif kind == "text":
         for each in inputs:
             is_file = os.path.exists(each) or _FILE_NAME.fullmatch(each)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -13,7 +14,7 @@ from widemargin.fewshot.batches import Batches
 from widemargin.fewshot.checkpoints import read_tensors, write_tensors
 from widemargin.fewshot.episodes import Dataset
 from widemargin.fewshot.evaluation import embed
-from widemargin.fewshot.heads import HEADS
+from widemargin.fewshot.heads import HEADS, SVMHead
 from widemargin.fewshot.learners import Classical, Episodic, Learner
 from widemargin.fewshot.regularisers import feature_clustering, hyperplane_variation
 from widemargin.fewshot.training import seeded, train
@@ -26,12 +27,13 @@ METHODS: dict[str, tuple[Any, int, dict[str, Any]]] = {
     "svm": (Episodic, 3000, {}),
     "classical": (Classical, 3000, {}),
     "classical-fc": (Classical, 3000, {"regulariser": feature_clustering, "strength": 1.0}),
-    "classical-hv": (Classical, 3000, {"regulariser": hyperplane_variation, "strength": 1.0}),
-    "maml": (MAML, 700, {}),
-    "fomaml": (MAML, 1200, {"first_order": True, "inner_steps": 5}),
-    "reptile": (Reptile, 1500, {}),
-    "reptile-wc": (Reptile, 1500, {"clustering": 0.01}),
+    "classical-hv": (Classical, 3000, {"regulariser": hyperplane_variation, "strength": 4.0}),
+    "maml": (MAML, 600, {}),
+    "fomaml": (MAML, 1000, {"first_order": True, "inner_steps": 5}),
+    "reptile": (Reptile, 600, {}),
+    "reptile-wc": (Reptile, 600, {"clustering": 0.01}),
 }
+_HEADS: dict[str, Any] = HEADS | {"svm": partial(SVMHead, ridge=30.0)}  # learns faster than 1
 _CENTRE_EXAMPLES = 1024
 
 
@@ -69,14 +71,13 @@ class Recipe:
         settings = {"ways": ways, **settings, **self.settings}
         extractor = self.extractor()
         if kind is Episodic:
-            return Episodic(extractor, HEADS[self.method](), **settings)
+            return Episodic(extractor, _HEADS[self.method](), **settings)
         width = embed(extractor, torch.zeros(1, *self.shape, dtype=torch.uint8).numpy()).shape[1]
         if kind is Classical:
             return Classical(extractor, width, self.outputs, **settings)
         last = nn.Linear(width, settings["ways"])
-        if kind is MAML:  # labels are arbitrary, so a random start is only noise to unlearn
-            nn.init.zeros_(last.weight)
-            nn.init.zeros_(last.bias)
+        for weights in last.parameters():  # labels are arbitrary, so any other start is only noise
+            nn.init.zeros_(weights)
         return kind(nn.Sequential(extractor, last), extractor, **settings)
 
 

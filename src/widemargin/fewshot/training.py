@@ -31,8 +31,9 @@ def keep_freed_memory() -> None:
     Otherwise a CPU step spends a third of its time faulting the same pages in again.
     """
     if platform.libc_ver()[0] == "glibc":
-        for trim_or_mmap_threshold in (-1, -3):
-            ctypes.CDLL(None).mallopt(trim_or_mmap_threshold, 2**31 - 1)
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(-1, 2**31 - 1)  # M_TRIM_THRESHOLD
+        mallopt(-4, 0)  # M_MMAP_MAX
 
 
 def process_rank() -> int:
@@ -72,6 +73,8 @@ def _processes(device: torch.device) -> Iterator[int]:
     """Join the other processes of a `torchrun`, if there are any, and yield their number."""
     ours = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized()
     if ours:
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield distributed.get_world_size() if distributed.is_initialized() else 1
