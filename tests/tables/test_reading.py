@@ -182,6 +182,8 @@ def test_other_columns_can_settle_a_doubt(read):
         (CLEAN.replace("Rome,", "Rome,Italy,", 1), "line 3 has 5 field"),
         (CLEAN.replace("-0.25,", ""), "line 3 has 3 field"),
         (CLEAN.replace("Rome", '"Rome', 1), "line 3 opens a quote"),
+        (CLEAN.replace("Rome", '"Rome'), "line 3 opens a quote"),
+        ("size,hue\n1,5,red\n1,7,red\n", "line 2 has 3 field"),
         (CLEAN.replace("17", "inf"), "line 5, column 'spend': 'inf' is infinite"),
         (
             "a,b\n" + "".join(f"{n} kg,1\n" for n in range(30)) + "5 g,1\n",

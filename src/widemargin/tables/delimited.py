@@ -14,11 +14,11 @@ _SEPARATORS = "\t;|,"
 _LONGEST_CELL = 1 << 24
 
 
-def _reader(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[list[str]]:
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     if separator == " ":
         lines = (line.strip() + "\n" for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def find_separator(source: Source) -> str:
@@ -33,31 +33,28 @@ def find_separator(source: Source) -> str:
 
     best = max(_SEPARATORS, key=agreement)
     # Spaces also divide words, so they count only where numbers stand between them.
-    if 2 * agreement(best) <= len(lines) < 2 * agreement(" "):
-        rows = split(" ")
-        if not is_value(" ".join(rows[-1])) or len(rows[-1]) > 2 or len(split(" ")) == len(lines):
-            return " " if any(map(is_value, rows[-1])) else best
-    if not agreement(best):
-        return "\t"
+    if 2 * agreement(best) <= len(lines) < 2 * agreement(" ") and any(
+        map(is_value, split(" ")[-1])
+    ):
+        return " "
     return best
 
 
 def read_rows(source: Source, separator: str) -> Iterator[Row]:
-    taken, ended = 0, False
+    line, taken = 1, []
 
     def lines() -> Iterator[str]:
-        nonlocal taken, ended
-        for line in source.lines():
-            taken += 1
-            yield line
-        ended = True
+        for text in source.lines():
+            taken.append(text)
+            yield text
+        taken.append("")
 
-    line = 1
     try:
         for cells in _reader(lines(), separator):
-            if ended:  # the reader asked for more, to finish this row
-                raise csv.Error
+            if len(taken) > 1:  # a line break in a cell, or a stray quote that swallows rows
+                next(_reader(taken, separator, strict=True))
             yield line, cells
-            line = taken + 1
+            line += len(taken)
+            taken.clear()
     except csv.Error:
         raise ValueError(f"line {line} opens a quote that is not closed") from None

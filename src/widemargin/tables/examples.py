@@ -18,7 +18,13 @@ from widemargin.tables.model import TableModel
 from widemargin.tables.options import Options
 from widemargin.tables.source import Source
 from widemargin.tables.table import Table, find_column, naming
-from widemargin.tables.targets import CLASSIFICATION, OUTLIERS, REGRESSION, read_targets
+from widemargin.tables.targets import (
+    CLASSIFICATION,
+    OUTLIERS,
+    REGRESSION,
+    could_be_either,
+    read_targets,
+)
 from widemargin.tables.values import CellError
 
 _TARGET_NAMES = ("target", "label", "class", "y")
@@ -84,13 +90,13 @@ def _from_table(
         task = task or (REGRESSION if forced[target] == "number" else CLASSIFICATION)
         del forced[target]
 
-    kinds = table.kinds(cells) | forced
+    kinds = table.kinds(cells) | {
+        name: kind.replace("unused", "text") for name, kind in forced.items()
+    }
     if target is not None and task is not None:
         kinds[target] = "number" if task == REGRESSION else "text"
     try:
-        X = table.interpreter.convert(
-            cells, {n: k.replace("unused", "text") for n, k in kinds.items()}
-        )
+        X = table.interpreter.convert(cells, kinds)
     except CellError as error:
         raise ValueError(f"{error}; or see --categorical and --ignore") from None
 
@@ -106,9 +112,8 @@ def _from_table(
     groups = None if group is None else pd.factorize(X[group], use_na_sentinel=False)[0]
     encoder = TableEncoder(scale, forced, table.interpreter.habits)
     model = TableModel(None, encoder, target, None if table.has_header else names)
-    return Examples(
-        X.drop(columns=[] if target is None else [target]), y, task, model, notes, groups
-    )
+    X = X if target is None else X.drop(columns=[target])
+    return Examples(X, y, task, model, notes, groups)
 
 
 def load_examples(
@@ -131,6 +136,8 @@ def load_examples(
                 raise ValueError("LIBSVM text has its label first, and no columns to name")
     if not source.encoding.startswith("utf"):
         examples.notes.insert(0, f"Read as {source.encoding}; --encoding names another encoding")
+    if task is None and could_be_either(examples.y):
+        examples.notes.append(f"Taking the task to be {examples.task}; --task names the other")
     return examples
 
 
@@ -158,8 +165,5 @@ def read_examples(
     if width > 1 << 24:
         raise ValueError(f"{path}: {width:,} features are too many to name")
     names = [f"feature {j + model.first_index}" for j in range(width)]
-    return (
-        features.toarray() if height * width <= _DENSE_ENTRIES else features,
-        np.asarray(y),
-        names,
-    )
+    is_small = height * width <= _DENSE_ENTRIES
+    return features.toarray() if is_small else features, np.asarray(y), names

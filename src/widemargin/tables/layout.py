@@ -158,7 +158,8 @@ class Layout:
     def _measure(self, rows: list[list[str]], fields: int, trim: bool) -> None:
         """Separators at the ends of the rows make no column, nor does a margin in a sheet."""
         is_longer = all(len(row) == fields for row in rows) and any(row[-1] for row in rows)
-        if self.header and len(self.header) == fields - 1 and is_longer:
+        has_keys = len({row[0] for row in rows}) == len(rows) and fields > 2
+        if self.header and len(self.header) == fields - 1 and is_longer and has_keys:
             self.header = ["", *self.header]  # R leaves the row names without a name
         used = [
             j

@@ -26,6 +26,11 @@ def _names_classes(values: np.ndarray) -> bool:
     return len(labels) <= _FEW or (is_run and counts.min() >= max(3, counts.mean() / 4))
 
 
+def could_be_either(y: Any) -> bool:
+    """Whether y holds whole numbers that might as well be grades or counts as codes."""
+    return y.dtype.kind in "if" and (y == y.round()).all() and 2 < len(np.unique(y)) <= len(y) / 10
+
+
 def _classes(column: pd.Series) -> np.ndarray:
     if column.dtype.kind == "f":
         values = column.to_numpy()
