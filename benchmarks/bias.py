@@ -65,7 +65,7 @@ def _separable(rows, features):
     return X, X @ random.normal(size=features) > 0
 
 
-def _large_steps(steps=500):
+def _large_steps(steps=300):
     X, y = _separable(10_000, 500)
     w, c = X[0].copy(), X[:, 0].copy()
 

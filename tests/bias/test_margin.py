@@ -146,6 +146,11 @@ def test_wide_sparse_rows(classes, intercept):
         max_margin(X, y, "l1")
 
 
+def test_too_many_rows_and_weights_together_are_refused():
+    with pytest.raises(ValueError, match="limit is 3,000 rows or 10,000 weights"):
+        max_margin(sp.eye_array(4000), np.arange(4000) % 3)
+
+
 def test_without_clarabel(monkeypatch, wide):
     for module in (extras, margin):
         monkeypatch.setattr(module, "find_spec", lambda name: None)

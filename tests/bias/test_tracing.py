@@ -53,7 +53,7 @@ def test_held_out_accuracy_rises_while_the_loss_does():
     table = trace(X, y, GradientDescent(), 1e6, test=test).to_frame()
     turn = table.loc[table["test_loss"].idxmin()]
     assert table["test_loss"].iloc[-1] > 1.5 * turn["test_loss"]
-    assert table["test_accuracy"].iloc[-1] > turn["test_accuracy"]
+    assert table["test_accuracy"].iloc[-1] > turn["test_accuracy"] + 0.02
 
 
 def test_the_limit_is_stated_for_the_data():

@@ -21,7 +21,7 @@ MAX_STEPS = 10**10
 MAX_TIME = 1e300
 MAX_FLOW_WEIGHTS = 3000  # the flow is stiff, so its solver factorises a matrix of this side
 POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(301)])
-_COMPILED_BELOW = 30_000  # products a step; beyond it BLAS repays the return to Python
+_COMPILED_BELOW = 100_000  # products a step; beyond it BLAS repays the return to Python
 _WORK_PER_CALL = 2e7  # about 20 ms, so that Ctrl-C is prompt
 _MULTIPLES = np.array([1, 1.25, 1.6, 2, 2.5, 3.2, 4, 5, 6.3, 8])
 

@@ -27,9 +27,10 @@ def _playground() -> Example:
 
 
 def _held_out() -> Example:
-    """Few enough points to separate, from a rule that unequal features make slow to learn."""
+    """A rule that unequal features make slow to learn. One held-out label in 20 is wrong."""
     X = np.random.default_rng(0).normal(size=(2040, 5)) * [4, 2, 1, 0.5, 0.25]
     y = np.where(X @ [0.25, 0.5, 1, 2, 4] > 0, 1, -1)
+    y[40::20] *= -1
     return Example(X[:40], y[:40], test=(X[40:], y[40:]))
 
 

@@ -20,29 +20,15 @@ from sklearn.exceptions import ConvergenceWarning
 from widemargin.bias import programs
 from widemargin.bias.norms import L2, Norm, NormLike, angle, as_norm, centred
 from widemargin.bias.programs import Answer
+from widemargin.bias.separation import Hulls, check_not_cancelled
 from widemargin.bias.task import Task, longest_row, with_constant
-from widemargin.fitting.classification import NotSeparableError
-from widemargin.svm.svc import SVC
 
 _TOLERANCE = 1e-5  # of the gap, as a share of the margin
 MAX_WEIGHTS = 5000  # for a linear or conic programme
 MAX_CONE_ENTRIES = 100_000
+MAX_JOINT = 3000, 10_000  # rows and weights; with several classes, one of them must be within
 _FIRST_CONSTRAINTS = 1500
 _TILT = 1e-6
-
-
-class NoMarginError(NotSeparableError):
-    """`weights.T @ X[rows]` is zero; with several classes, `weights` has a column for each."""
-
-    def __str__(self) -> str:
-        return (
-            "The classes are not separable by a linear model, to the precision of float64, so "
-            f"there is no widest margin. {self._proof()} An intercept or more features may help."
-        )
-
-    def _proof(self) -> str:
-        shown = ", ".join(map(str, self.rows[:12])) + ", ..." * (len(self.rows) > 12)
-        return f"These {len(self.rows)} rows prove it: {shown}."
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,24 +85,6 @@ class MaxMargin:
         return self.alternative is None
 
 
-def _no_margin(task: Task, constraints: np.ndarray, q: np.ndarray) -> NoMarginError:
-    proof = task.coefficients(constraints, 2 * q / q.sum())
-    rows = np.flatnonzero(proof.any(axis=1))
-    return NoMarginError(rows, proof[rows, 0] if task.outputs == 1 else proof[rows])
-
-
-def _check_not_cancelled(task: Task, constraints: np.ndarray, q: np.ndarray) -> None:
-    """A solver that found no separating weights may still have found the proof that none exist."""
-    sizes = abs(task.X).max(axis=0)
-    pull = task.coefficients(constraints, q).T @ task.X
-    if q.any() and (abs(pull) <= 1e-12 * q.sum() * _dense(sizes)).all():
-        raise _no_margin(task, constraints, q)
-
-
-def _dense(array: Any) -> np.ndarray:
-    return array.toarray() if sp.issparse(array) else array
-
-
 class _Solution(NamedTuple):
     weights: np.ndarray  # (outputs, features)
     intercepts: np.ndarray
@@ -130,21 +98,23 @@ def _smallest(values: np.ndarray, count: int) -> np.ndarray:
     return places[np.isfinite(values[places])]
 
 
-def _grow(task: Task, solve: Callable[[np.ndarray], Answer], constraints: np.ndarray) -> _Solution:
+def _grow(
+    task: Task, solve: Callable[[np.ndarray], Answer], constraints: np.ndarray, tol: float = 1e-10
+) -> _Solution:
     """Solve on some constraints, and add those most violated, until the rest hold too."""
     while True:
         w, b, q = solve(constraints)
         w, b = w.reshape(task.outputs, -1), b if len(b) else np.zeros(task.outputs)
         margins = task.margins(w, b).ravel()
         least = margins[constraints].min()
-        if not margins.min() < least - 1e-10 * abs(least):
+        if not margins.min() < least - tol * abs(least):
             return _Solution(w, b, constraints, np.maximum(q, 0), margins)
         others = margins.copy()
         others[constraints] = np.inf
         worst = _smallest(others, 50 + len(constraints) // 2)
         # With the violators come some that are close, which the next solution might violate.
         violated = np.count_nonzero(others[worst] < least)
-        constraints = np.union1d(constraints, worst[: 50 + 3 * violated])
+        constraints = np.append(constraints, worst[: 50 + 3 * violated])
 
 
 class Margins:
@@ -215,12 +185,20 @@ class Margins:
         enough to start from, and separates the same data.
         """
         task, unit = self.task, longest_row(self.task.X)
+        sizes = len(task.labels), math.prod(task.shape)
+        if task.outputs > 1 and np.greater(sizes, MAX_JOINT).all():
+            raise ValueError(
+                "{:,} rows and {:,} weights are too many for a margin among several classes: the "
+                "limit is {:,} rows or {:,} weights.".format(*sizes, *MAX_JOINT)
+            )
         padded = self._free and task.outputs > 1
         task = replace(task, X=with_constant(task.X / unit) if padded else task.X / unit)
-        first = np.flatnonzero(np.isfinite(task.margins(np.zeros(task.shape))))
-        if task.outputs > 1:  # Z is far larger than X, and few of its rows matter
-            first = np.random.default_rng(0).permutation(first)[:_FIRST_CONSTRAINTS]
-        found = _grow(task, lambda rows: _hulls(task, rows, self._free and not padded), first)
+        hulls = Hulls(task, self._free and not padded)
+        rows = np.flatnonzero(np.isfinite(task.margins(np.zeros(task.shape))))
+        if task.outputs > 1 and len(rows) > _FIRST_CONSTRAINTS:  # Z is huge, and few rows matter
+            rows = np.random.default_rng(0).permutation(rows)[:_FIRST_CONSTRAINTS]
+            rows = _grow(task, partial(hulls.solve, 1e-2), rows, 1e-2).constraints
+        found = _grow(task, partial(hulls.solve, 1e-9), rows, 1e-9)
         if padded:
             found = found._replace(weights=found.weights[:, :-1], intercepts=found.weights[:, -1])
         return found._replace(weights=found.weights / unit)
@@ -246,7 +224,7 @@ class Margins:
     def _certify(self, norm: Norm, found: _Solution) -> MaxMargin | None:
         task, q, least = self.task, found.q, found.margins.min()
         if not (least > 0 and q.any()):
-            _check_not_cancelled(task, found.constraints, q)
+            check_not_cancelled(task, found.constraints, q)
             return None
         if self._free:  # take out what rounding has left of E'q
             E = task.codes(found.constraints)
@@ -291,28 +269,6 @@ class Margins:
             if flat:
                 return (other.weights / least).reshape(self.task.shape)
         return None
-
-
-def _hulls(task: Task, constraints: np.ndarray, intercept: bool) -> Answer:
-    """The hard-margin SVM: between the two classes, or else between the z and the origin."""
-    count = len(constraints)
-    if intercept:
-        points, sides = task.X, task.labels
-    else:
-        Z, sides = task.rows(constraints), np.append(np.ones(count, int), 0)
-        origin = np.zeros((1, Z.shape[1]))
-        points = sp.vstack([Z, origin], format="csr") if sp.issparse(Z) else np.vstack([Z, origin])
-    q = np.zeros(len(sides))
-    try:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            svm = SVC(kernel="linear", C=math.inf, tol=1e-9).fit(points, sides)
-    except NotSeparableError as error:
-        q[error.rows] = np.abs(error.weights)
-        raise _no_margin(task, constraints, q[:count]) from None
-    q[svm.support_] = np.abs(_dense(svm.dual_coef_)[0])
-    if svm.fit_status_:
-        _check_not_cancelled(task, constraints, q[:count])
-    return Answer(_dense(svm.coef_)[0], svm.intercept_[:intercept], q[:count])
 
 
 def max_margin(X: Any, y: Any, norm: NormLike = "l2", intercept: bool = False) -> MaxMargin:

@@ -35,6 +35,7 @@ _OPTIMIZERS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 _USUAL = {"gd": "l2", "sign": "linf", "coordinate": "l1", "spectral": "spectral"}
 _PRODUCTS = 10**10  # for a run whose steps are not given: a few seconds
+_QUICK_WEIGHTS = 1000  # beyond it, margins other than l2 can take minutes, and must be asked for
 _FLOW_HORIZON = 1e100
 
 
@@ -101,9 +102,19 @@ def _horizon(experiment: "Experiment", optimizer: "Optimizer", steps: float | No
     task, continuous = experiment.task, isinstance(optimizer, GradientFlow)
     if steps is None:
         products = task.outputs * (task.X.size + 10 * sum(task.X.shape))
-        power = min(6, max(2, int(math.log10(_PRODUCTS / products))))
+        power = min(6, max(3, int(math.log10(_PRODUCTS / products))))
         steps = _FLOW_HORIZON if continuous else 10**power
     return milestones(steps, continuous)[-1]
+
+
+def _solve(experiment: "Experiment", norms: list[str]) -> None:
+    """Before the runs, so that data with no margin is refused at once."""
+    from tqdm import tqdm
+
+    with tqdm(bar_format="{desc}", leave=False, disable=None) as line:
+        for name in norms:
+            line.set_description_str(f"Solving for the widest {name} margin")
+            experiment.widest[name]
 
 
 def _run(
@@ -142,7 +153,7 @@ def bias(
         Option(
             help=f"Any of {', '.join(_OPTIMIZERS)}; settings follow a colon, as in "
             "adam:eps=0,decay=0.5. Repeat it to compare. By default gd, sign and coordinate, "
-            "and with three classes or more, spectral."
+            "and with three classes or more, spectral; beyond 1,000 weights, gd alone."
         ),
     ] = None,
     steps: Annotated[
@@ -193,7 +204,8 @@ def bias(
     example = example if holdout is None else _hold_out(example, holdout)
     intercept = example.intercept if intercept is None else intercept
     experiment = Experiment(example.X, example.y, intercept=intercept, test=example.test)
-    usual = experiment.widest.usual_norms()
+    quick = math.prod(experiment.task.shape) <= _QUICK_WEIGHTS
+    usual = experiment.widest.usual_norms() if quick else ["l2"]
     chosen = chosen or {name: _optimizer(name) for name, own in _USUAL.items() if own in usual}
     horizons = {name: _horizon(experiment, method, steps) for name, method in chosen.items()}
     own = [experiment.norm_for(method) for method in chosen.values()]
@@ -204,8 +216,7 @@ def bias(
         f"{rows:,} rows, {features:,} features, {len(experiment.task.classes):,} classes; "
         + ("an intercept that counts in the norm" if intercept else "no intercept")
     )
-    for name in norms:  # before the runs, so that data with no margin is refused at once
-        experiment.widest[name]
+    _solve(experiment, norms)
     traces = {}
     for name, method in chosen.items():
         traces[name] = _run(experiment, name, method, horizons[name], loss and loss.value)

@@ -102,7 +102,7 @@ def turning(path: Trace, ax: Axes | None = None) -> Axes:
         name = f"class {plain(task.classes[label])}"
         mine = points[task.labels[rows] == label]
         ax.scatter(mine[:, 0], mine[:, 1], size, colour, marker=marker, label=name, zorder=3)
-    held = points[np.isin(rows, path.best.support)]
+    held = points[np.isin(rows, path.best.support) & (abs(task.X[rows] @ best) < 1.001)]
     ax.plot(*held.T, "o", ms=2.2 * size**0.5, mfc="none", mec="0.2", label="support", zorder=4)
     low, high = points.min(axis=0), points.max(axis=0)
     centre, half = (low + high) / 2, 0.6 * (high - low).max() or 1.0
