@@ -95,6 +95,11 @@ def test_labels_come_back_as_they_were_written(run, labels):
     assert run("predict model data")[1].split() == ["prediction", *labels, *labels]
 
 
+def test_a_model_that_learned_nothing_says_so(run, data):
+    assert "not clearly better" in run("train train.csv -t age -o model -C 1")[1]
+    assert "not clearly better" not in run("train train.csv -t churn -o model -C 1")[1]
+
+
 def test_outliers(run, data):
     assert run("train train.csv --outliers --ignore churn -o model")[0] == 0
     data.loc[7, "spend"] = 5e5

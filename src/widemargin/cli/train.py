@@ -76,6 +76,18 @@ def _describe(examples: Any) -> None:
         say_table(columns.itertuples(index=False))
 
 
+def _say_scores(outcome: Any, task: str, balanced: bool) -> None:
+    if not outcome.scores:
+        return
+    say(f"Estimated on {outcome.method}:")
+    say_table([score] for score in outcome.scores)
+    classifies = task == Task.classification
+    chief = outcome.scores[: 2 if classifies else 1]
+    if all(score.low <= score.baseline for score in chief):
+        hint = "; if a rare class matters, try --balanced" * (classifies and not balanced)
+        say(f"This is not clearly better than the baseline{hint}")
+
+
 def _spare_name(path: Path) -> Path:
     """An unfinished search must not replace the result of a finished one."""
     names = (path.with_stem(f"{path.stem}.interrupted{'' if n == 1 else n}") for n in count(1))
@@ -189,9 +201,7 @@ def train(
     output = _spare_name(output) if outcome.interrupted else output
     save(outcome.model, output)
     say(describe_fit(outcome.model.estimator_, outcome.seconds))
-    if outcome.scores:
-        say(f"Estimated on {outcome.method}:")
-        say_table([score] for score in outcome.scores)
+    _say_scores(outcome, examples.task, balanced)
     say(f"Saved {output}")
     if report is not None:
         from widemargin.plots.report import write_report
