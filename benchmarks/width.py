@@ -1,7 +1,6 @@
 """Every estimator, kernel and kind of input at three sizes, beside the fastest peer for each."""
 
 import io
-import pickle
 import tempfile
 import warnings
 from functools import partial
@@ -9,6 +8,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
@@ -63,7 +63,7 @@ def _estimator_times(library, name, settings, X, y):
     if library == "scikit-learn" and not name.startswith("Linear"):
         model.set_params(cache_size=2000)
     if library == "widemargin" or len(y) < SIZES[-1]:
-        model.fit(X, y)
+        model.fit(X, y).predict(X[:2000])
     fit = _time(partial(model.fit, X, y))
     method = model.predict_proba if settings.get("probability") else model.predict
     return fit, _time(partial(method, X[:2000]))
@@ -91,7 +91,7 @@ def _estimator_ratios(name, settings, shape):
 
 
 def _file_ratios(folder):
-    """Reading LIBSVM text against scikit-learn; saving and loading against pickle."""
+    """Reading LIBSVM text against scikit-learn; saving and loading against joblib."""
     ratios, path = [], Path(folder) / "file"
     for rows in SIZES:
         X, y, _ = _data(rows)
@@ -101,8 +101,7 @@ def _file_ratios(folder):
         path.write_bytes(text.getvalue())
         read = _time(partial(load_svmlight_file, path)) / _time(partial(read_libsvm, path))
         ours = [_time(partial(widemargin.save, model, path)), _time(partial(widemargin.load, path))]
-        saved = _time(lambda peer=peer: path.write_bytes(pickle.dumps(peer)))
-        loaded = _time(lambda: pickle.loads(path.read_bytes()))
+        saved, loaded = _time(partial(joblib.dump, peer, path)), _time(partial(joblib.load, path))
         ratios.append([read, saved / ours[0], loaded / ours[1]])
     return zip(("read LIBSVM text", "save", "load"), np.transpose(ratios), strict=True)
 

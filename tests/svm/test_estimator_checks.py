@@ -36,8 +36,6 @@ EQUIVALENCE = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("d
 
 def expected_failures(estimator):
     """scikit-learn's own SVMs are excused these too."""
-    if isinstance(estimator, SVCCV | SVRCV):
-        return {}
     excused = dict.fromkeys(EQUIVALENCE, "gamma='scale' ignores weights, and the check ignores tol")
     if isinstance(estimator, NuSVC):
         excused["check_class_weight_classifiers"] = "its weights make any usual nu infeasible"
@@ -52,7 +50,8 @@ def test_estimator_checks(estimator, check):
 
 
 @pytest.mark.parametrize(
-    "estimator", [SVC(gamma=0.1), NuSVC(gamma=0.1, nu=0.2), SVR(gamma=0.1), LinearSVC()]
+    "estimator",
+    [SVC(gamma=0.1), NuSVC(gamma=0.1, nu=0.2), SVR(gamma=0.1), LinearSVC(), SVCCV([1, 9], [0.1])],
 )
 @pytest.mark.parametrize("name", EQUIVALENCE)
 def test_weights_equal_repeats_given_gamma_and_a_tight_tol(estimator, name):

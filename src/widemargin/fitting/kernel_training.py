@@ -10,13 +10,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.cuda import card_gram
-from widemargin.fitting.prediction import decide, expand
 from widemargin.fitting.slots import output_weights
 from widemargin.fitting.training import SCALE_ADVICE, Training
 from widemargin.kernels import make_gram
-from widemargin.kernels.base import Expansion, KernelFunction, Terms
-from widemargin.kernels.linear import LinearExpansion, LinearGram, normals
-from widemargin.kernels.supplied import count_rows, take
+from widemargin.kernels.base import KernelFunction
+from widemargin.kernels.linear import LinearGram, normals
+from widemargin.kernels.supplied import count_rows
 from widemargin.runtime import cluster
 from widemargin.runtime.team import Team
 from widemargin.solvers.card import IN_FLIGHT, MAX_VARIABLES, Card
@@ -118,7 +117,7 @@ class KernelTraining(Training):
             self.gram = make_gram(function, X, self._memory)
         else:
             self.gram = card_gram(function, X, self._memory, settings.device)
-        self._settings = settings
+        self.settings = settings
         self.reports: list[np.ndarray] = []  # of every fit, inner folds too
         n_jobs = settings.n_jobs or (1 if callable(function.kind) else None)  # may be unsafe
         if isinstance(self.gram, Card):  # its threads mostly wait
@@ -138,7 +137,7 @@ class KernelTraining(Training):
         order, count = np.argsort(sizes)[::-1], min(len(parts), _LOTS_PER_WORKER * workers)
         lots = [order[lot::count].tolist() for lot in range(count)]
         ends = time.time() + self._limits.deadline - time.perf_counter()
-        setup = self.function, self.X, self._settings, self._limits.primal, ends
+        setup = self.function, self.X, self.settings, self._limits.primal, ends
         loads = [([parts[i] for i in lot], [sizes[i] for i in lot]) for lot in lots]
         results: dict[int, R] = {}
         for lot, solved in cluster.distribute(partial(_elsewhere, *setup, task, shares), loads):
@@ -192,49 +191,6 @@ class KernelTraining(Training):
             intercepts -= shifts
         self.reports.append(report)
         return Model(support, counts, coefficients, intercepts, report, bounds, kernel_values, kept)
-
-    def _expansion(self, models: Sequence[Model]) -> Expansion:
-        """The models' outputs side by side, with one kernel value for a shared support vector."""
-        if any(model.normals is not None for model in models):
-            if len(models) == 1:
-                return LinearExpansion(models[0].normals)
-            each = [self._expansion([model]) for model in models]
-            return lambda X, team, threshold=None: np.hstack([one(X, team) for one in each])
-        support, weights = (
-            models[0].support,
-            output_weights(models[0].coefficients, models[0].counts),
-        )
-        if len(models) > 1:
-            support = np.unique(np.concatenate([model.support for model in models]))
-            blocks = []
-            for model in models:
-                terms = output_weights(model.coefficients, model.counts)
-                places = support.searchsorted(model.support).repeat(np.diff(terms.starts))
-                shape = len(support), terms.width
-                blocks.append(sp.csr_array((terms.values, (places, terms.outputs)), shape))
-            joined = sp.hstack(blocks, "csr")
-            indices = joined.indices.astype(np.intp), joined.indptr.astype(np.intp)
-            weights = Terms(joined.data, *indices, joined.shape[1])
-        vectors = None if self.function.kind == "precomputed" else take(self.X, support)
-        return expand(self.function, vectors, support, weights, self._settings.device)
-
-    def decide(
-        self,
-        models: Sequence[Model],
-        rows: np.ndarray,
-        read: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    ) -> np.ndarray:
-        """`read(rows, their decision values)` for training rows, a bounded piece at a time."""
-        expansion = self._expansion(models)
-        intercepts = np.concatenate([model.intercepts for model in models])
-        width = len(intercepts) + getattr(self.X, "size", 0) // len(self.gram.magnitudes)
-        parts = np.array_split(rows, min(len(rows), len(rows) * width // 2**22 + 1))
-        return np.concatenate(
-            [
-                read(part, decide(expansion, intercepts, take(self.X, part), np.asarray, self.team))
-                for part in parts
-            ]
-        )
 
 
 def _elsewhere(

@@ -6,6 +6,7 @@ import numpy as np
 
 from widemargin.fitting.classification import Formulation
 from widemargin.fitting.folds import deal_folds, leave_out
+from widemargin.fitting.held_out import decide_rows
 from widemargin.fitting.kernel_training import KernelTraining, Model, Start
 from widemargin.fitting.pairs import fit_pairs
 from widemargin.fitting.slots import pairs_of
@@ -87,7 +88,7 @@ def calibrate(
 
     decisions, seen = np.zeros((len(labels), classes - 1)), np.zeros(len(labels), bool)
     for held, _, inner in leave_out(training, fit, weights * class_weights[labels], folds, classes):
-        decisions[held], seen[held] = training.decide([inner], held, own_pairs), True
+        decisions[held], seen[held] = decide_rows(training, [inner], held, own_pairs), True
     counted = np.flatnonzero(seen)
     own = labels[counted, None]
     return fit_sigmoids(

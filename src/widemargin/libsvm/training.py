@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from widemargin.fitting.classification import Formulation, check_nu, nu_margin, soft_margin
 from widemargin.fitting.folds import deal_folds, leave_out
+from widemargin.fitting.held_out import decide_rows
 from widemargin.fitting.kernel_training import KernelTraining, Model, Settings
 from widemargin.fitting.pairs import fit_pairs
 from widemargin.fitting.probability import FOLDS, calibrate, couple
@@ -120,7 +121,7 @@ class Trainer:
         for held, weights, model in leave_out(self.training, self._fit, everyone, folds, classes):
             by_probability = self._options.probability and len(self._classes)
             read = partial(self._read, self._sigmoids(model, weights) if by_probability else None)
-            predictions[held] = self.training.decide([model], held, read)
+            predictions[held] = decide_rows(self.training, [model], held, read)
         return predictions
 
     def _noise_scale(self) -> float:
@@ -131,7 +132,9 @@ class Trainer:
     def _density_marks(self, model: Model) -> np.ndarray:
         """The middles of five equally full bins of decision values on each side of zero."""
         rows, half = np.arange(len(self._y)), MARKS // 2
-        values = np.sort(self.training.decide([model], rows, lambda _, decisions: decisions[:, 0]))
+        values = np.sort(
+            decide_rows(self.training, [model], rows, lambda _, decisions: decisions[:, 0])
+        )
         outside, inside = values[values < 0], values[values >= 0]
         if min(len(outside), len(inside)) < half:
             warnings.warn(

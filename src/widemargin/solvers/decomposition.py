@@ -40,6 +40,7 @@ _FIRST_BLOCK = 256  # blocks double from here, so that easy problems never pay f
 _CHEAP_TILE = 6e-4  # seconds; one round on a tile of everything then beats several on small ones
 _SHORTLIST = 0.75  # a longer one, as a share of the variables, is not worth its copy
 _RENT = 3.0
+_UNLUCKY = 3  # times the typical rounding error, which the worst row may well have
 _INNER_TOL = 0.1  # of the present violation
 _SECONDS_PER_ROUND = 1e-4
 _ATTEMPTS, _SINGLE_ATTEMPTS = 8, 4
@@ -95,7 +96,7 @@ class Decomposition:
                 meter.recompute(rows, state, target, everything)
                 continue
             meter.certify(rows, state, target, self._groups, report)
-            error = rounding(magnitudes, state[B], np.float64)
+            error = _UNLUCKY * rounding(magnitudes, state[B], np.float64)
             if error > tol and (report[VIOLATION] <= 4 * error or meter.precision is np.float64):
                 self._halted = Status.UNRESOLVED
             report[VIOLATION] = max(report[VIOLATION], error) if error > tol else report[VIOLATION]

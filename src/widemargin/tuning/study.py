@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from widemargin.fitting.classification import soft_margin
+from widemargin.fitting.held_out import decide_rows
 from widemargin.fitting.kernel_training import KernelTraining, Model
 from widemargin.fitting.pairs import fit_pairs
 from widemargin.fitting.probability import calibrate
@@ -104,7 +105,7 @@ class Study:
             return votes.argmax(axis=1).reshape(len(rows), -1) == self.y[rows, None]
 
         weights = None if self.weights is None else self.weights[held]
-        means = np.average(training.decide(models, held, losses), 0, weights)
+        means = np.average(decide_rows(training, models, held, losses), 0, weights)
         if self.classes is not None:
             return means
         y = self.y[held]

@@ -2,15 +2,19 @@
 
 import numpy as np
 
+from widemargin.kernels.base import tile_width
 from widemargin.kernels.panels import DenseRows, SparseRows
 from widemargin.kernels.rows import Design, row_add, row_dot
 from widemargin.runtime.jit import compiled, helper
-from widemargin.solvers.linear.box import BoxLoss, Variables
+from widemargin.solvers.block import Block
+from widemargin.solvers.linear.box import UNBOUNDED, BoxLoss, Variables
 from widemargin.solvers.linear.lagrangian import MAX_DIRECT, Point, Referee, minimise
-from widemargin.solvers.problem import Limits
+from widemargin.solvers.problem import GROUP, LOW, B, G, Limits
 
 MAX_EPOCHS = 150
 _STRIDE = 11
+_BLOCK = {True: 600, False: 200}  # the most variables to solve as a block, by whether kinked
+_BLOCK_SECONDS = 2e-3
 
 
 @helper
@@ -103,6 +107,25 @@ def _descend(
         order = np.flatnonzero(~resting)
 
 
+def _solve_as_block(loss: BoxLoss, weights: np.ndarray, b: np.ndarray, referee: Referee) -> None:
+    """Try the kernel solver on the dual, briefly: it spends no time in Python between steps.
+
+    An extra variable with no kernel values takes up the sum, which is free here.
+    """
+    (rows, target, low, high, bend), n = loss.variables, len(b)
+    tile, state = np.zeros((n + 1, tile_width(n + 1, np.float64))), np.zeros((5, n + 1))
+    tile[:n, :n] = loss.design.inner_products(rows)
+    if len(weights) > loss.design.width:
+        tile[:n, :n] += 1 / loss.penalties[-1]
+    tile[np.arange(n), np.arange(n)] += bend
+    state[G:GROUP, :n], state[LOW:GROUP, n] = (target, low, high), (-UNBOUNDED, UNBOUNDED)
+    tol = loss.scale * referee.limits.tol * (0.1 if loss.kinked else 1)
+    Block(tile, state, 1, 2**62).solve(tol, referee.must_stop, _BLOCK_SECONDS)
+    b[:], pulled = state[B, :n], loss.pull(state[B, :n])
+    weights[:], referee.steps = pulled / loss.penalties, 1
+    referee.judge(weights, *loss.objectives(Point(weights, loss.scores(weights), b, pulled)))
+
+
 def solve_l2(loss: BoxLoss, referee: Referee) -> None:
     """For a loss whose intercept, if it has one, is penalised."""
     weights, b, design = (
@@ -113,7 +136,9 @@ def solve_l2(loss: BoxLoss, referee: Referee) -> None:
     epochs = epochs_before_newton(design, len(b), design.width, 40 if loss.kinked else 8)
     if loss.kinked and len(b) > 1000:  # a few cheap passes save Newton its widest problems
         epochs = max(epochs, 5)
-    if epochs:
+    if len(b) <= _BLOCK[loss.kinked] and referee.limits.max_steps >= 100:
+        _solve_as_block(loss, weights, b, referee)
+    elif epochs:
         _descend(loss, weights, b, min(epochs, referee.limits.max_steps / 2), referee)
     if referee.status is None:
         if referee.gap > 0.5:  # descent got nowhere, and zero is the safer start
