@@ -183,3 +183,12 @@ def test_data_frames_and_saving(iris, tmp_path):
     assert (loaded.predict(X) == search.predict(X)).all()
     assert list(loaded.feature_names_in_) == list("abcd")
     pd.testing.assert_frame_equal(*(pd.DataFrame(each.cv_results_) for each in (loaded, search)))
+
+
+def test_a_sample_that_shows_nothing_does_not_end_the_search():
+    random = np.random.default_rng(0)
+    X = random.uniform(-1, 1, size=(3000, 5))
+    y = np.sin(3 * X).prod(axis=1) + random.normal(size=3000) / 10 > 0.33
+    full = SVCCV([2, 8, 32], [0.6, 2.4], cv=3, refit=False).fit(X, y)
+    assert full.best_score_ > 1 - y.mean() + 0.005
+    assert SVCCV(cv=3, refit=False).fit(X, y).best_score_ > full.best_score_ - 0.003

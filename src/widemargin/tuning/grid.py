@@ -54,8 +54,8 @@ class Family(NamedTuple):
     def given(self) -> bool:
         return self.Cs.stride == self.gammas.stride == 1
 
-    def first(self) -> list[Setting]:
-        pairs = product(self.Cs.first, self.gammas.first)
+    def first(self, stride: int = 1) -> list[Setting]:
+        pairs = product(self.Cs.first[::stride], self.gammas.first[::stride])
         return [Setting(Kernel(self.kind, self.degree, gamma), C) for C, gamma in pairs]
 
     def owns(self, setting: Setting) -> bool:
@@ -167,15 +167,20 @@ class Search:
             best = scores.mean()
             self._try([each for one, _ in leaders for each in family.near(one, step, thorough)])
 
-    def _promising(self, earlier: Trials) -> Iterator[tuple[Family, Setting]]:
-        """For each family still in the running, the least C that is nearly as good as its best."""
-        top = _leaders(earlier)[0][1]
-        for family in self._families:
-            leaders = _leaders(earlier, family)
-            if leaders and leaders[0][1].mean() >= top.mean() - 2 * _standard_error(top):
-                enough = leaders[0][1].mean() - _NOISE * _standard_error(top)
-                close = [setting for setting, scores in leaders if scores.mean() >= enough]
-                yield family, min(close, key=lambda setting: setting.C)
+    def _openings(self, earlier: Trials, family: Family, thorough: bool) -> list[Setting]:
+        """What to try first on more rows: nothing, if the family has fallen behind."""
+        leaders, top = _leaders(earlier, family), _leaders(earlier)[0][1]
+        error = _standard_error(top)
+        if not leaders or leaders[0][1].mean() < top.mean() - 2 * error:
+            return []
+        best = leaders[0][1].mean()
+        close = [setting for setting, scores in leaders if scores.mean() >= best - _NOISE * error]
+        settings = list(family.near(min(close, key=lambda setting: setting.C), 1, thorough))
+        # If the dullest setting did as well as any, the sample was too small to show the way.
+        dullest = earlier.scores().get(family.first()[0])
+        if dullest is not None and dullest.mean() >= best - 1.5 * error:
+            settings += family.first(1 if thorough else 2)
+        return settings
 
     def run(self) -> None:
         given = all(family.given for family in self._families)
@@ -190,18 +195,12 @@ class Search:
                 stage.release()
             self.stages.append(self._open_trials(study))
             self._left, thorough = weight, len(study.y) <= _THOROUGH
-            if earlier is None:
-                running = list(self._families)
-                self._try(
-                    [each for family in running for each in family.first()], 1 if given else 0.6
-                )
-            else:
-                starts = list(self._promising(earlier))
-                running = [family for family, _ in starts]
-                self._try(
-                    [each for family, one in starts for each in family.near(one, 1, thorough)]
-                )
-            for family in () if given else running:
+            openings = [
+                self._openings(earlier, family, thorough) if earlier else family.first()
+                for family in self._families
+            ]
+            self._try([setting for each in openings for setting in each], 1 if given else 0.6)
+            for family in () if given else self._families:
                 self._climb(family, 1, 1 if earlier else 3)
                 if rows is None and thorough:
                     self._climb(family, 0.5, 1)
