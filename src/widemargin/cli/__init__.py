@@ -11,10 +11,15 @@ from typing import Annotated, Any
 import typer
 
 import widemargin
+from widemargin.cli import fewshot
+from widemargin.cli.bias import bias
 from widemargin.cli.demo import demo
+from widemargin.cli.evaluate import evaluate
+from widemargin.cli.info import info
 from widemargin.cli.libsvm_tools import svm_predict, svm_scale, svm_train
 from widemargin.cli.predict import predict
 from widemargin.cli.train import train
+from widemargin.extras import MissingExtraError
 
 app = typer.Typer(
     help=widemargin.__doc__,
@@ -24,8 +29,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (train, predict, demo):
+for command in (train, predict, evaluate, info, demo, bias):
     app.command()(command)
+app.add_typer(fewshot.app, name="fewshot")
 for tool in (svm_train, svm_predict, svm_scale):  # they read their own flags, of which -h is one
     settings = {
         "allow_extra_args": True,
@@ -62,7 +68,7 @@ def main(arguments: list[str] | None = None) -> None:
             app(arguments, prog_name="widemargin")
         except OSError as error:
             _say("error", f"{error.filename}: {error.strerror}" if error.filename else error)
-        except ValueError as error:
+        except (ValueError, MissingExtraError) as error:
             _say("error", error)
         except MemoryError:
             _say("error", "there is not enough memory")
