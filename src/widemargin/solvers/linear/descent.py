@@ -107,6 +107,15 @@ def _descend(
         order = np.flatnonzero(~resting)
 
 
+def _suits_a_block(loss: BoxLoss) -> bool:
+    """Whether the variables are few, and inner products keep the digits that their costs need."""
+    rows, _, low, high, bend = loss.variables
+    if len(rows) > _BLOCK[loss.kinked]:
+        return False
+    cost = (high - low).max() if loss.kinked else 1 / bend.min()
+    return bool(cost * (loss.design.norms.max() + 1 / loss.penalties[-1]) < 1e9)
+
+
 def _solve_as_block(loss: BoxLoss, weights: np.ndarray, b: np.ndarray, referee: Referee) -> None:
     """Try the kernel solver on the dual, briefly: it spends no time in Python between steps.
 
@@ -136,7 +145,7 @@ def solve_l2(loss: BoxLoss, referee: Referee) -> None:
     epochs = epochs_before_newton(design, len(b), design.width, 40 if loss.kinked else 8)
     if loss.kinked and len(b) > 1000:  # a few cheap passes save Newton its widest problems
         epochs = max(epochs, 5)
-    if len(b) <= _BLOCK[loss.kinked] and referee.limits.max_steps >= 100:
+    if _suits_a_block(loss) and referee.limits.max_steps >= 100:
         _solve_as_block(loss, weights, b, referee)
     elif epochs:
         _descend(loss, weights, b, min(epochs, referee.limits.max_steps / 2), referee)
