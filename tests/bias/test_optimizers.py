@@ -25,6 +25,7 @@ from widemargin.bias import (
     scoreboard,
     trace,
 )
+from widemargin.bias.kernels import LOGISTIC
 
 NORMS = ["l1", "l2", "l3", "linf", "spectral", "nuclear"]
 DECAYING = {"normalized": True, "decay": 0.5}
@@ -171,6 +172,21 @@ def test_flow_against_an_integration_in_plain_time(constraint_rows, wide, classe
     path = trace(X, y, GradientFlow(0.3), 500, loss=loss)
     assert path.weights[-1].ravel() == pytest.approx(plain.y[:, -1], abs=1e-6)
     assert trace(X, y, GradientFlow(), 1e300, loss=loss).attained("l2")[-1] > 0.998
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("form", [np.array, sp.csr_array])
+def test_the_flow_has_the_true_hessian(constraint_rows, wide, classes, form):
+    X, y = wide(classes)
+    task, data = replace(Experiment(X, y).task, X=form(X)), constraint_rows(X, y)
+    objective, w = driver.Objective.of(task, LOGISTIC), np.linspace(-1, 1, data[0].shape[1])
+    unit = np.exp(objective.pull(w, objective.everything)[1])
+    found = unit * driver._hessian(task, objective.coefficients(objective.everything), 8 * unit)
+    above, below = (
+        np.array([gradient(*data, w + step, "logistic") for step in h * np.eye(len(w))])
+        for h in (1e-6, -1e-6)
+    )
+    np.testing.assert_allclose(found, (above - below) / 2e-6, atol=1e-8)
 
 
 def test_flow_to_a_narrow_margin_is_stiff_but_arrives(cancer):

@@ -126,6 +126,23 @@ def descend(
     return path
 
 
+def _hessian(task: Task, c: np.ndarray, saturation: float) -> np.ndarray:
+    """On the scale of the coefficients c, a block for each pair of outputs.
+
+    An example's scores have the exponential loss's curvature, less saturation x cc'.
+    """
+    k, d = task.outputs, task.X.shape[1]
+    hessian, negligible = np.zeros((k, d, k, d)), 1e-12 * np.abs(c).max()
+    for a, b in zip(*np.triu_indices(k), strict=True):
+        crossed = (task.labels == a) * c[:, b] + (task.labels == b) * c[:, a]
+        bend = (np.abs(c[:, a]) if a == b else crossed) - saturation * c[:, a] * c[:, b]
+        live = np.flatnonzero(np.abs(bend) > negligible)
+        rows = task.X[live]
+        block = rows.T @ (rows * bend[live, None])
+        hessian[a, :, b] = hessian[b, :, a] = block.toarray() if sp.issparse(block) else block
+    return hessian.reshape(k * d, -1)
+
+
 def flow(
     task: Task, loss: int, method: GradientFlow, start: np.ndarray, marks: np.ndarray, watch: Watch
 ) -> np.ndarray:
@@ -138,7 +155,7 @@ def flow(
             f"Gradient flow takes at most {MAX_FLOW_WEIGHTS:,} weights, and there are "
             f"{start.size:,}. Use NormalizedGradientDescent, which has the same limit."
         )
-    objective, n, k = Objective.of(task, loss), len(task.labels), task.outputs
+    objective, n = Objective.of(task, loss), len(task.labels)
     reach = objective.reach(L2)
     log_unit = 2 * math.log(reach)
     times = np.logaddexp(0, np.log(marks) + math.log(method.lr) + log_unit)
@@ -154,19 +171,11 @@ def flow(
     def jacobian(s: float, weights: np.ndarray) -> np.ndarray:
         _, scale, _ = objective.pull(weights, objective.everything)
         c = objective.coefficients(objective.everything)
-        amounts = (np.abs(c) if k == 1 else np.maximum(-c, 0)).ravel()
-        live = np.flatnonzero(amounts > 1e-12 * amounts.max())
-        Z = task.rows(live)
-        weighted = sp.diags_array(amounts[live]) @ Z
-        hessian = Z.T @ weighted
-        if loss == kernels.LOGISTIC:  # less the outer product of each example's own gradient
-            owners = sp.csr_array((np.ones(len(live)), (live // k, np.arange(len(live)))))
-            own = owners @ weighted
-            hessian = hessian - n * math.exp(scale) * (own.T @ own)
-        return -pace(s, scale) * (hessian.toarray() if sp.issparse(hessian) else hessian)
+        saturation = n * math.exp(scale) if loss == kernels.LOGISTIC else 0.0
+        return -pace(s, scale) * _hessian(task, c, saturation)
 
     ends, places = np.unique(times, return_inverse=True)
-    settings = {"t_eval": ends, "jac": jacobian, "rtol": 1e-10, "atol": 1e-12 / reach}
+    settings = {"t_eval": ends, "jac": jacobian, "rtol": 1e-9, "atol": 1e-12 / reach}
     path = solve_ivp(velocity, (0, ends[-1]), start.ravel(), "LSODA", **settings)
     if not path.success:
         raise ValueError("Gradient flow is beyond float64 on this data. Scale the features.")

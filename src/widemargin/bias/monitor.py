@@ -32,8 +32,8 @@ class Monitor:
     Parameters
     ----------
     layer : torch.nn.Linear
-        With an output for each class, or one output for two classes. Its bias, if it has one,
-        counts in the norm, since an optimiser treats it as any other weight.
+        With an output for each class, or one for two classes; of two outputs, the difference is
+        followed. Its bias, if it has one, counts in the norm, as optimisers treat it so.
     optimizer : torch.optim.Optimizer
     X, y : tensors or arrays
         The fixed features that the layer is trained on, and their classes. In sorted order, the
