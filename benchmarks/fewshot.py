@@ -19,7 +19,7 @@ def omniglot(folder, split):
 
 
 def _episodes(data, ways, shots):
-    """Support, labels and query, from an untrained Conv-4."""
+    """Support, labels and query from an untrained Conv-4, and a gradient to send back."""
     import torch
 
     from widemargin.fewshot import Conv4
@@ -30,7 +30,8 @@ def _episodes(data, ways, shots):
     with torch.no_grad():
         features = Conv4(1)(as_tensor(data.examples[rows.ravel()])).unflatten(0, rows.shape)
     support, query = (part.flatten(1, 2) for part in features.split([shots, _QUERIES], 2))
-    return support, torch.arange(ways).repeat_interleave(shots).repeat(_EPISODES, 1), query
+    labels = torch.arange(ways).repeat_interleave(shots).repeat(_EPISODES, 1)
+    return support, labels, query, torch.randn(*query.shape[:2], ways)
 
 
 def _through(solve, head, support, labels, query):
@@ -41,18 +42,11 @@ def _through(solve, head, support, labels, query):
     return head.scale * (query @ (X.mT @ A).to(query.dtype))
 
 
-def _loss(logits):
-    import torch
-
-    wanted = torch.arange(logits.shape[2]).repeat_interleave(_QUERIES).repeat(len(logits), 1)
-    return torch.nn.functional.cross_entropy(logits.mT, wanted)
-
-
-def _pass(layer, support, labels, query):
+def _pass(layer, support, labels, query, slope):
     """Forward and backward: the logits, and the gradient in the support features."""
     support, query = support.detach().requires_grad_(), query.detach().requires_grad_()
     logits = layer(support, labels, query)
-    _loss(logits).backward()
+    logits.backward(slope)
     return logits.detach(), support.grad
 
 
@@ -61,15 +55,15 @@ def _check_ours(head, episodes, logits, gradient):
     import torch
     from sklearn.svm import LinearSVC
 
-    support, labels, query = episodes
+    support, labels, query, slope = episodes
     X = np.hstack([support[0], np.sqrt(head.ridge) * np.eye(support.shape[1])])
     oracle = LinearSVC(C=head.C, multi_class="crammer_singer", fit_intercept=False, tol=1e-6)
     weights = oracle.set_params(max_iter=10**6).fit(X, labels[0]).coef_[:, : support.shape[2]]
     np.testing.assert_allclose(logits[0], query[0].numpy() @ weights.T, atol=1e-4)
     along = 1e-6 * torch.randn_like(support.double())
     with torch.no_grad():
-        up, down = (_loss(head(support + s * along, labels, query.double())) for s in (1, -1))
-    np.testing.assert_allclose((gradient * along).sum(), (up - down) / 2, rtol=1e-3)
+        up, down = (head(support + s * along, labels, query.double()) for s in (1, -1))
+    np.testing.assert_allclose((gradient * along).sum(), ((up - down) * slope).sum() / 2, rtol=1e-3)
 
 
 def head(folder, wanted):

@@ -1,4 +1,4 @@
-"""The two claims of Goldblum et al., "Unraveling Meta-Learning" (2020), at equal budgets.
+"""The learners' accuracy, and the two claims of "Unraveling Meta-Learning" at equal budgets.
 
 Trained learners are kept in build/fewshot, so a run that is stopped goes on where it was.
 """
@@ -10,8 +10,7 @@ from benchmarks.fewshot import omniglot
 from benchmarks.timing import print_header, print_row
 
 _KEPT = Path("build/fewshot")
-_EXTRACTORS = ("classical", "classical-fc", "classical-hv", "proto", "ridge", "svm")
-_REPTILES = ("reptile", "reptile-wc")
+_EXTRACTORS = ("classical", "classical-fc", "classical-hv", "svm")
 
 
 def cifar_fs(folder, split):
@@ -21,11 +20,15 @@ def cifar_fs(folder, split):
     return load_images(folder / "cifar100", split, folder / "cifar_fs_split.json")
 
 
-# Each set's loader, and the steps of each group of methods; None is the methods' default.
-SETS = {
-    "omniglot": (omniglot, {_EXTRACTORS: None, _REPTILES: None, ("maml", "fomaml"): None}),
-    "cifar-fs": (cifar_fs, {_EXTRACTORS: 600}),
+# Each table's data, methods, steps (None for the methods' defaults) and test episodes.
+TABLES = {
+    "heads": ("omniglot", ("proto", "ridge", "svm"), None, 2000),
+    "maml": ("omniglot", ("maml", "fomaml"), None, 150),
+    "extractors": ("omniglot", _EXTRACTORS, 750, 2000),
+    "reptile": ("omniglot", ("reptile", "reptile-wc"), None, 150),
+    "cifar-fs": ("cifar-fs", _EXTRACTORS, 750, 2000),
 }
+LOADERS = {"omniglot": omniglot, "cifar-fs": cifar_fs}
 
 
 def trained(name, data, method, steps):
@@ -57,13 +60,12 @@ def _compare(title, learners, test, count, normalise=False):
 
 
 def claims(folder, wanted):
-    for name, (load, budgets) in SETS.items():
-        if wanted(name):
-            data, test = load(folder, "train"), load(folder, "test")
-            for methods, steps in budgets.items():
-                learners = {method: trained(name, data, method, steps) for method in methods}
-                if methods == _EXTRACTORS:
-                    _compare(name, learners, test, 2000)
-                    _compare(f"{name}, normalised", learners, test, 2000, normalise=True)
-                else:
-                    _compare(name, learners, test, 200)
+    for title, (name, methods, steps, count) in TABLES.items():
+        if wanted(title):
+            data, test = (LOADERS[name](folder, split) for split in ("train", "test"))
+            learners = {method: trained(name, data, method, steps) for method in methods}
+            _compare(title, learners, test, count)
+            if title == "heads":
+                _compare(f"{title}, with quarter turns", learners, test.turned(), count)
+            if methods == _EXTRACTORS:
+                _compare(f"{title}, normalised", learners, test, count, normalise=True)

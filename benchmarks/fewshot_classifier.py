@@ -15,13 +15,13 @@ from sklearn.neighbors import NearestCentroid
 from benchmarks.timing import print_header, print_row
 from widemargin.fewshot import Dataset, FewShotClassifier
 
-_EPISODES, _QUERIES = 100, 15
+_EPISODES, _QUERIES = 50, 10
 
 
 def _images(folder):
     names = json.loads((folder / "cifar_fs_split.json").read_text())["test"]
     classes = [sorted((folder / "cifar100" / "test" / name).iterdir()) for name in names]
-    return [(path, path.parent.name) for paths in classes for path in paths[::3][:30]]
+    return [(path, path.parent.name) for paths in classes for path in paths[::5]]
 
 
 def _texts(folder):

@@ -46,10 +46,13 @@ def test_learners_are_compared_on_the_same_episodes(run, learner, drawings_npz):
     assert header.split()[:5] == ["model", "1-shot", "5-shot", "R_FC", "R_HV"]
     assert float(first.split()[4]) > 60
     assert second.split()[-6:] == ["0.00", "+/-", "0.00"] * 2
-    assert third.split()[0] == "fomaml.safetensors"
+    assert third.split()[0] == "fomaml"
     assert Image.open("f.png").height > 1000
-    shown = run("evaluate --episodes 3 --head ridge --normalise --split all", learner, drawings_npz)
+    shown = run(
+        "evaluate --episodes 3 --head ridge --normalise --split all --turns", learner, drawings_npz
+    )
     assert "trained on 5 of these classes" in shown.err
+    assert "of 40 classes" in shown.out
 
 
 def test_a_classifier_from_a_folder_holds_its_extractor(run, learner, write_folder):

@@ -17,6 +17,11 @@ def test_episodes_hold_distinct_examples_of_distinct_classes(drawings):
     np.testing.assert_array_equal(drawings.episodes(50, 4, 2, 3, seed=1).query, rows[..., 2:])
 
 
+def test_each_turn_is_a_class_of_its_own(drawings):
+    upside_down = drawings.turned().select(["6 180"]).examples
+    np.testing.assert_array_equal(upside_down, drawings.select(["6"]).examples[:, ::-1, ::-1])
+
+
 def test_the_sampler_names_the_class_that_is_too_small():
     data = Dataset.from_arrays(np.zeros((12, 2)), ["cat"] * 6 + ["okapi"] * 2 + ["dog"] * 4)
     with pytest.raises(ValueError, match=r"'okapi' has 2 examples, but .* need 4"):

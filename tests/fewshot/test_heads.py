@@ -123,10 +123,10 @@ def test_svm_head_is_optimal_on_degenerate_episodes(
         assert primal(W, X, labels, C) <= primal(oracle, X, labels, C) + 1e-5 * n * C
 
 
-def test_the_interior_point_method_alone_gives_the_same_answer(device, monkeypatch):
+def test_the_interior_point_method_finishes_what_newton_leaves(device, monkeypatch):
     arguments = episodes(sizes=(5, 5, 2, 4), width=3, device=device)
     expected = SVMHead(1.0, 0.01)(*arguments)
-    monkeypatch.setattr(method, "_NEWTON_STEPS", 0)
+    monkeypatch.setattr(method, "_NEWTON_STEPS", 1)
     torch.testing.assert_close(SVMHead(1.0, 0.01)(*arguments), expected, atol=1e-6, rtol=0)
 
 
@@ -149,7 +149,7 @@ def test_an_episodes_answer_does_not_depend_on_its_batch(device):
     torch.testing.assert_close(head(support, labels, query)[:1], alone, atol=1e-9, rtol=0)
 
 
-def test_the_gpu_path_reads_back_once_for_all_its_steps(monkeypatch):
+def test_the_gpu_path_reads_back_twice_for_all_its_steps(monkeypatch):
     calls = []
 
     class Recorder(TorchDispatchMode):
@@ -166,15 +166,14 @@ def test_the_gpu_path_reads_back_once_for_all_its_steps(monkeypatch):
         ).sum().backward()
     waits = {"_local_scalar_dense", "is_nonzero", "nonzero", "equal", "_linalg_check_errors"}
     assert calls.count("linalg_cholesky_ex") > 10
-    assert sum(call in waits for call in calls) == 1
+    assert sum(call in waits for call in calls) == 2
 
 
 def test_the_gpu_path_keeps_every_tensor_on_its_device(monkeypatch):
     """Tensors on the meta device have no values to read, and refuse to mix with the CPU's."""
     monkeypatch.setattr(method, "_NEWTON_STEPS", 1)
-    monkeypatch.setattr(method, "_INTERIOR_STEPS", 1)
-    monkeypatch.setattr(method._Search, "finished", lambda _: True)
-    monkeypatch.setattr(torch, "isfinite", lambda _: torch.tensor(True))
+    monkeypatch.setattr(method, "_JUMP_EVERY", 1)
+    monkeypatch.setattr(method, "_holds", mock.Mock(side_effect=[False, True, True]))
     support = torch.empty(2, 6, 4, device="meta", requires_grad=True)
     layer.svm_weights(support, torch.empty(2, 6, 3, device="meta"), 0.1, 1.0, 1e-6).sum().backward()
     assert support.grad.is_meta

@@ -51,7 +51,7 @@ def _draw(plot: Path, panels: list[tuple[str, Any, Any]]) -> None:
     for ax, (name, *data) in zip(
         figure.subplots(len(panels), squeeze=False).flat, panels, strict=True
     ):
-        plot_features(data[0], data[1], ax).set_title(plain(name), loc="left", fontsize="small")
+        plot_features(data[0], data[1], ax).set_title(f"{plain(name)}\n{ax.get_title()}".strip())
     figure.savefig(image := io.BytesIO(), format=plot.suffix[1:].lower())
     write_atomically(plot, image.getvalue())
 
@@ -249,6 +249,7 @@ def evaluate(
     data: Images,
     split: Annotated[str, Option(help="Whose classes: train, val, test or all.")] = "test",
     splits: Splits = None,
+    turns: Annotated[bool, Option(help="Count each quarter turn of a class as a class.")] = False,
     ways: Annotated[int, Option(min=2, help="Classes in an episode.")] = 5,
     shots: Annotated[list[int] | None, Option(help="Repeatable; by default, 1 and 5.")] = None,
     queries: Annotated[int, Option(min=1, help="Of each class.")] = 5,
@@ -284,7 +285,7 @@ def evaluate(
     for path, trained in zip(models, learners, strict=True):
         if (shape := tuple(trained.recipe.shape)) not in sets:
             sets[shape] = load_images(data, split, splits, shape)
-        images = sets[shape]
+        images = sets[shape].turned() if turns else sets[shape]
         if split != "train" and (seen := set(images.names) & set(trained.recipe.names)):
             warnings.warn(
                 f"{path} was trained on {len(seen):,} of these classes, to go by their names, "
@@ -294,8 +295,10 @@ def evaluate(
         trained.learner.to(training.find_device(device))
         drawn = [images.episodes(episodes, ways, each, queries, seed) for each in shots]
         rows.append(comparison.measure(trained, images, drawn, head, normalise, transductive))
-        panels.append((path.name, rows[-1].features, [images.names[c] for c in images.labels]))
+        panels.append((path.stem, rows[-1].features, [images.names[c] for c in images.labels]))
+    names = [each.stem for each in models]
+    names = names if len(set(names)) == len(set(models)) else list(map(str, models))
     say(f"{episodes:,} {ways}-way episodes of {len(images.names):,} classes; %, 95% intervals")
-    say_table(comparison.table(list(map(str, models)), rows))
+    say_table(comparison.table(names, rows))
     if plot is not None:
         _draw(plot, panels)

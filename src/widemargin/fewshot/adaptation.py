@@ -158,8 +158,8 @@ class Reptile(Adaptive):
     """Move the weights towards their mean after training on each task (Nichol et al. 2018).
 
     A task takes `shots` fresh examples of each class a step, and the way from the tasks' mean to
-    the weights is the optimiser's gradient. With `clustering` above 0 the tasks advance in lockstep, and each adds that multiple of its
-    `filter_distance` from their mean to its loss (Goldblum et al. 2020).
+    the weights is the optimiser's gradient. The tasks advance in lockstep, and each adds to its
+    loss `clustering` times its `filter_distance` from their mean (Goldblum et al. 2020).
     """
 
     def __init__(

@@ -57,6 +57,16 @@ class Dataset:
         labels = np.searchsorted(chosen, self.labels[kept])
         return type(self)(self.examples[kept], labels, tuple(self.names[c] for c in chosen))
 
+    def turned(self) -> Self:
+        """Each quarter turn of each class as a class of its own, as published for Omniglot."""
+        if self.examples.ndim != 4 or self.examples.shape[1] != self.examples.shape[2]:
+            raise ValueError("Only square images can be turned.")
+        return type(self)(
+            np.concatenate([np.rot90(self.examples, turns, (1, 2)) for turns in range(4)]),
+            np.concatenate([self.labels + turns * len(self.names) for turns in range(4)]),
+            (*self.names, *(f"{name} {angle}" for angle in (90, 180, 270) for name in self.names)),
+        )
+
     def episodes(
         self,
         count: int,

@@ -28,10 +28,10 @@ METHODS: dict[str, tuple[Any, int, dict[str, Any]]] = {
     "classical": (Classical, 3000, {}),
     "classical-fc": (Classical, 3000, {"regulariser": feature_clustering, "strength": 1.0}),
     "classical-hv": (Classical, 3000, {"regulariser": hyperplane_variation, "strength": 4.0}),
-    "maml": (MAML, 600, {}),
-    "fomaml": (MAML, 1000, {"first_order": True, "inner_steps": 5}),
-    "reptile": (Reptile, 600, {}),
-    "reptile-wc": (Reptile, 600, {"clustering": 0.01}),
+    "maml": (MAML, 400, {}),
+    "fomaml": (MAML, 800, {"first_order": True, "inner_steps": 5}),
+    "reptile": (Reptile, 500, {}),
+    "reptile-wc": (Reptile, 500, {"clustering": 0.05}),
 }
 _HEADS: dict[str, Any] = HEADS | {"svm": partial(SVMHead, ridge=30.0)}  # learns faster than 1
 _CENTRE_EXAMPLES = 1024

@@ -12,7 +12,7 @@ def _substitute(lower: Tensor, right: Tensor) -> Tensor:
 class BatchedSystem:
     """A `method.System` for tensors. Shapes are fixed: a bound variable's row is the identity's."""
 
-    def __init__(self, K: Tensor, D: Tensor, free: Tensor, wanted: Tensor) -> None:
+    def __init__(self, K: Tensor, D: Tensor, free: Tensor) -> None:
         identity = torch.eye(K.shape[1], dtype=K.dtype, device=K.device)
         both = free[..., :, None] & free[..., None, :]
         blocks = torch.where(both, K[:, None] + D.diag_embed(), identity)

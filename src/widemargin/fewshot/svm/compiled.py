@@ -56,7 +56,6 @@ def _factorise(
     free: np.ndarray,
     members: np.ndarray,
     sizes: np.ndarray,
-    starts: np.ndarray,
     inverses: np.ndarray,
     schur: np.ndarray,
     scratch: np.ndarray,
@@ -65,14 +64,12 @@ def _factorise(
     for b in range(episodes):
         S = schur[b]
         for c in range(classes):
-            if sizes[b, c] == 0:
-                continue
-            rows, M, size = members[b, c], inverses[starts[b, c] :], 0
+            rows, M, size = members[b, c], inverses[b, c], 0
             for i in range(n):
                 if free[b, c, i]:
                     rows[size] = i
                     size += 1
-            width = _padded(size)
+            sizes[b, c], width = size, _padded(size)
             for i in range(size):
                 for j in range(width):
                     M[i * width + j] = K[b, rows[i], rows[j]] if j < size else 0.0
@@ -81,15 +78,13 @@ def _factorise(
             for i in range(size):
                 for j in range(i, size):
                     S[rows[i] * _padded(n) + rows[j]] += M[i * width + j]
-        if S[0] != 0:
-            _eliminate(S, n)
+        _eliminate(S, n)
 
 
 @compiled
 def _solve(
     members: np.ndarray,
     sizes: np.ndarray,
-    starts: np.ndarray,
     inverses: np.ndarray,
     schur: np.ndarray,
     scratch: np.ndarray,
@@ -102,14 +97,12 @@ def _solve(
     packed, product = scratch[:n], scratch[n:]
     for b in range(episodes):
         S, u, width = schur[b], v[b, 0], _padded(n)
-        if S[0] == 0:
-            continue
         for last in range(2):  # with v = 0, to find v; then with v
             for c in range(classes):
                 rows, size = members[b, c], sizes[b, c]
                 for j in range(size):
                     packed[j] = R[b, c, rows[j]] - last * u[rows[j]]
-                M, stride = inverses[starts[b, c] :], _padded(size)
+                M, stride = inverses[b, c], _padded(size)
                 for first in range(0, size, _LANES):
                     total = simd.full(M, 0.0)
                     for j in range(size):
@@ -140,17 +133,14 @@ def _substitute(T: np.ndarray, width: int, u: np.ndarray) -> None:
 class CompiledSystem:
     """A `method.System` for NumPy arrays. Each class's inverse is packed, with padded rows."""
 
-    def __init__(self, K: np.ndarray, D: np.ndarray, free: np.ndarray, wanted: np.ndarray) -> None:
-        episodes, _, n = D.shape
-        sizes = free.sum(2) * wanted[:, None]
-        lengths = sizes * (-(-sizes // _LANES) * _LANES)
-        ends = lengths.cumsum().reshape(sizes.shape)
+    def __init__(self, K: np.ndarray, D: np.ndarray, free: np.ndarray) -> None:
+        episodes, classes, n = D.shape
+        entries = n * (n + _LANES)
         self._factors = (
             np.empty(D.shape, np.uint32),
-            sizes,
-            ends - lengths,
-            np.empty(ends[-1, -1]),
-            np.zeros((episodes, n * -(-n // _LANES) * _LANES)),
+            np.empty((episodes, classes), np.intp),
+            np.empty((episodes, classes, entries)),
+            np.zeros((episodes, entries)),
             np.empty(2 * n + _LANES),
         )
         K, D, free = map(np.ascontiguousarray, (K, D, free))

@@ -1,7 +1,6 @@
 """The SVM's weights as a differentiable function of its support set."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -23,13 +22,10 @@ def _on_host(tensor: Tensor) -> bool:
     return tensor.is_cpu
 
 
-@contextmanager
-def _quietly(problem: method.Problem) -> Iterator[None]:
-    """A step that overflows is rejected by the solver, and is no news to the caller."""
+def _serially(problem: method.Problem) -> AbstractContextManager[None]:
     _, k, n = problem.Y.shape
     threaded = isinstance(problem.K, np.ndarray) and k * n * n >= _THREADED_PRODUCT
-    with np.errstate(all="ignore"), serial_blas() if threaded else nullcontext():
-        yield
+    return serial_blas() if threaded else nullcontext()
 
 
 class _Weights(torch.autograd.Function):
@@ -42,7 +38,7 @@ class _Weights(torch.autograd.Function):
             problem, looks = method.pose(K.numpy(), Y.numpy(), C, CompiledSystem), 1
         else:
             problem, looks = method.pose(K, Y, C, BatchedSystem), _STEPS_BETWEEN_LOOKS
-        with _quietly(problem):
+        with _serially(problem):
             solution = method.solve(problem, tol, looks)
         W = torch.as_tensor(solution.A) @ X
         ctx.save_for_backward(support)
@@ -55,7 +51,7 @@ class _Weights(torch.autograd.Function):
         (support,), (problem, solution, W) = ctx.saved_tensors, ctx.solved
         X, dW = support.double(), slope.mT.double()
         dA = dW @ X.mT
-        with _quietly(problem):
+        with _serially(problem):
             Z = method.differentiate(problem, solution, dA.numpy() if _on_host(X) else dA)
         A, Z = torch.as_tensor(solution.A), torch.as_tensor(Z)
         dX = torch.baddbmm(A.mT @ (dW - Z @ X), Z.mT, W, alpha=-1)
