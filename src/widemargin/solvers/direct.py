@@ -36,7 +36,9 @@ def _solve_each(
     target: np.ndarray,
     work: np.ndarray,
     places: np.ndarray,
+    carries: bool,
     b: np.ndarray,
+    image: np.ndarray,
     report: np.ndarray,
 ) -> None:
     for p in range(len(report)):
@@ -57,22 +59,29 @@ def _solve_each(
             places[i], row = members[i] if in_place else i, gram[members[i]]
             for j in range(0 if in_place else count):
                 tile[i, j] = row[np.uintp(members[j])]
+            for j in range(count, 0 if in_place else tile.shape[1]):
+                tile[i, j] = 0.0
             for field in range(len(state)):
                 state[field, places[i]] = problems.state[field, first + i]
         for j in range(n):
             target[j] = state[G, j]
 
         steps = _STEPS_PER_VARIABLE * n if n <= MAX_ROWS else _MOST_WORK // n
-        _compute_gradient(tile, state, target[:n])
+        if carries:
+            for i in range(count):
+                state[G, places[i]] -= image[first + i]
+        else:
+            _compute_gradient(tile, state, target[:n])
         steps = smo(
             tile, state, n, problems.groups, work, tol, steps if steps < max_steps else max_steps
         )
-        if steps:  # afresh, for the certificate
+        if steps and not carries:  # afresh, for the certificate
             _compute_gradient(tile, state, target[:n])
         summarise(state, target[:n], problems.groups, report[p])
         report[p, STEPS] = steps
         for i in range(count):
             b[first + i] = state[B, places[i]]
+            image[first + i] = target[places[i]] - state[G, places[i]]
 
 
 def suits(problems: Problems) -> bool:
@@ -84,16 +93,17 @@ def suits(problems: Problems) -> bool:
 
 
 def solve_directly(
-    shared: np.ndarray, problems: Problems, limits: Limits
-) -> tuple[np.ndarray, np.ndarray]:
-    """Give each problem a bounded number of steps; return b, and reports that show which need more.
+    shared: np.ndarray, problems: Problems, limits: Limits, image: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give each problem a bounded number of steps. Returns b, Kb and the reports.
 
-    `shared` is the float64 tile of the batch's rows.
+    `shared` is the float64 tile of the batch's rows. If the start's `image` Kb is given, it is
+    carried through the steps, and never computed afresh.
     """
     longest = max(1, int((problems.starts[1:] - problems.starts[:-1]).max()))
     size = max(len(problems.rows), longest)
     space = (
-        np.zeros((longest, tile_width(longest, np.float64))),
+        np.empty((longest, tile_width(longest, np.float64))),
         np.empty((len(problems.state), size)),
         np.empty(size),
         np.empty(WORK_ROWS * tile_width(size, np.float64)),
@@ -104,5 +114,6 @@ def solve_directly(
         np.zeros((len(problems.starts) - 1, REPORT_COLUMNS)),
     )
     tol = limits.tol * (1e-6 if limits.polish and len(problems.rows) <= MAX_ROWS else 1)
-    _solve_each(shared, problems, tol, limits.max_steps, *space, b, report)
-    return b, report
+    carries, image = image is not None, np.empty(len(b)) if image is None else image
+    _solve_each(shared, problems, tol, limits.max_steps, *space, carries, b, image, report)
+    return b, image, report

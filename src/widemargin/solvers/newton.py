@@ -26,23 +26,51 @@ def _reduced(tile: np.ndarray, i: int, p: int, j: int, q: int) -> float:
     return (np.float64(tile[i, j]) - tile[i, q]) - (np.float64(tile[p, j]) - tile[p, q])
 
 
+@reduction
+def _substitute_four(factor: np.ndarray, count: int) -> None:
+    """Forward substitution in the four rows from `count`, which share each read of the factor."""
+    r0, r1, r2, r3 = factor[count], factor[count + 1], factor[count + 2], factor[count + 3]
+    for k in range(count):
+        known, s0, s1, s2, s3 = factor[k], 0.0, 0.0, 0.0, 0.0
+        for j in range(k):
+            s0 += r0[j] * known[j]
+            s1 += r1[j] * known[j]
+            s2 += r2[j] * known[j]
+            s3 += r3[j] * known[j]
+        r0[k], r1[k] = (r0[k] - s0) / known[k], (r1[k] - s1) / known[k]
+        r2[k], r3[k] = (r2[k] - s2) / known[k], (r3[k] - s3) / known[k]
+
+
 @helper
 def _factorise(
     tile: np.ndarray, free: np.ndarray, pivot: np.ndarray, factor: np.ndarray, unit: float
 ) -> int:
-    """Cholesky, row by row. Variables that would make it indefinite are left out of `free`."""
+    """Cholesky, row by row. Variables that would make it indefinite are left out of `free`.
+
+    `factor` has three rows to spare.
+    """
     count = 0
-    for candidate in range(len(free)):
-        i, p, row = free[candidate], pivot[candidate], factor[count]
-        for k in range(count):
-            entry = _reduced(tile, i, p, free[k], pivot[k])
-            row[k] = (entry - _dot(row, factor[k], k)) / factor[k, k]
-        ridge = unit * (abs(tile[i, i]) + abs(tile[p, p])) + 1e-300
-        left = _reduced(tile, i, p, i, p) + ridge - _dot(row, row, count)
-        if left > 0.01 * ridge:
-            row[count] = np.sqrt(left)
-            free[count], pivot[count] = i, p
-            count += 1
+    for first in range(0, len(free), 4):
+        done, last = count, first + 4 if first + 4 < len(free) else len(free)
+        for ahead in range(4):
+            candidate = first + ahead if first + ahead < last else first
+            for k in range(done):
+                entry = _reduced(tile, free[candidate], pivot[candidate], free[k], pivot[k])
+                factor[done + ahead, k] = entry
+        _substitute_four(factor, done)
+        for candidate in range(first, last):
+            i, p, row = free[candidate], pivot[candidate], factor[count]
+            for k in range(done):
+                row[k] = factor[done + candidate - first, k]
+            for k in range(done, count):
+                entry = _reduced(tile, i, p, free[k], pivot[k])
+                row[k] = (entry - _dot(row, factor[k], k)) / factor[k, k]
+            ridge = unit * (abs(tile[i, i]) + abs(tile[p, p])) + 1e-300
+            left = _reduced(tile, i, p, i, p) + ridge - _dot(row, row, count)
+            if left > 0.01 * ridge:
+                row[count] = np.sqrt(left)
+                free[count], pivot[count] = i, p
+                count += 1
     return count
 
 
@@ -61,6 +89,22 @@ def _remove(
             carry = cosine[k] * old[k + 1] - sine[k] * carry
         new[r] = np.sqrt(carry * carry + old[r + 1] * old[r + 1])
         cosine[r], sine[r] = carry / new[r], old[r + 1] / new[r]
+
+
+@helper
+def _multiply(tile: np.ndarray, direction: np.ndarray, out: np.ndarray, n: int) -> None:
+    """out = direction @ tile, two rows at a pass."""
+    for k in range(n):
+        out[k] = 0.0
+    held = -1
+    for i in range(n + 1):
+        if i < n and direction[i] != 0.0 and held < 0:
+            held = i
+        elif held >= 0 and (i == n or direction[i] != 0.0):
+            first, second = tile[held], tile[held if i == n else i]
+            a, b, held = direction[held], 0.0 if i == n else direction[i], -1
+            for k in range(n):
+                out[k] += a * first[k] + b * second[k]
 
 
 @compiled
@@ -82,16 +126,15 @@ def _descend(
             step[k] = (slope - _dot(factor[k], step, k)) / factor[k, k]
         descent = _dot(step, step, count)
         for k in range(n):
-            direction[k] = response[k] = 0.0
+            direction[k] = 0.0
         for r in range(count - 1, -1, -1):
             value = step[r] / factor[r, r]
+            row = factor[r]
             for k in range(r):
-                step[k] -= value * factor[r, k]
+                step[k] -= value * row[k]
             direction[free[r]] = value
             direction[pivot[r]] -= value
-            i, p = tile[free[r]], tile[pivot[r]]
-            for k in range(n):
-                response[k] += value * (np.float64(i[k]) - p[k])
+        _multiply(tile, direction, response, n)
 
         curvature = _dot(direction, response, n)
         length, blocking = descent / curvature if curvature > 0.0 else np.inf, -1
@@ -130,5 +173,5 @@ def newton(tile: np.ndarray, state: np.ndarray) -> None:
     free = np.flatnonzero(room > 0)
     pivot = pivots[second[free].astype(np.intp)]
     free, pivot = free[free != pivot], pivot[free != pivot]
-    factor, work = np.empty((len(free), len(free))), np.empty((3, state.shape[1]))
+    factor, work = np.empty((len(free) + 3, len(free))), np.empty((3, state.shape[1]))
     _descend(tile, state, free, pivot, factor, work, 64 * float(np.finfo(tile.dtype).eps))

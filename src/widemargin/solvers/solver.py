@@ -33,6 +33,7 @@ from widemargin.solvers.trail import Trail
 
 R = TypeVar("R")
 
+_NEGLIGIBLE = 1e-6  # of tol: rounding that no number of steps could make matter
 _BYTES_PER_ENTRY = 10  # of a float64 tile, with the factor of a Newton step
 
 
@@ -75,36 +76,38 @@ class Solver:
                 break
         return results
 
-    def _shared_tile(self, rows: np.ndarray) -> tuple[np.ndarray, int]:
-        """And the number of kernel values that it took."""
-        if self.trail is not None and self.trail.tile is not None:
-            return self.trail.tile, 0
-        tile = self.gram.tile(rows, np.float64, self.team)
-        if self.trail is not None:
-            self.trail.tile = tile.copy()
-        return tile, len(rows) ** 2
-
-    def _solve_directly(self, problems: Problems) -> Solutions | None:
+    def _solve_directly(
+        self, problems: Problems, known: Known | None
+    ) -> tuple[Solutions, Known | None] | None:
         """The whole batch at once, in a bounded number of steps, if it is small enough."""
-        if isinstance(self.gram, Card):
-            fits = self.gram.holds(problems)
-            return self.gram.solve_directly(problems, self.limits) if fits else None
+        gram, trail, tol = self.gram, self.trail, self.limits.tol
+        if isinstance(gram, Card):
+            return (
+                (gram.solve_directly(problems, self.limits), None) if gram.holds(problems) else None
+            )
         if not direct.suits(problems):
             return None
-        tile, values = self._shared_tile(problems.rows)
-        return Solutions(*direct.solve_directly(tile, problems, self.limits), values, {})
+        tile, values = None if trail is None else trail.tile, 0
+        if tile is None:
+            tile, values = gram.tile(problems.rows, np.float64, self.team), len(problems.rows) ** 2
+        known = known if known is not None and known.error < _NEGLIGIBLE * tol else None
+        b, image, report = direct.solve_directly(tile, problems, self.limits, known and known.image)
+        if trail is None:
+            return Solutions(b, report, values, {}), None
+        trail.tile, error = tile, rounding(gram.magnitudes[problems.rows].max(), b, np.float64)
+        return Solutions(b, report, values, {}), Known(image, error + (known.error if known else 0))
 
     def solve(self, problems: Problems) -> Solutions:
         count, limits = len(problems.starts) - 1, self.limits
         known = None if self.trail is None else self.trail.start(problems)
-        if (attempt := self._solve_directly(problems)) is not None:
-            b, report, values, normals = attempt
+        if (attempt := self._solve_directly(problems, known)) is not None:
+            (b, report, values, normals), learned = attempt
             error = rounding(self.gram.magnitudes[problems.rows].max(), b, np.float64)
             unfinished = np.flatnonzero(~(report[:, VIOLATION] + 10 * error <= limits.tol))
             known = None
         else:
             b, report = problems.state[B].copy(), np.zeros((count, REPORT_COLUMNS))
-            values, normals, unfinished = 0, {}, np.arange(count)
+            values, normals, unfinished, learned = 0, {}, np.arange(count), None
 
         def finish(p: int) -> tuple[int, Known | None]:
             part, steps = slice(problems.starts[p], problems.starts[p + 1]), int(report[p, STEPS])
@@ -127,9 +130,9 @@ class Solver:
 
         finished = self.team.map(finish, unfinished.tolist(), self._at_once)
         if self.trail is not None:
-            self.trail.record(
-                problems, b, report, finished[0][1] if finished and count == 1 else None
-            )
+            if finished:  # their tiles have overwritten the shared one
+                self.trail.tile, learned = None, finished[0][1] if count == 1 else None
+            self.trail.record(problems, b, report, learned)
         return Solutions(b, report, values + sum(each[0] for each in finished), normals)
 
     @property

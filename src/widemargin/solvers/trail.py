@@ -38,6 +38,5 @@ class Trail:
         balance(problems, np.zeros((count, 1)))
         if self._known is None:
             return None
-        return Known(
-            factors[0] * self._known.image, factors[0] * self._known.error, not held_back[0]
-        )
+        image, error, _ = self._known
+        return Known(factors[owners] * image, factors.max() * error, not held_back.any())
