@@ -112,7 +112,7 @@ def test_a_tensor_stays_where_it_is(blobs, monkeypatch):
         rows.TensorRows, "__array__", lambda self, *_, **__: copied.append(self.shape) or real(self)
     )
     model = SVC(device="cuda").fit(tensors[0].requires_grad_(), tensors[1])
-    assert (model.predict(tensors[0]) == y).all()
+    assert model.score(*tensors) == 1
     assert copied == [model.support_vectors_.shape]
     assert model.gamma_ == pytest.approx(1 / 4 / X.var())
     assert len(model.support_) < len(X) / 2

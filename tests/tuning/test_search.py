@@ -11,7 +11,7 @@ from sklearn import svm
 from sklearn.datasets import load_diabetes
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit
+from sklearn.model_selection import GridSearchCV, GroupKFold, LeaveOneOut, ShuffleSplit
 from sklearn.preprocessing import scale
 
 import widemargin
@@ -192,3 +192,39 @@ def test_a_sample_that_shows_nothing_does_not_end_the_search():
     full = SVCCV([2, 8, 32], [0.6, 2.4], cv=3, refit=False).fit(X, y)
     assert full.best_score_ > 1 - y.mean() + 0.005
     assert SVCCV(cv=3, refit=False).fit(X, y).best_score_ > full.best_score_ - 0.003
+
+
+def test_folds_that_cannot_be_scored_are_named(iris):
+    with pytest.raises(ValueError, match="no R squared"):
+        SVRCV(cv=LeaveOneOut()).fit(*iris)
+    with pytest.raises(ValueError, match=r"Split 1 .* no weight"):
+        SVRCV().fit(*iris, sample_weight=np.arange(150) >= 30)
+
+
+def test_a_scorer_gets_the_data_frame_and_may_refuse_weights(iris):
+    X, y = pd.DataFrame(iris[0], columns=list("abcd")), iris[1]
+
+    def scorer(estimator, X, y):
+        return estimator.score(X, y) + 0 * X["a"].sum()
+
+    with pytest.warns(UserWarning, match="takes no sample_weight"):
+        search = SVCCV(CS, GAMMAS, scoring=scorer).fit(X, y, np.ones(150))
+    assert search.best_score_ == pytest.approx(SVCCV(CS, GAMMAS).fit(X, y).best_score_)
+
+
+def test_samples_keep_a_rare_class_in_every_fold(rings):
+    K, y, seen = rbf_kernel(rings[0][:5200:2]), rings[1][:5200:2].copy(), set()
+    y[::200] = 2
+
+    def scorer(estimator, X, y):
+        seen.add((X.shape[1] < len(K), len(set(y))))
+        return estimator.score(X, y)
+
+    SVCCV(kernel="precomputed", scoring=scorer, refit=False).fit(K, y)
+    assert seen == {(True, 3), (False, 3)}
+
+
+def test_little_memory_means_smaller_parts_and_the_same_scores(digits):
+    X, y = digits[0][:300], digits[1][:300]
+    roomy, tight = (SVCCV(CS, GAMMAS, cache_size=size).fit(X, y) for size in (1000, 0.5))
+    assert_same_table(tight, roomy)

@@ -18,7 +18,7 @@ from widemargin.solvers.card import Card, Product, Steps
 
 _ROUNDING = 4  # tensor cores truncate their sums, where a processor rounds
 _VALUES_PER_CALL = 1 << 35  # between chances to notice Ctrl-C
-_STORED_PER_LAUNCH = 1 << 27  # values in the tiles of one launch
+_STORED_PER_LAUNCH = 1 << 27  # values that any card is taken to have room for
 _BATCHER = Batcher()  # for the whole process, since Triton's interpreter allows one thread only
 
 
@@ -34,11 +34,12 @@ def free_bytes(card: torch.device) -> int:
     return torch.cuda.mem_get_info(card)[0] + cached
 
 
-def _launches(sizes: Sequence[int]) -> Iterator[slice]:
+def _launches(sizes: Sequence[int], card: torch.device) -> Iterator[slice]:
     """Runs of jobs that one launch can take, given how many values each stores."""
     first = total = 0
+    room = _STORED_PER_LAUNCH if sum(sizes) <= _STORED_PER_LAUNCH else free_bytes(card) // 16
     for number, size in enumerate(sizes):
-        full = total + size > _STORED_PER_LAUNCH or number - first == launches.MOST_JOBS
+        full = total + size > room or number - first == launches.MOST_JOBS
         if full and number > first:
             yield slice(first, number)
             first, total = number, 0
@@ -64,7 +65,11 @@ class CardGram(Card):
         source = self._exact._replace(left=packed, right=packed)
         if 4 * n * n > 0.7 * free_bytes(self._card) - 8 * _STORED_PER_LAUNCH:
             return source
-        return Source.stored(launches.tiles(source, [np.arange(n)], [np.arange(n)])[0].view(n, n))
+        try:
+            matrix, _ = launches.tiles(source, [np.arange(n)], [np.arange(n)])
+        except torch.OutOfMemoryError:  # the free memory was in pieces, or another process took it
+            return source
+        return Source.stored(matrix.view(n, n))
 
     def _source(self, precision: Precision) -> Source:
         return self._quick if precision is np.float32 else self._exact
@@ -77,14 +82,14 @@ class CardGram(Card):
     def _products(self, precision: Precision, jobs: Sequence[Product]) -> list[np.ndarray]:
         with _using(self._card):
             source, sums = self._source(precision), []
-            for part in _launches([16 * len(job.rows) for job in jobs]):
+            for part in _launches([16 * len(job.rows) for job in jobs], self._card):
                 sums += launches.products(source, *zip(*jobs[part], strict=True))
             return sums
 
     def _steps(self, precision: Precision, groups: int, jobs: Sequence[Steps]) -> list[int]:
         with _using(self._card):
             source, counts = self._source(precision), []
-            for part in _launches([len(job.rows) ** 2 for job in jobs]):
+            for part in _launches([len(job.rows) ** 2 for job in jobs], self._card):
                 counts += launches.smo(source, groups, *zip(*jobs[part], strict=True))
             return counts
 

@@ -92,10 +92,15 @@ class Packer:
         values, formula = _dense(X, self.card), self.formula
         if self._centred:
             if self._shift is None:
-                self._shift = values[:: len(values) // _SAMPLE_ROWS + 1].median(dim=0).values
+                sample = values[:: len(values) // _SAMPLE_ROWS + 1]  # `median` is not deterministic
+                self._shift = sample.sort(dim=0).values[len(sample) // 2].clone()
             values -= self._shift
         norms = torch.linalg.vector_norm(values, dim=1) ** 2
         values *= formula.scale
+        if (
+            spare := -values.shape[1] % 16
+        ):  # the kernels spill registers on rows that are not aligned
+            values = torch.nn.functional.pad(values, (0, spare))
         return Packed(
             values, formula.bias + formula.bias_per_norm * formula.scale**2 * norms
         ), norms

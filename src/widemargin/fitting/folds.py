@@ -24,9 +24,9 @@ def deal_folds(
     return [np.sort(order[fold::count]) for fold in range(min(count, len(rows)))]
 
 
-def together(folds: int, rows: int, classes: int, card: bool) -> list[range]:
-    """The folds to solve as one batch: many on a card, or where class pairs can share a tile."""
-    size = _MOST_TOGETHER if card or 2 * rows <= max(2, classes) * MAX_SHARED_ROWS else 1
+def together(folds: int, rows: int, classes: int, roomy: bool) -> list[range]:
+    """The folds to solve as one batch: many if `roomy`, or where class pairs can share a tile."""
+    size = _MOST_TOGETHER if roomy or 2 * rows <= max(2, classes) * MAX_SHARED_ROWS else 1
     return [range(first, min(first + size, folds)) for first in range(0, folds, size)]
 
 

@@ -105,6 +105,10 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
         winners = self._decide(X, self._winners, signs_only=True)
         return self.classes_.take(winners)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows that `predict` gets right."""
+        return super().score(X, self._on_host(y), self._on_host(sample_weight))
+
     @available_if(_wants_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each of `classes_`. `predict` votes, and so may disagree."""

@@ -21,6 +21,10 @@ class _KernelRegressor(RegressorMixin, KernelSVM):
     def _check_targets(self, y: Any, weights: np.ndarray) -> np.ndarray:
         return check_quantities(self, y, len(weights))
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R squared of `predict`."""
+        return super().score(X, self._on_host(y), self._on_host(sample_weight))
+
     def predict(self, X: Any) -> np.ndarray:
         """The predicted value for each row."""
         return self._decide(X, np.ravel)

@@ -25,7 +25,7 @@ from widemargin.svm.inputs import check_weights, resolve_gamma
 from widemargin.svm.parameters import SEARCH_RULES, Rule, listed
 from widemargin.tuning.grid import Family, Search, make_families
 from widemargin.tuning.results import deciding, tabulate
-from widemargin.tuning.study import UNCONVERGED, Study
+from widemargin.tuning.study import UNCONVERGED, Study, apply_scorer
 from widemargin.tuning.trials import Trials
 
 _SEARCH_SHARE = 0.8  # of max_time; the rest is kept for the refit
@@ -78,11 +78,13 @@ class SearchCV(Estimator):
             cuda.find_card(template.device)
             X = X if set(listed(self.kernel)) <= set(cuda.KERNELS) else cuda.to_host(X)
             y, sample_weight, groups = map(cuda.to_host, (y, sample_weight, groups))
+        frame = X if hasattr(X, "iloc") and template.kernel != "precomputed" else None
         X = template._check_input(X, reset=True)
         for name in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
             self.__dict__.update({name: vars(template)[name]} if name in vars(template) else {})
-        vars(template).pop("feature_names_in_", None)  # scorers will get the checked X
+        if frame is None:  # scorers will get the checked X
+            vars(template).pop("feature_names_in_", None)
         weights = check_weights(sample_weight, count_rows(X))
         y, classes, unit_C = self._prepare(template, y, weights)
         labelled = y if classes is None else classes[y]
@@ -91,9 +93,17 @@ class SearchCV(Estimator):
         )
         everyone = np.arange(len(y))
         splits = [(everyone[train], everyone[test]) for train, test in splits]
-        if not splits or not all(len(train) and len(test) for train, test in splits):
-            raise ValueError("cv must give at least one split, with rows on both of its sides.")
+        if not splits:
+            raise ValueError("cv must give at least one split.")
         plain = self.scoring is None or self.scoring == self._plain_metric
+        for fold, (train, test) in enumerate(splits, 1):
+            if not (weights[train].any() and weights[test].any()):
+                raise ValueError(f"Split {fold} of cv has a side with no rows, or with no weight.")
+            if plain and classes is None and len(test) < 2:
+                raise ValueError(
+                    f"Split {fold} of cv scores one row, which has no R squared. "
+                    "Use fewer folds, or scoring='neg_mean_squared_error'."
+                )
         scorer = None if plain else check_scoring(template, self.scoring)
         given_weights = None if sample_weight is None else weights
         gammas = listed(self.gammas) if self.gammas is not None else None
@@ -105,7 +115,7 @@ class SearchCV(Estimator):
             unit_C / float(weights[weights > 0].mean()),
             lambda: resolve_gamma("scale", X),
         )
-        return Study(template, X, y, classes, given_weights, splits, scorer), families
+        return Study(template, X, y, classes, given_weights, splits, scorer, frame), families
 
     def _conclude(self, search: Search, families: Sequence[Family]) -> tuple[Any, dict[str, Any]]:
         """An estimator at the best setting, if any has a score, and the table of results."""
@@ -198,8 +208,9 @@ class SearchCV(Estimator):
         return self._best().predict(X)
 
     def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
-        weighted = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return float(check_scoring(self._best(), self.scoring)(self._best(), X, y, **weighted))
+        best = self._best()
+        y, weights = best._on_host(y), best._on_host(sample_weight)
+        return float(apply_scorer(check_scoring(best, self.scoring), best, X, y, weights))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -113,6 +113,11 @@ def _samples(study: Study, random: np.random.RandomState) -> list[np.ndarray]:
     """Nested samples that keep the classes' shares, and a few rows of even the rarest."""
     n = len(study.y)
     labels = np.zeros(n, np.intp) if study.classes is None else study.y
+    if len(study.splits) <= 10:  # and two in each fold, which some scorers need
+        labels = labels * 11
+        for fold, (_, held) in enumerate(study.splits, 1):
+            labels[held] += fold - labels[held] % 11
+    least = 2 if len(study.splits) <= 10 else 10
     shuffled = random.permutation(
         np.arange(n) if study.weights is None else study.weights.nonzero()[0]
     )
@@ -121,7 +126,7 @@ def _samples(study: Study, random: np.random.RandomState) -> list[np.ndarray]:
     samples, share = [], 1.0
     while share * len(order) > _FIRST_SAMPLE:
         share /= _GROWTH
-        samples.append(np.sort(order[ranks < np.maximum(share * counts, 10).repeat(counts)]))
+        samples.append(np.sort(order[ranks < np.maximum(share * counts, least).repeat(counts)]))
     return [rows for rows in samples[::-1] if len(rows) < len(order) / 2]
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -45,6 +46,20 @@ class Setting(NamedTuple):
         return {name: value for name, value in named if value is not None}
 
 
+def apply_scorer(
+    scorer: Callable[..., float], estimator: Any, X: Any, y: Any, weights: Any
+) -> float:
+    """With the weights, if the scorer takes them."""
+    if weights is not None:
+        try:
+            return scorer(estimator, X, y, sample_weight=weights)
+        except TypeError as error:
+            if "sample_weight" not in str(error):
+                raise
+            warnings.warn("The scorer takes no sample_weight, so scores ignore it.", stacklevel=1)
+    return scorer(estimator, X, y)
+
+
 @dataclass(frozen=True)
 class Study:
     template: Any  # an SVC or SVR with the parameters that are not searched
@@ -54,6 +69,7 @@ class Study:
     weights: np.ndarray | None
     splits: Sequence[Split]
     scorer: Callable[..., float] | None  # None is accuracy or R squared
+    frame: Any = None  # X as it was given, if that was a data frame
 
     def sample(self, rows: np.ndarray) -> Self:
         """The same study on some of the rows, less any fold that they leave empty."""
@@ -67,16 +83,18 @@ class Study:
             if self.template.kernel == "precomputed"
             else take(self.X, rows)
         )
-        splits = [split for split in splits if min(map(len, split)) > 1]
-        return replace(self, X=X, y=self.y[rows], weights=weights, splits=splits)
+        counted = np.ones(len(rows)) if weights is None else weights
+        splits = [
+            split for split in splits if all(np.count_nonzero(counted[side]) > 1 for side in split)
+        ]
+        frame = None if self.frame is None else take(self.frame, rows)
+        return replace(self, frame=frame, X=X, y=self.y[rows], weights=weights, splits=splits)
 
     def _training_weights(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
         """Of each row, and of each class."""
         train = self.splits[fold][0]
         weights = 1.0 * np.bincount(train, minlength=len(self.y))
         weights *= 1.0 if self.weights is None else self.weights
-        if not weights.any():
-            raise ValueError(f"No training row of fold {fold + 1} has any weight.")
         if self.classes is None:
             return weights, np.ones(1)
         seen = self.classes[self.y[train]]
@@ -127,8 +145,11 @@ class Study:
             estimator.has_weight_ = np.bincount(self.y, weights, len(factors)) * factors > 0
             estimator.probA_ = estimator.probB_ = np.empty(0)
         estimator._record(self.X, model)
-        weighted = {} if self.weights is None else {"sample_weight": self.weights[held]}
-        score = partial(self.scorer, estimator, take(self.X, held), y, **weighted)
+        if function.kind == "precomputed":
+            estimator.n_features_in_ = len(self.y)
+        X = take(self.X if self.frame is None else self.frame, held)
+        own = None if self.weights is None else self.weights[held]
+        score = partial(apply_scorer, self.scorer, estimator, X, y, own)
         try:
             return score()
         except NotFittedError:  # it wants probabilities, which cost five more fits

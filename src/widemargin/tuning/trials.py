@@ -19,6 +19,7 @@ from widemargin.svm.inputs import resolve_gamma
 from widemargin.tuning.study import SCORE, Kernel, Setting, Study
 
 _PART_MEGABYTES = 100  # of cache_size, for the tiles of each part in progress
+_BYTES_PER_VARIABLE = 50  # of a model, until it is scored
 _STORED = KernelFunction("precomputed")
 
 
@@ -97,15 +98,25 @@ class Trials:
             )
         )
 
-    def _groups(self, kernel: Kernel, keeps: bool) -> list[range]:
-        count, classes = len(self.study.splits), self.study.classes
-        if keeps:
-            return [range(count)]
-        if kernel.gamma == "scale":
-            return [range(fold, fold + 1) for fold in range(count)]
-        return together(
-            count, len(self.study.y), 0 if classes is None else len(classes), self._card
-        )
+    def _model_bytes(self) -> int:
+        classes = self.study.classes
+        return _BYTES_PER_VARIABLE * len(self.study.y) * (2 if classes is None else len(classes))
+
+    def _cut(self, kernel: Kernel, Cs: list[float], keeps: bool) -> list[_Part]:
+        """A part's models are all held at once, and none has a score until the part ends."""
+        study, count = self.study, len(self.study.splits)
+        models = max(1, int(study.template.cache_size * 2**19 // self._model_bytes()))
+        classes = 0 if study.classes is None else len(study.classes)
+        folds = len(together(count, len(study.y), classes, self._card or keeps)[0])
+        large = folds == 1
+        folds = 1 if kernel.gamma == "scale" else min(folds, models)
+        # A large C can take far longer than a small one, which should not have to wait for it.
+        steps = min(models // folds, 2 if self._ends < math.inf else 4 if large else len(Cs))
+        return [
+            _Part(kernel, Cs[step : step + steps], range(fold, min(fold + folds, count)))
+            for step in range(0, len(Cs), steps)
+            for fold in range(0, count, folds)
+        ]
 
     def run(self, settings: Iterable[Setting], advance: Callable[[float], None]) -> None:
         """Try those that are new. `advance` hears of each share of the work as it ends."""
@@ -117,9 +128,8 @@ class Trials:
         plans: dict[bool, list[_Part]] = {False: [], True: []}
         for kernel, Cs in paths.items():
             keeps = self._keeps(kernel)
-            plans[keeps] += [
-                _Part(kernel, sorted(Cs), each) for each in self._groups(kernel, keeps)
-            ]
+            plans[keeps] += self._cut(kernel, sorted(Cs), keeps)
+        plans[False].sort(key=lambda part: part.Cs[0])
 
         def record(part: _Part, outcomes: np.ndarray | None) -> None:
             for C, each in zip(part.Cs, () if outcomes is None else outcomes, strict=False):
@@ -138,5 +148,7 @@ class Trials:
                 for part in parts:
                     record(part, _run(self.study, self._ends, None, None, part))
             else:
-                at_once = 1 if keeps else int(self.study.template.cache_size // _PART_MEGABYTES)
+                models = max((len(part.Cs) * len(part.folds) for part in parts), default=0)
+                each = _PART_MEGABYTES + models * self._model_bytes() / 2**20
+                at_once = 1 if keeps else int(self.study.template.cache_size // each)
                 self._team.map(partial(here, self._kept if keeps else None), parts, at_once)
