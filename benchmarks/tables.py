@@ -115,14 +115,24 @@ def _full_grid(train, test, unused, regression):
 
 
 def _compare(folder, name, place):
+    """A scored row is a copy if its features are those of a training row."""
     file, target, unused = SETS[name]
     regression, parts = name == "cadata", []
     for train, test in _splits(folder / file, target):
         ours = _ours(place, train, test, target)
-        parts.append((test[1], ours, _full_grid(train, test, unused, regression)))
-    y, *predictions = map(np.concatenate, zip(*parts, strict=True))
-    ours, theirs = ((r2_score if regression else accuracy_score)(y, p) for p in predictions)
-    print_row(name, f"{len(y):,}", f"{ours:.4f}", f"{theirs:.4f}", f"{ours - theirs:+.4f}")
+        known, scored = (
+            pd.util.hash_pandas_object(X.drop(columns=unused).astype(str), index=False)
+            for X, _ in (train, test)
+        )
+        parts.append(
+            (test[1], ~scored.isin(known), ours, _full_grid(train, test, unused, regression))
+        )
+    y, new, *predictions = map(np.concatenate, zip(*parts, strict=True))
+    score = r2_score if regression else accuracy_score
+    ours, theirs = (score(y, each) for each in predictions)
+    lead = np.subtract(*(score(y[new], each[new]) for each in predictions))
+    figures = f"{ours:.4f}", f"{theirs:.4f}", f"{ours - theirs:+.4f}"
+    print_row(name, f"{len(y):,}", *figures, f"{1 - new.mean():.0%}", f"{lead:+.4f}")
 
 
 def tables(folder, wanted):
@@ -133,6 +143,8 @@ def tables(folder, wanted):
         for name, (file, target, _) in SETS.items():
             if wanted(f"{name}-time"):
                 print_row(name, figure(_train(folder / file, target, place / "model")))
-        print_header("set", "rows scored", "`train`", "full grid", "difference")
+        print_header(
+            "set", "rows scored", "`train`", "full grid", "difference", "copies", "without copies"
+        )
         for name in filter(wanted, SETS):
             _compare(folder, name, place)

@@ -82,6 +82,7 @@ def progress(batches: Iterable[Any]) -> Iterator[Any]:
 
 def load_model(path: Path, jobs: int | None = None, device: str = "cpu") -> Any:
     from widemargin import load
+    from widemargin.cuda import find_card
     from widemargin.svm.parameters import RULES, check_values
     from widemargin.tables.margins import inner_estimator
 
@@ -90,6 +91,8 @@ def load_model(path: Path, jobs: int | None = None, device: str = "cpu") -> Any:
         raise ValueError(f"{path} holds a {type(model).__name__}, which cannot predict")
     estimator, wanted = inner_estimator(model), {"n_jobs": jobs, "device": device}
     check_values(type(estimator).__name__, wanted, RULES)
+    if device != "cpu":
+        find_card(device)  # a fitted model would fall back to the CPU without a word
     estimator.set_params(**{name: wanted[name] for name in wanted.keys() & estimator.get_params()})
     return model
 
