@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-DATA ?= $(firstword $(wildcard data ../shared/data) data)
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+DATA ?= data
 
 .PHONY: demo test bench
 
@@ -11,10 +12,10 @@ test: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	$(PYTEST)
 	@# Again with every index checked, and with the narrow vectors of older processors.
 	NUMBA_BOUNDSCHECK=1 NUMBA_CPU_NAME=generic NUMBA_CACHE_DIR=.venv/checked \
-		$(BIN)/pytest tests/runtime tests/kernels tests/solvers tests/io tests/svm/test_svc.py
+		$(PYTEST) tests/runtime tests/kernels tests/solvers tests/io tests/svm/test_svc.py
 
 # For example: make bench DATA=path/to/data ARGS="fit --cases a9a,letter"
 bench: .venv/.bench

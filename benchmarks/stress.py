@@ -4,6 +4,7 @@ Kernel models are judged in extended precision. A linear model's objective must 
 tolerance of that of every rival: scikit-learn's, and our own at a far smaller tolerance.
 """
 
+import signal
 import sys
 import time
 import warnings
@@ -175,8 +176,8 @@ def attempt(seed):
             return kind, "refused" if refused else f"FAULT: {error!r}", time.process_time() - began
         seconds, warned = time.process_time() - began, bool(caught)
         warnings.simplefilter("ignore")
-        if not np.isfinite(outputs).all() or seconds > SECONDS:
-            return kind, f"FAULT: not finite, or slow ({seconds:.0f} s)", seconds
+        if not np.isfinite(outputs).all():
+            return kind, "FAULT: not finite", seconds
         if warned:
             return kind, "warned", seconds
         fault = (_linear_fault if kind.startswith("Linear") else _kernel_fault)(
@@ -189,11 +190,18 @@ def attempt(seed):
     )
 
 
+def _give_up(*_):
+    raise TimeoutError(f"not done in {SECONDS} s")
+
+
 def stress(folder, wanted):
     """`--cases` takes seeds. Exits with status 1 if any problem shows a fault."""
     counts, slowest = Counter(), Counter()
+    signal.signal(signal.SIGPROF, _give_up)
     for seed in filter(lambda seed: wanted(str(seed)), range(PROBLEMS)):
+        signal.setitimer(signal.ITIMER_PROF, SECONDS)
         kind, ending, seconds = attempt(seed)
+        signal.setitimer(signal.ITIMER_PROF, 0)
         if ending.startswith("FAULT"):
             print(f"seed {seed}, {kind}: {ending}", flush=True)
         counts[kind, ending.split(":")[0]] += 1

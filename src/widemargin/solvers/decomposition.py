@@ -61,6 +61,7 @@ class Decomposition:
         self._halted: Status | None = None
         self._tol = limits.tol  # of this descent; never below the error in g
         self._useless_error = math.inf  # in g
+        self._noise = 0.0  # a violation below which rounding alone can seem to lower the objective
         self.known: Known | None = None  # of the solution
 
     def solve(self, rows: np.ndarray, state: np.ndarray, known: Known | None = None) -> np.ndarray:
@@ -130,11 +131,12 @@ class Decomposition:
             if self._must_stop(owed + update) or (moved and meter.cost - began > _RENT * update):
                 return
             unimproved = 0 if survey.violation < 0.5 * least_violation else unimproved + 1
-            if survey.violation < least_violation:
+            if survey.violation < 0.999 * least_violation:
                 least_violation, idle = survey.violation, 0
             else:
                 gain = dot(state[B] - start[B], state[G] + start[G])  # twice the objective's fall
-                most_gain, idle = (gain, 0) if gain > most_gain else (most_gain, idle + 1)
+                real = gain > most_gain and survey.violation > self._noise
+                most_gain, idle = (gain, 0) if real else (most_gain, idle + 1)
                 if idle > 20 + 8 * len(rows) // self._block:
                     self._halted = Status.STALLED
                     return
@@ -210,6 +212,7 @@ class Decomposition:
         if not error <= self._useless_error:
             self._halted = self._halted or Status.UNRESOLVED
         if precision is np.float64:
+            self._noise = 100 * error
             floor = 4 * error if error > self._limits.tol else error
         else:  # its errors are mostly the same from round to round, so descent can go below them
             floor = (
