@@ -20,13 +20,14 @@ def cifar_fs(folder, split):
     return load_images(folder / "cifar100", split, folder / "cifar_fs_split.json")
 
 
-# Each table's data, methods, steps (None for the methods' defaults) and test episodes.
+# Each table's data, methods, steps (None for the methods' defaults) and test episodes at 1 and
+# at 5 shots.
 TABLES = {
-    "heads": ("omniglot", ("proto", "ridge", "svm"), None, 2000),
-    "maml": ("omniglot", ("maml", "fomaml"), None, 150),
-    "extractors": ("omniglot", _EXTRACTORS, 750, 2000),
-    "reptile": ("omniglot", ("reptile", "reptile-wc"), None, 150),
-    "cifar-fs": ("cifar-fs", _EXTRACTORS, 750, 2000),
+    "heads": ("omniglot", ("proto", "ridge", "svm"), None, (2000, 2000)),
+    "maml": ("omniglot", ("maml", "fomaml"), None, (200, 60)),
+    "extractors": ("omniglot", _EXTRACTORS, 750, (2000, 2000)),
+    "reptile": ("omniglot", ("reptile", "reptile-wc"), None, (200, 60)),
+    "cifar-fs": ("cifar-fs", _EXTRACTORS, 750, (2000, 2000)),
 }
 LOADERS = {"omniglot": omniglot, "cifar-fs": cifar_fs}
 
@@ -46,26 +47,28 @@ def trained(name, data, method, steps):
     return Trained.load(path)
 
 
-def _compare(title, learners, test, count, normalise=False):
+def _compare(title, learners, test, counts, normalise=False):
     """Every learner is paired with the first."""
     from widemargin.fewshot import comparison
 
-    episodes = [test.episodes(count, 5, shots, 15) for shots in (1, 5)]
+    episodes = [
+        test.episodes(count, 5, shots, 15) for count, shots in zip(counts, (1, 5), strict=True)
+    ]
     rows = [comparison.measure(each, test, episodes, None, normalise) for each in learners.values()]
     header, *lines = comparison.table([*learners], rows)
-    print(f"\n{title}: {count:,} 5-way episodes of the test classes")
+    print(f"\n{title}: {counts[0]:,} and {counts[1]:,} 5-way episodes of the test classes")
     print_header(*header)
     for line in lines:
         print_row(*line)
 
 
 def claims(folder, wanted):
-    for title, (name, methods, steps, count) in TABLES.items():
+    for title, (name, methods, steps, counts) in TABLES.items():
         if wanted(title):
             data, test = (LOADERS[name](folder, split) for split in ("train", "test"))
             learners = {method: trained(name, data, method, steps) for method in methods}
-            _compare(title, learners, test, count)
+            _compare(title, learners, test, counts)
             if title == "heads":
-                _compare(f"{title}, with quarter turns", learners, test.turned(), count)
+                _compare(f"{title}, with quarter turns", learners, test.turned(), counts)
             if methods == _EXTRACTORS:
-                _compare(f"{title}, normalised", learners, test, count, normalise=True)
+                _compare(f"{title}, normalised", learners, test, counts, normalise=True)

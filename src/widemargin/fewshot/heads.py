@@ -1,6 +1,7 @@
 """Heads: classifiers that are fitted to an episode's support set within the forward pass."""
 
 import math
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -46,7 +47,9 @@ class Head(nn.Module):
                 raise ValueError(f"Labels must lie in 0 to {ways - 1}; got {least} to {most}.")
         dtype = torch.promote_types(support.dtype, torch.float32)
         targets = labels[..., None] == torch.arange(ways, device=labels.device)
-        with torch.autocast(support.device.type, enabled=False):
+        device = support.device.type
+        mixed = torch.is_autocast_enabled(device)  # asking is quicker than entering
+        with torch.autocast(device, enabled=False) if mixed else nullcontext():
             return self.scale * self.scores(support.to(dtype), targets.to(dtype), query.to(dtype))
 
 

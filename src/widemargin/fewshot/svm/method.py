@@ -75,26 +75,22 @@ def _free_variables(problem: Problem, A: Any, L: Any) -> Any:
     return (room > 0) | (room == namespace(room).amax(room, 1)[:, None])
 
 
-def _newton_step(problem: Problem, A: Any, v: Any, free: Any, system: System) -> tuple[Any, Any]:
-    """The optimum when only the `free` variables may leave their bounds. Repeating refines it."""
-    A = namespace(free).where(free, A, problem.U)
-    dA, dv = system.solve(_multipliers(problem, A, v), -_sums(A))
-    return A + dA, v + dv
-
-
 def _newton(
     problem: Problem, A: Any, v: Any, free: Any, steps: int, steps_between_looks: int
 ) -> tuple[Solution, Any]:
-    """Step until the guess of the free variables repeats. Also returns v."""
+    """Solve with only the `free` variables off their bounds, until that guess repeats."""
     for step in range(1, steps + 1):
         system = problem.system(problem.K, problem.damping, free)
-        A, v = _newton_step(problem, A, v, free, system)
-        guess = _free_variables(problem, A, _multipliers(problem, A, v))
+        A = namespace(A).where(free, A, problem.U)
+        dA, dv = system.solve(_multipliers(problem, A, v), -_sums(A))
+        A, v = A + dA, v + dv
+        L = _multipliers(problem, A, v)
+        guess = _free_variables(problem, A, L)
         if step == steps or (step % steps_between_looks == 0 and _holds(guess == free)):
             break
         free = guess
-    A, v = _newton_step(problem, A, v, free, system)  # this removes the damping
-    return Solution(A, free, system), v
+    dA, dv = system.solve(L, -_sums(A))  # this removes the damping
+    return Solution(A + dA, free, system), v + dv
 
 
 def _excess(problem: Problem, A: Any, v: Any, tol: float) -> Any:
