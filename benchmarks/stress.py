@@ -144,6 +144,7 @@ def _linear_fault(model, X, y, weights):
     settings = {name: getattr(model, name) for name in peer.get_params()}
     rivals = [clone(model).set_params(tol=1e-10)]
     if settings.get("multi_class") != "crammer_singer" and abs(X).max() < 1e4:  # or it may hang
+        weights = weights + 1e-300  # LIBLINEAR complains of a class that has none
         rivals.append(peer.set_params(**settings | {"max_iter": 200, "random_state": 0}))
     ours, *theirs = (
         evaluator.linear_objective(each, X, y, weights)

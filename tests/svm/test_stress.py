@@ -12,6 +12,18 @@ def test_the_first_stress_problems_are_right_or_say_that_they_are_not():
 @pytest.mark.parametrize(
     "seed",
     [
+        pytest.param(158, id="twin variables make a flat direction"),
+        pytest.param(7996, id="the objective falls too slowly to arrive"),
+        pytest.param(9581, id="the sum of the coefficients drifts"),
+    ],
+)
+def test_problems_that_must_end_without_a_fault(seed):
+    assert not attempt(seed)[1].startswith("FAULT")
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
         pytest.param(344, id="an indefinite kernel makes the margin negative"),
         pytest.param(2036, id="rounding alone seems to make progress"),
     ],

@@ -81,4 +81,5 @@ def console() -> None:
     try:
         main()
     finally:
-        gc.freeze()
+        if "triton" not in sys.modules:  # it would report its frozen objects as leaks
+            gc.freeze()

@@ -32,9 +32,11 @@ from widemargin.solvers.problem import (
     G,
     Known,
     Limits,
+    Problems,
     Status,
 )
 from widemargin.solvers.selection import Survey
+from widemargin.solvers.start import balance, group_sums
 
 _FIRST_BLOCK = 256  # blocks double from here, so that easy problems never pay for a large tile
 _CHEAP_TILE = 6e-4  # seconds; one round on a tile of everything then beats several on small ones
@@ -64,7 +66,13 @@ class Decomposition:
         self._noise = 0.0  # a violation below which rounding alone can seem to lower the objective
         self.known: Known | None = None  # of the solution
 
-    def solve(self, rows: np.ndarray, state: np.ndarray, known: Known | None = None) -> np.ndarray:
+    def solve(
+        self,
+        rows: np.ndarray,
+        state: np.ndarray,
+        known: Known | None = None,
+        sums: np.ndarray | None = None,
+    ) -> np.ndarray:
         """Improve `state`, which comes with the target in place of g, and return its report."""
         meter, tol, everything = self.meter, self._limits.tol, np.arange(len(rows))
         target, report = state[G].copy(), np.zeros(REPORT_COLUMNS)
@@ -96,6 +104,8 @@ class Decomposition:
                 meter.precision = np.float64
                 meter.recompute(rows, state, target, everything)
                 continue
+            if sums is not None and self._restore_sums(state, sums, magnitudes):
+                meter.recompute(rows, state, target, everything)
             meter.certify(rows, state, target, self._groups, report)
             error = _UNLUCKY * rounding(magnitudes, state[B], np.float64)
             if error > tol and (report[VIOLATION] <= 4 * error or meter.precision is np.float64):
@@ -109,13 +119,24 @@ class Decomposition:
         self.known = Known(target - state[G], error)
         return report
 
+    def _restore_sums(self, state: np.ndarray, sums: np.ndarray, magnitudes: np.ndarray) -> bool:
+        """Each step rounds b. With large kernel values, the drift of its `sums` can rival tol."""
+        drift = abs(group_sums(state, self._groups) - sums).max()
+        if drift * magnitudes.max() < self._limits.tol / 10:
+            return False
+        n = state.shape[1]
+        balance(
+            Problems(np.arange(n), np.array([0, n]), np.arange(n), state, self._groups), sums[None]
+        )
+        return True
+
     def _descend(self, rows: np.ndarray, state: np.ndarray, outside: int, owed: float) -> None:
         """Improve `state` until it meets the tolerance or it is time to update the rows outside.
 
         `outside` counts those rows; `owed` is the cost of finishing the fit once they are done.
         """
         meter, start, began = self.meter, state[:2].copy(), self.meter.cost
-        least_violation, most_gain, idle, unimproved = math.inf, 0.0, 0, 0
+        least_violation, most_gain, idle, crawling, unimproved = math.inf, 0.0, 0, 0, 0
         while True:
             survey = Survey(state, self._groups)
             if not outside:
@@ -132,12 +153,13 @@ class Decomposition:
                 return
             unimproved = 0 if survey.violation < 0.5 * least_violation else unimproved + 1
             if survey.violation < 0.999 * least_violation:
-                least_violation, idle = survey.violation, 0
+                least_violation, idle, crawling = survey.violation, 0, 0
             else:
                 gain = dot(state[B] - start[B], state[G] + start[G])  # twice the objective's fall
                 real = gain > most_gain and survey.violation > self._noise
                 most_gain, idle = (gain, 0) if real else (most_gain, idle + 1)
-                if idle > 20 + 8 * len(rows) // self._block:
+                crawling += 1  # the objective may fall too slowly ever to arrive
+                if max(idle, crawling // 6) > 20 + 8 * len(rows) // self._block:
                     self._halted = Status.STALLED
                     return
             self._round(rows, state, survey, owed + update, stuck=unimproved >= 4)

@@ -91,22 +91,6 @@ def _remove(
         cosine[r], sine[r] = carry / new[r], old[r + 1] / new[r]
 
 
-@helper
-def _multiply(tile: np.ndarray, direction: np.ndarray, out: np.ndarray, n: int) -> None:
-    """out = direction @ tile, two rows at a pass."""
-    for k in range(n):
-        out[k] = 0.0
-    held = -1
-    for i in range(n + 1):
-        if i < n and direction[i] != 0.0 and held < 0:
-            held = i
-        elif held >= 0 and (i == n or direction[i] != 0.0):
-            first, second = tile[held], tile[held if i == n else i]
-            a, b, held = direction[held], 0.0 if i == n else direction[i], -1
-            for k in range(n):
-                out[k] += a * first[k] + b * second[k]
-
-
 @compiled
 def _descend(
     tile: np.ndarray,
@@ -126,7 +110,7 @@ def _descend(
             step[k] = (slope - _dot(factor[k], step, k)) / factor[k, k]
         descent = _dot(step, step, count)
         for k in range(n):
-            direction[k] = 0.0
+            direction[k] = response[k] = 0.0
         for r in range(count - 1, -1, -1):
             value = step[r] / factor[r, r]
             row = factor[r]
@@ -134,7 +118,9 @@ def _descend(
                 step[k] -= value * row[k]
             direction[free[r]] = value
             direction[pivot[r]] -= value
-        _multiply(tile, direction, response, n)
+            i, p = tile[free[r]], tile[pivot[r]]
+            for k in range(n):  # equal rows must cancel exactly, since their step is very long
+                response[k] += value * (np.float64(i[k]) - p[k])
 
         curvature = _dot(direction, response, n)
         length, blocking = descent / curvature if curvature > 0.0 else np.inf, -1

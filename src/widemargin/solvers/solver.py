@@ -29,6 +29,7 @@ from widemargin.solvers.problem import (
     Solutions,
     Status,
 )
+from widemargin.solvers.start import group_sums
 from widemargin.solvers.trail import Trail
 
 R = TypeVar("R")
@@ -114,12 +115,15 @@ class Solver:
             if part.start == part.stop:
                 return 0, None
             rows, state = problems.rows[problems.members[part]], problems.state[:, part].copy()
-            state[B], primal = b[part], self._primal(problems.groups)
+            primal = self._primal(problems.groups)
+            # Only a linear model's w depends on where the data was centred, and so on the sums.
+            sums = None if primal is None else group_sums(state, problems.groups)
+            state[B] = b[part]
             if primal is not None and primal.suits(len(rows)):
                 steps += primal.approach(rows, state, limits.tol / 4)[0]
             left = limits._replace(max_steps=limits.max_steps - steps)
             loop = Decomposition(self.gram, problems.groups, left, self.team, self.watch)
-            report[p], b[part] = loop.solve(rows, state, known), state[B]
+            report[p], b[part] = loop.solve(rows, state, known, sums), state[B]
             report[p, STEPS] += steps
             if primal is not None and limits.primal and report[p, STATUS] >= Status.UNRESOLVED:
                 state = problems.state[:, part].copy()

@@ -40,3 +40,7 @@ def balance(problems: Problems, sums: np.ndarray) -> None:
                         state[B, k], missing = state[bound, k], missing - room
                     else:
                         state[B, k], missing = state[B, k] + missing, 0.0
+
+
+def group_sums(state: np.ndarray, groups: int) -> np.ndarray:
+    return np.array([state[B].sum(where=state[GROUP] == group) for group in range(groups)])
