@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris
 from sklearn.preprocessing import scale
 
+# Idle threads that spin would starve those of the other test process.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 if not shutil.which("nvidia-smi"):  # Triton reads this when it is imported
     os.environ["TRITON_INTERPRET"] = "1"
 

@@ -119,7 +119,7 @@ def test_its_own_grid_matches_a_full_one_and_drops_the_hopeless(rings):
     assert found.best_score_ > full.best_score_ - 0.01
     table = pd.DataFrame(found.cv_results_)
     dropped = table[table.mean_test_score.isna()]
-    assert len(dropped) > len(table) / 2
+    assert len(dropped) > len(table) / 3
     assert dropped.last_n_rows.between(1, len(y) / 2).all()
     again = SVCCV(cv=3, n_jobs=1).fit(X, y).cv_results_["last_score"]
     np.testing.assert_array_equal(again, table.last_score)

@@ -28,6 +28,13 @@ def _prepare(features: Any, labels: Any) -> tuple[Any, np.ndarray, np.ndarray]:
     return features, labels, sizes
 
 
+def _rows(values: Any, index: np.ndarray) -> Any:
+    """values[index]. Torch's threads would sum the gradient of that in no fixed order."""
+    if isinstance(values, np.ndarray):
+        return values[index]
+    return values.index_select(0, namespace(values).as_tensor(index, device=values.device))
+
+
 def feature_clustering(features: Any, labels: Any) -> Any:
     """R_FC: the mean variance within a class, over the variance of the class means.
 
@@ -41,7 +48,7 @@ def feature_clustering(features: Any, labels: Any) -> Any:
         means = means.index_add(0, xp.asarray(labels, device=features.device), features * share)
     else:
         np.add.at(means, labels, features * share)
-    within = (share * (features - means[labels]) ** 2).sum()
+    within = (share * (features - _rows(means, labels)) ** 2).sum()
     between = ((means - means.mean(0)) ** 2).sum()
     # Coinciding means give a very large ratio, and identical features give 0, never NaN.
     return within / (between + 1e-12 * within + (within + between == 0))
@@ -68,6 +75,9 @@ def hyperplane_variation(features: Any, labels: Any, samples: int = 4096, seed: 
 
     classes = usable[two_below(len(usable), samples)]
     places = (sizes.cumsum() - sizes)[classes] + two_below(sizes[classes], classes.shape)
-    d1, d2 = (features[a] - features[b] for a, b in np.argsort(labels, kind="stable")[places])
+    d1, d2 = (
+        _rows(features, a) - _rows(features, b)
+        for a, b in np.argsort(labels, kind="stable")[places]
+    )
     total = length(d1) + length(d2)
     return (length(d1 - d2) / (total + (total == 0))).mean()

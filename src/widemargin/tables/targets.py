@@ -50,6 +50,7 @@ def read_targets(column: pd.Series, task: str | None) -> tuple[str, np.ndarray]:
         raise ValueError(f"no row has a value for {name}")
     if column.dtype.kind == "M":
         raise ValueError(f"{name} holds dates; a target must hold classes or numbers")
+    is_guess = task is None
     if task is None:
         is_quantity = column.dtype.kind == "f" and not _names_classes(column.to_numpy())
         task = REGRESSION if is_quantity else CLASSIFICATION
@@ -61,7 +62,7 @@ def read_targets(column: pd.Series, task: str | None) -> tuple[str, np.ndarray]:
     counts = pd.Series(y).value_counts()
     if len(counts) == 1:
         raise ValueError(f"there is only one class (every label is {y[0]}); two are needed")
-    if len(counts) > max(_FEW, len(y) / 2):
+    if is_guess and len(counts) > max(_FEW, len(y) / 2):
         raise ValueError(
             f"{name} has {len(counts):,} different values in {len(y):,} rows, which is too many "
             f"for classes; the first is {shown(column.iloc[0])}"
