@@ -102,21 +102,21 @@ class KernelTraining(Training):
         primal: bool = False,
         team: Team | None = None,
     ) -> None:
-        self._memory = min(float(settings.cache_size), 1e9) * 2**20
+        self.memory = min(float(settings.cache_size), 1e9) * 2**20
         limits = Limits(
             tol=float(settings.tol),
             max_steps=2**62 if settings.max_iter < 0 else min(int(settings.max_iter), 2**62),
             deadline=(began or time.perf_counter()) + (settings.max_time or math.inf),
-            max_block=largest_block(self._memory),
+            max_block=largest_block(self.memory),
             primal=primal,
             shrinking=bool(settings.shrinking),
             polish=count_rows(X) <= _FEW_ROWS,
         )
         self.function, self.X = function, X
         if settings.device == "cpu":
-            self.gram = make_gram(function, X, self._memory)
+            self.gram = make_gram(function, X, self.memory)
         else:
-            self.gram = card_gram(function, X, self._memory, settings.device)
+            self.gram = card_gram(function, X, self.memory, settings.device)
         self.settings = settings
         self.reports: list[np.ndarray] = []  # of every fit, inner folds too
         n_jobs = settings.n_jobs or (1 if callable(function.kind) else None)  # may be unsafe
@@ -129,7 +129,7 @@ class KernelTraining(Training):
         self, task: Callable[[Solver, T], R], parts: Sequence[T], sizes: Sequence[int], share: float
     ) -> list[R]:
         """`task` on each part. It must change nothing outside, since it may run elsewhere."""
-        shares = share_memory(self.gram, self._memory, sizes)
+        shares = share_memory(self.gram, self.memory, sizes)
         workers = cluster.workers() if len(parts) > 1 and not self._borrowed else 0
         if not workers:
             return self._solve_here(task, parts, sizes, shares, share)

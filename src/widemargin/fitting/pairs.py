@@ -13,7 +13,7 @@ from widemargin.fitting.slots import pair_number, pairs_of
 from widemargin.kernels.base import Gram
 from widemargin.solvers import direct
 from widemargin.solvers.card import MAX_VARIABLES, Card
-from widemargin.solvers.solver import Solver
+from widemargin.solvers.solver import Solver, largest_block
 
 Runs = tuple[range, range]
 
@@ -159,6 +159,9 @@ def fit_pairs(
     sizes = np.maximum.reduce([each.counts for each in weightings]).tolist()
     # The pairs between two runs are a batch; so are their folds, up to `shared` rows.
     most, shared = direct.MAX_ROWS, 0.8 * direct.MAX_SHARED_ROWS
+    room = min(direct.MAX_SHARED_ROWS, largest_block(training.memory))
+    if 2 * max(sizes) <= most < sum(sizes) <= room:
+        most = sum(sizes)  # small pairs would spend their time in Python, on tiles that overlap
     if isinstance(training.gram, Card) and 2 * max(sizes) <= MAX_VARIABLES:
         most = shared = max(MAX_VARIABLES, _CARD_BATCH // (classes * len(weights)))
     runs, everyone = _runs(sizes, most), range(len(weights))
