@@ -17,6 +17,7 @@ from scipy.special import logsumexp
 from sklearn.utils import check_array
 
 from widemargin.kernels.base import Matrix
+from widemargin.kernels.layout import check_indices
 from widemargin.svm.inputs import check_targets, encode_classes
 
 MAX_ENTRIES = 10**8  # of the scores, examples x outputs; and of the weights, outputs x features
@@ -36,7 +37,7 @@ def check_points(X: Any, constant: bool = False) -> Matrix:
     X = check_array(X, accept_sparse="csr", dtype=np.float64, order="C", copy=True, input_name="X")
     if sp.issparse(X):
         X = sp.csr_array(X)
-        X.check_format(full_check=True)
+        check_indices(X)
         X.sum_duplicates()
         if X.shape[0] * X.shape[1] <= max(_ALWAYS_DENSE, 4 * X.nnz):
             X = X.toarray()
