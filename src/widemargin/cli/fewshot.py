@@ -19,7 +19,6 @@ app = Typer(
     rich_markup_mode=None,
 )
 
-Device = Annotated[str, Option(help="cpu, cuda or cuda:N.")]
 Plot = Annotated[Path | None, Option(help="Draw how the features cluster: a PNG, SVG or PDF.")]
 Images = Annotated[Path, Argument(help="A folder with one subfolder a class, or an .npz file.")]
 Splits = Annotated[Path | None, Option(help="JSON that lists the train, val and test classes.")]
@@ -73,7 +72,7 @@ def fit(
     text: Annotated[str | None, Option(help="The column of texts to classify.")] = None,
     ignore: Annotated[list[str] | None, Option(help="Leave out this column. Repeatable.")] = None,
     plot: Plot = None,
-    device: Device = "cpu",
+    device: options.Device = "cpu",
     encoding: options.Encoding = None,
     separator: options.Separator = None,
     header: options.Header = None,
@@ -132,7 +131,7 @@ def predict(
         Path | None, Option("--output", "-o", help="The CSV to write; by default, standard output.")
     ] = None,
     proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
-    device: Device = "cpu",
+    device: options.Device = "cpu",
     encoding: options.Encoding = None,
     separator: options.Separator = None,
     header: options.Header = None,
@@ -184,7 +183,7 @@ def train(
     size: Annotated[int | None, Option(min=16, max=1024, help="Of an image's side.")] = None,
     splits: Splits = None,
     seed: Seed = 0,
-    device: Device = "cpu",
+    device: options.Device = "cpu",
     mixed_precision: Annotated[bool, Option(help="Run the network in bfloat16.")] = False,
 ) -> None:
     """Train a learner on the training classes. If it is stopped, the same command resumes it."""
@@ -263,7 +262,7 @@ def evaluate(
     ] = False,
     plot: Plot = None,
     seed: Seed = 0,
-    device: Device = "cpu",
+    device: options.Device = "cpu",
 ) -> None:
     """Compare learners on the same episodes of new classes, or score a classifier."""
     _check_plot(plot, data, *models)

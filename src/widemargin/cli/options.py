@@ -37,7 +37,7 @@ DecimalComma = Annotated[
 ]
 DayFirst = Annotated[bool | None, Option("--day-first/--month-first", help="How to read 01/02/24.")]
 Jobs = Annotated[int | None, Option("--jobs", "-j", help="Threads; by default, all cores.")]
-Device = Annotated[str, Option(help="'cpu', or 'cuda' for a GPU.")]
+Device = Annotated[str, Option(help="'cpu', or 'cuda' or 'cuda:N' for a GPU.")]
 
 
 def file_options(arguments: dict[str, Any]) -> "Options":

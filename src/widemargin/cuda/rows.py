@@ -84,13 +84,13 @@ class Packer:
     """One kernel's shift and scale, chosen from the first rows that it packs."""
 
     def __init__(self, function: KernelFunction, card: torch.device) -> None:
-        self.formula, self.card, self._centred = function.formula(), card, function.centred
+        self.formula, self.card, self._function = function.formula(), card, function
         self._shift: torch.Tensor | None = None
 
     def pack(self, X: Any) -> tuple[Packed, torch.Tensor]:
         """In float64; and |x - shift|^2 for each row."""
         values, formula = _dense(X, self.card), self.formula
-        if self._centred:
+        if self._function.centred:
             if self._shift is None:
                 sample = values[:: len(values) // _SAMPLE_ROWS + 1]  # `median` is not deterministic
                 self._shift = sample.sort(dim=0).values[len(sample) // 2].clone()
@@ -101,9 +101,7 @@ class Packer:
             spare := -values.shape[1] % 16
         ):  # the kernels spill registers on rows that are not aligned
             values = torch.nn.functional.pad(values, (0, spare))
-        return Packed(
-            values, formula.bias + formula.bias_per_norm * formula.scale**2 * norms
-        ), norms
+        return Packed(values, self._function.biases(norms)), norms
 
 
 def representatives(values: torch.Tensor) -> np.ndarray:

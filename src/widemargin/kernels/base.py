@@ -15,6 +15,7 @@ from widemargin.runtime.team import Team
 Matrix = Any  # a C-ordered float32 or float64 array, or a CSR matrix without duplicate entries
 Precision = type[np.float32] | type[np.float64]
 
+WITH_GAMMA = "poly", "rbf", "sigmoid"
 _LOG2_E = math.log2(math.e)
 
 
@@ -44,6 +45,11 @@ class KernelFunction:
             case "sigmoid":
                 return Formula(TANH, 0, math.sqrt(2 * _LOG2_E * gamma), _LOG2_E * coef0, 0.0)
         raise ValueError(f"The kernel {self.kind!r} has no formula.")
+
+    def biases(self, norms: Any) -> Any:
+        """bias(u) of rows with these squared lengths, after any shift; arrays or tensors."""
+        formula = self.formula()
+        return formula.bias + formula.bias_per_norm * formula.scale**2 * norms
 
     def magnitudes(self, norms: np.ndarray) -> np.ndarray:
         """`Gram.magnitudes` of rows with these squared lengths, after any shift."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from widemargin.kernels import OverflowingKernelError, make_gram
-from widemargin.kernels.base import KernelFunction, Matrix, tile_width
+from widemargin.kernels.base import WITH_GAMMA, KernelFunction, Matrix, tile_width
 from widemargin.kernels.fused import FusedGram
 from widemargin.kernels.linear import LinearGram
 from widemargin.kernels.panels import GROUP
@@ -41,7 +41,7 @@ class KeptMatrix:
         self._centred: bool | None = None
 
     def pays(self, function: KernelFunction) -> bool:
-        if self._room < 1 or function.kind not in ("rbf", "poly", "sigmoid"):
+        if self._room < 1 or function.kind not in WITH_GAMMA:
             return False
         try:
             gram = make_gram(function, self._X, 0)
@@ -65,9 +65,7 @@ class KeptMatrix:
             _fill(LinearGram(linear, self._X), products, team)
             self._centred = function.centred
         formula, biases = function.formula(), np.zeros(self._shape[1])
-        biases[:n] = (
-            formula.bias + formula.bias_per_norm * formula.scale**2 * products.diagonal()[:n]
-        )
+        biases[:n] = function.biases(products.diagonal()[:n])
         team.share(
             lambda tickets: finish_products(formula, products[:n], biases, values, tickets),
             n * n * 1e-9,

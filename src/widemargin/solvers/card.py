@@ -11,7 +11,7 @@ from widemargin.kernels.base import Gram, Precision
 from widemargin.runtime.team import Team
 from widemargin.solvers.block import Block
 from widemargin.solvers.certificate import summarise
-from widemargin.solvers.gradient import UNIT
+from widemargin.solvers.gradient import float32_serves
 from widemargin.solvers.problem import REPORT_COLUMNS, STEPS, B, G, Limits, Problems, Solutions
 
 MAX_VARIABLES = 4096  # that one program can hold in its registers
@@ -68,7 +68,7 @@ class Card(Gram):
             return sum(len(job.rows) * len(job.columns) for job in jobs)
 
         values = recompute() if problems.state[B].any() else 0
-        rough = self.magnitudes[problems.rows].max() * UNIT[np.float32] <= 1e-3
+        rough = float32_serves(self.magnitudes[problems.rows])
         jobs = [
             Steps(
                 own, state, 0.8 * limits.tol, min(limits.max_steps, _STEPS_PER_VARIABLE * len(own))

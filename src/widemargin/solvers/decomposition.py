@@ -22,7 +22,7 @@ from widemargin.runtime.team import Team
 from widemargin.solvers.block import Block
 from widemargin.solvers.card import Card, CardBlock
 from widemargin.solvers.certificate import summarise
-from widemargin.solvers.gradient import UNIT, Meter, dot, rounding
+from widemargin.solvers.gradient import Meter, dot, float32_serves, rounding
 from widemargin.solvers.problem import (
     REPORT_COLUMNS,
     STATUS,
@@ -78,7 +78,7 @@ class Decomposition:
         target, report = state[G].copy(), np.zeros(REPORT_COLUMNS)
         magnitudes = meter.gram.magnitudes[rows]
         self._useless_error = max(0.05 * float(np.ptp(target)), 100 * tol)
-        if magnitudes.max() * UNIT[np.float32] > 1e-3:
+        if not float32_serves(magnitudes):
             meter.precision = np.float64
         if len(rows) ** 2 * meter.gram.seconds_per_value < _CHEAP_TILE:
             self._block = self._largest

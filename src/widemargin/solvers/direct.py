@@ -9,7 +9,7 @@ from widemargin.solvers.problem import REPORT_COLUMNS, STEPS, B, G, Limits, Prob
 from widemargin.solvers.smo import WORK_ROWS, smo
 
 MAX_ROWS = 400
-MAX_SHARED_ROWS = 1600  # for a batch whose problems each use most of the rows, as folds do
+MAX_SHARED_ROWS = 1600  # for a batch whose problems overlap, as folds and small class pairs do
 _STEPS_PER_VARIABLE = 50  # a problem that needs more is ill-conditioned, and SMO alone is slow
 _MOST_WORK = 8_000_000  # steps x variables; beyond it, shrinking would pay
 

@@ -26,6 +26,11 @@ def rounding(magnitudes: np.ndarray, b: np.ndarray, precision: Precision) -> flo
     return 2 * UNIT[precision] * math.sqrt(dot(weighted, weighted))
 
 
+def float32_serves(magnitudes: np.ndarray) -> bool:
+    """Whether kernel values keep enough digits in float32 for descent to start there."""
+    return bool(magnitudes.max() * UNIT[np.float32] <= 1e-3)
+
+
 def _firsts(rows: np.ndarray) -> np.ndarray | None:
     """A mask of the first in each run of equal rows, or None if no row repeats."""
     differs = rows[1:] != rows[:-1]

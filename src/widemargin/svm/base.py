@@ -17,7 +17,7 @@ from widemargin import cuda
 from widemargin.fitting.kernel_training import KernelTraining, Model, Settings, Start
 from widemargin.fitting.prediction import decide, expand
 from widemargin.fitting.slots import output_weights
-from widemargin.kernels.base import Expansion, KernelFunction, Matrix, Terms
+from widemargin.kernels.base import WITH_GAMMA, Expansion, KernelFunction, Matrix, Terms
 from widemargin.kernels.linear import LinearExpansion, normals
 from widemargin.kernels.supplied import count_rows, take
 from widemargin.runtime.team import Team
@@ -70,7 +70,7 @@ class KernelSVM(Estimator):
             X = self._check_input(X, reset=True)
             weights = check_weights(self._on_host(sample_weight), count_rows(X))
             targets = self._check_targets(self._on_host(y), weights)
-            has_gamma = self.kernel in ("poly", "rbf", "sigmoid")
+            has_gamma = self.kernel in WITH_GAMMA
             self.gamma_ = resolve_gamma(self.gamma, X) if has_gamma else 0.0
             settings = Settings.of(self)
             with KernelTraining(

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from widemargin.io.prepared import PreparedModel
+from widemargin.kernels.supplied import take
 
 
 def inner_estimator(model: Any) -> Any:
@@ -49,9 +50,3 @@ def signed_margins(model: Any, X: Any, y: Any) -> np.ndarray:
         else:
             margins[rows] = values[:, label] - np.delete(values, label, axis=1).max(axis=1)
     return margins
-
-
-def take(X: Any, rows: np.ndarray) -> Any:
-    if hasattr(X, "iloc"):
-        return X.iloc[rows]
-    return X[rows] if hasattr(X, "shape") else np.asarray(X)[rows]

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from widemargin.kernels.supplied import take
 from widemargin.tables.examples import Examples
 from widemargin.tables.folds import Split, can_fold, find_copies, make_folds
-from widemargin.tables.margins import signed_margins, take
+from widemargin.tables.margins import signed_margins
 from widemargin.tables.scores import Score, measure
 from widemargin.tables.targets import CLASSIFICATION, OUTLIERS
 from widemargin.tuning import SearchInterrupted

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.kernels.base import WITH_GAMMA
 from widemargin.tuning.study import Kernel, Setting, Study
 from widemargin.tuning.trials import Trials
 
@@ -85,7 +86,7 @@ def make_families(
 ) -> list[Family]:
     families = []
     for kind in kinds:
-        if kind not in ("rbf", "poly", "sigmoid"):
+        if kind not in WITH_GAMMA:
             across = Axis.given([None])
         elif gammas is not None:
             across = Axis.given(gammas)

@@ -29,10 +29,10 @@ class _Part(NamedTuple):
     folds: range
 
 
-def _function(study: Study, part: _Part) -> KernelFunction:
-    kind, degree, gamma = part.kernel
+def _function(study: Study, kernel: Kernel, fold: int = 0) -> KernelFunction:
+    kind, degree, gamma = kernel
     if isinstance(gamma, str):  # of the training rows, as a search over SVC would have it
-        gamma = resolve_gamma(gamma, study.X[study.splits[part.folds[0]][0]])
+        gamma = resolve_gamma(gamma, study.X[study.splits[fold][0]])
     return KernelFunction(kind, gamma or 0.0, 3 if degree is None else degree, study.template.coef0)
 
 
@@ -42,7 +42,7 @@ def _run(
     """The part's outcomes, unless its kernel overflows or it is already the time of day `ends`."""
     if time.time() > ends:
         return None
-    function, template = _function(study, part), study.template
+    function, template = _function(study, part.kernel, part.folds[0]), study.template
     settings = Settings.of(template)._replace(
         cache_size=min(template.cache_size, _PART_MEGABYTES), max_time=ends - time.time()
     )
@@ -91,11 +91,7 @@ class Trials:
         return (
             not self._card
             and isinstance(kernel.gamma, float)
-            and self._kept.pays(
-                KernelFunction(
-                    kernel.kind, kernel.gamma, kernel.degree or 3, self.study.template.coef0
-                )
-            )
+            and self._kept.pays(_function(self.study, kernel))
         )
 
     def _model_bytes(self) -> int:
