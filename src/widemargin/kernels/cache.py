@@ -31,7 +31,7 @@ class ColumnCache:
     def __init__(self, gram: FusedGram, rows: np.ndarray, memory: int, team: Team) -> None:
         self._gram, self._team, self._rows = gram, team, np.unique(rows)
         width = tile_width(len(self._rows), np.float32)
-        height = min(len(self._rows) + 4, memory // (4 * width))
+        height = min(len(self._rows), memory // (4 * width))
         self._values = aligned_zeros(height * width, np.float32).reshape(height, width)
         self._slots, self.stored = np.full(len(self._rows), -1), 0
 
@@ -40,7 +40,7 @@ class ColumnCache:
     ) -> tuple[np.ndarray, np.ndarray]:
         """K[rows, columns] @ weights over the columns that are kept, and a mask of the others."""
         places = self._rows.searchsorted(columns)
-        new = places[self._slots[places] < 0][: max(0, len(self._values) - 4 - self.stored)]
+        new = places[self._slots[places] < 0][: len(self._values) - self.stored]
         for first in range(0, len(new) if len(new) >= 32 else 0, _AT_ONCE):
             part = new[first : first + _AT_ONCE]
             self._gram.rectangle(

@@ -20,7 +20,7 @@ from widemargin.kernels.panels import (
 from widemargin.kernels.rows import Design
 from widemargin.kernels.sweeps import RUN, mirror, sweep_product, sweep_tile
 from widemargin.runtime.scratch import Scratch
-from widemargin.runtime.simd import LANES
+from widemargin.runtime.simd import LANES, VECTOR_BYTES, WIDE_BYTES
 from widemargin.runtime.team import Team
 
 Rows = DenseRows | SparseRows
@@ -62,11 +62,16 @@ class _Sweeper:
         pack_sparse(self._formula, source, rows, sparse)
         return sparse
 
-    def _panel(self, precision: Precision) -> tuple[np.ndarray, np.ndarray]:
-        # A sparse panel touches only as many pages as its rows have features.
-        size = (self._layout.width + 2) * LANES[precision]
-        slots = self._scratch.get("slots", self._layout.width, np.uint32)
-        return self._scratch.get("panel", size, precision), slots
+    def _space(self, source: Rows, precision: Precision) -> tuple[np.ndarray, ...]:
+        """This thread's run, panel and slots."""
+        size = WIDE_BYTES if isinstance(source, SparseRows) else VECTOR_BYTES
+        width, get = size // np.dtype(precision).itemsize, self._scratch.get
+        return (
+            get("run", RUN * width, precision).reshape(RUN, width),
+            # A sparse panel touches only as many pages as its rows have features.
+            get("panel", (self._layout.width + 2) * width, precision),
+            get("slots", self._layout.width, np.uint32),
+        )
 
     def _accumulate(
         self,
@@ -78,20 +83,22 @@ class _Sweeper:
         out: np.ndarray,
         team: Team,
     ) -> None:
-        """Add K(rows, columns) @ weights to out[panel, output, lane], in bounded pieces."""
+        """Add K(rows, columns) @ weights to out[vector, output, lane], in bounded pieces."""
         precision, width = columns.biases.dtype.type, out.shape[2]
-        panel_seconds = LANES[np.float32] * (count + 32) * self.seconds_per_value
-        step = max(16, int(_SECONDS_PER_SWEEP / panel_seconds))
+        vector_seconds = LANES[np.float32] * (count + 32) * self.seconds_per_value
+        step = 16 * max(1, int(_SECONDS_PER_SWEEP / vector_seconds) // 16)
+        if isinstance(weights, np.ndarray):
+            weights = weights.astype(precision, copy=False)
         for first in range(0, len(out), step):
             part, sums = rows[first * width : (first + step) * width], out[first : first + step]
 
             def work(tickets: np.ndarray, part: np.ndarray = part, sums: np.ndarray = sums) -> None:
-                space = self._scratch.get("run", RUN * width, precision), *self._panel(precision)
+                space = self._space(source, precision)
                 sweep_product(
                     self._formula, source, part, columns, count, weights, sums, *space, tickets
                 )
 
-            team.share(work, len(sums) * panel_seconds)
+            team.share(work, len(sums) * vector_seconds)
 
 
 class FusedGram(_Sweeper):
@@ -112,19 +119,19 @@ class FusedGram(_Sweeper):
         team: Team,
         upper: bool = False,
     ) -> None:
-        """out[j, i] = K[rows[i], columns[j]]; up to three more rows of `out` are overwritten."""
+        """out[j, i] = K[rows[i], columns[j]]."""
         precision = out.dtype.type
         packed = self._pack(columns, precision, self._scratch)
-        out = out[: len(packed.biases)]
+        out = out[: len(columns)]
 
         def work(tickets: np.ndarray) -> None:
-            space = self._panel(precision)
+            space = self._space(self._source, precision)
             sweep_tile(self._formula, self._source, rows, packed, out, upper, *space, tickets)
 
         team.share(work, out.nbytes / 4 * self.seconds_per_value)
 
     def tile(self, rows: np.ndarray, precision: Precision, team: Team) -> np.ndarray:
-        height, width = len(rows) + GROUP, tile_width(len(rows), precision)
+        height, width = len(rows), tile_width(len(rows), precision)
         size = np.dtype(precision).itemsize
         out = (
             self._scratch.get("tile", height * width * size, np.uint8)

@@ -1,10 +1,10 @@
-"""Kernel values between one panel and a run of columns, computed in registers.
+"""The arguments of a kernel function between one panel and a run of columns.
 
 A *panel* is one vector's worth of data rows, transposed so that a single load fetches one
 feature of them all; its first vector holds their biases. The *columns* are the other side's
 rows, one after another. Each feature of a column is multiplied into the panel's vector for that
-feature, so a sparse column costs its non-zeros only, and the kernel function is applied before
-the sums leave the registers.
+feature, so a sparse column costs its non-zeros only. Sparse panels use wide vectors, over which
+the cost of finding a feature is spread.
 
 Every kernel is `function(u.v + bias(u) + bias(v))`, where `u = scale * (x - shift)`.
 """
@@ -14,10 +14,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.runtime.jit import by_type, compiled, helper, reduction
-from widemargin.runtime.simd import exp2, full, if_greater, lanes, load, store
+from widemargin.runtime.simd import (
+    VECTOR_BYTES,
+    WIDE_BYTES,
+    exp2,
+    full,
+    if_greater,
+    lanes,
+    load,
+    store,
+    wide_full,
+    wide_lanes,
+    wide_load,
+)
 
 POWER, EXP2, TANH = range(3)
-GROUP = 4  # dense columns that share each load from the panel; their number is padded to this
+GROUP = 6  # dense columns that share each load from the panel; their number is padded to this
+_TWO_WIDE_SUMS = VECTOR_BYTES == WIDE_BYTES  # whether they fit in the registers
 
 
 class Formula(NamedTuple):
@@ -101,31 +114,35 @@ def _fill_dense(
 @helper
 def _evaluate_dense(
     columns: DenseColumns,
-    formula: Formula,
     panel: np.ndarray,
     slots: np.ndarray,
     first: int,
     last: int,
-    out: np.ndarray,
-    at: int,
-    stride: int,
+    run: np.ndarray,
 ) -> None:
     values, biases = columns
-    bias = load(panel, 0)
+    width = lanes(panel)
     for j in range(first, last, GROUP):
-        j0, j1, j2, j3 = np.uintp(j), np.uintp(j + 1), np.uintp(j + 2), np.uintp(j + 3)
-        s0, s1, s2, s3 = bias + biases[j0], bias + biases[j1], bias + biases[j2], bias + biases[j3]
+        j0, j1, j2 = np.uintp(j), np.uintp(j + 1), np.uintp(j + 2)
+        j3, j4, j5 = np.uintp(j + 3), np.uintp(j + 4), np.uintp(j + 5)
+        bias = load(panel, 0)
+        s0, s1, s2 = bias + biases[j0], bias + biases[j1], bias + biases[j2]
+        s3, s4, s5 = bias + biases[j3], bias + biases[j4], bias + biases[j5]
         for k in range(values.shape[1]):
-            u = load(panel, (k + 1) * lanes(panel))
+            u = load(panel, (k + 1) * width)
             s0 += u * values[j0, k]
             s1 += u * values[j1, k]
             s2 += u * values[j2, k]
             s3 += u * values[j3, k]
-        store(out, at, finish(formula, s0, out))
-        store(out, at + stride, finish(formula, s1, out))
-        store(out, at + 2 * stride, finish(formula, s2, out))
-        store(out, at + 3 * stride, finish(formula, s3, out))
-        at += GROUP * stride
+            s4 += u * values[j4, k]
+            s5 += u * values[j5, k]
+        at = (j - first) * width
+        store(run, at, s0)
+        store(run, at + width, s1)
+        store(run, at + 2 * width, s2)
+        store(run, at + 3 * width, s3)
+        store(run, at + 4 * width, s4)
+        store(run, at + 5 * width, s5)
 
 
 @compiled
@@ -154,8 +171,8 @@ def _fill_sparse(
     The other features have slot 0, a vector of zeros, which keeps the panel in the cache
     however many features there are.
     """
-    width = lanes(panel)
-    zeros = full(panel, 0.0)
+    width = wide_lanes(panel)
+    zeros = wide_full(panel, 0.0)
     store(panel, width, zeros)
     used = 0
     for lane in range(len(rows)):
@@ -175,31 +192,26 @@ def _fill_sparse(
 @helper
 def _evaluate_sparse(
     columns: SparseColumns,
-    formula: Formula,
     panel: np.ndarray,
     slots: np.ndarray,
     first: int,
     last: int,
-    out: np.ndarray,
-    at: int,
-    stride: int,
+    run: np.ndarray,
 ) -> None:
     values, features, starts, biases = columns
-    width = lanes(panel)
-    bias = load(panel, 0)
-    for j in range(first, last):
-        # Two sums, so that one addition need not wait for the last.
-        even, odd = bias, full(panel, biases[j])
-        entry, end = starts[j], starts[j + 1]
-        while entry + 1 < end:
+    width = wide_lanes(panel)
+    for j in range(np.uintp(first), np.uintp(last)):
+        # With two sums, one addition need not wait for the last.
+        even, odd = wide_load(panel, 0), wide_full(panel, biases[j])
+        entry, end = starts[j], starts[j + np.uintp(1)]
+        while _TWO_WIDE_SUMS and entry + 1 < end:
             e0, e1 = np.uintp(entry), np.uintp(entry + 1)
-            even += load(panel, width + slots[features[e0]]) * values[e0]
-            odd += load(panel, width + slots[features[e1]]) * values[e1]
+            even += wide_load(panel, width + slots[features[e0]]) * values[e0]
+            odd += wide_load(panel, width + slots[features[e1]]) * values[e1]
             entry += 2
-        if entry < end:
-            even += load(panel, width + slots[features[entry]]) * values[entry]
-        store(out, at, finish(formula, even + odd, out))
-        at += stride
+        for e0 in range(np.uintp(entry), np.uintp(end)):
+            even += wide_load(panel, width + slots[features[e0]]) * values[e0]
+        store(run, (np.intp(j) - first) * width, even + odd)
 
 
 @helper

@@ -6,7 +6,6 @@ from widemargin.kernels import OverflowingKernelError, make_gram
 from widemargin.kernels.base import WITH_GAMMA, KernelFunction, Matrix, tile_width
 from widemargin.kernels.fused import FusedGram
 from widemargin.kernels.linear import LinearGram
-from widemargin.kernels.panels import GROUP
 from widemargin.kernels.supplied import count_rows
 from widemargin.kernels.sweeps import finish_products
 from widemargin.runtime.scratch import aligned_zeros
@@ -34,7 +33,7 @@ class KeptMatrix:
 
     def __init__(self, X: Matrix, memory: float) -> None:
         self._X, n = X, count_rows(X)
-        self._shape = n + GROUP, tile_width(n, np.float64)
+        self._shape = n, tile_width(n, np.float64)
         self._room = memory // (8 * self._shape[0] * self._shape[1])
         self._values: np.ndarray | None = None
         self._products: np.ndarray | None = None

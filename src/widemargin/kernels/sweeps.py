@@ -1,13 +1,15 @@
 """The two passes over many rows: storing a tile of K, and multiplying by K without storing it.
 
 Threads take one panel at a time. A row's result depends on that row and the columns alone,
-so it is the same whichever thread, panel or lane computes it.
+so it is the same whichever thread, panel or lane computes it. The kernel function is applied to
+`run`, a panel's arguments for a few columns, while they are in the nearest cache.
 """
 
 import numpy as np
 
 from widemargin.kernels.base import Terms
 from widemargin.kernels.panels import (
+    GROUP,
     DenseColumns,
     DenseRows,
     Formula,
@@ -22,7 +24,7 @@ from widemargin.runtime.jit import by_type, compiled, helper
 from widemargin.runtime.simd import add_into, full, lanes, load, store
 from widemargin.runtime.team import take_ticket
 
-RUN = 32  # columns whose values are summed in the working precision before a float64 addition
+RUN = 8 * GROUP  # columns that are evaluated, and summed in the working precision, at a time
 
 
 @compiled
@@ -33,20 +35,27 @@ def sweep_tile(
     columns: DenseColumns | SparseColumns,
     out: np.ndarray,
     upper: bool,
+    run: np.ndarray,
     panel: np.ndarray,
     slots: np.ndarray,
     tickets: np.ndarray,
 ) -> None:
     """out[j, i] = K(rows[i], columns[j]); with `upper`, only as much as `mirror` needs."""
-    width = lanes(panel)
+    width = run.shape[1]
     while True:
         start = take_ticket(tickets) * width
         if start >= len(rows):
             return
         part = rows[start : start + width]
         fill_panel((source, formula, part, panel, slots))
-        last = start + width if upper and start + width < len(out) else len(out)
-        evaluate((columns, formula, panel, slots, 0, last, out, start, out.shape[1]))
+        count = start + width if upper and start + width < len(out) else len(out)
+        for first in range(0, count, RUN):
+            last = first + RUN if first + RUN < count else count
+            evaluate((columns, panel, slots, first, last, run))
+            for lane in range(0, len(part), lanes(run)):
+                for j in range(first, last):
+                    values = finish(formula, load(run, (j - first) * width + lane), run)
+                    store(out, j * out.shape[1] + start + lane, values)
         clear_panel((source, part, slots))
 
 
@@ -82,20 +91,35 @@ def finish_products(
 
 @helper
 def _add_one_output(
-    weights: np.ndarray, first: int, last: int, run: np.ndarray, out: np.ndarray, at: int
+    weights: np.ndarray,
+    formula: Formula,
+    first: int,
+    last: int,
+    run: np.ndarray,
+    lane: int,
+    out: np.ndarray,
+    at: int,
 ) -> None:
     total = full(run, 0.0)
     for j in range(first, last):
-        total += load(run, (j - first) * lanes(run)) * weights[np.uintp(j)]
+        values = finish(formula, load(run, (j - first) * run.shape[1] + lane), run)
+        total += values * weights[np.uintp(j)]
     add_into(out, at, total)
 
 
 @helper
 def _add_terms(
-    weights: Terms, first: int, last: int, run: np.ndarray, out: np.ndarray, at: int
+    weights: Terms,
+    formula: Formula,
+    first: int,
+    last: int,
+    run: np.ndarray,
+    lane: int,
+    out: np.ndarray,
+    at: int,
 ) -> None:
     for j in range(first, last):
-        values = load(run, (j - first) * lanes(run))
+        values = finish(formula, load(run, (j - first) * run.shape[1] + lane), run)
         for term in range(weights.starts[j], weights.starts[j + 1]):
             output = weights.outputs[np.uintp(term)]
             add_into(out, at + output * lanes(run), values * weights.values[np.uintp(term)])
@@ -118,8 +142,8 @@ def sweep_product(
     slots: np.ndarray,
     tickets: np.ndarray,
 ) -> None:
-    """Add K(rows, the first `count` columns) @ weights to out[panel, output, lane]."""
-    width = lanes(panel)
+    """Add K(rows, the first `count` columns) @ weights to out[vector, output, lane]."""
+    width = run.shape[1]
     while True:
         start = take_ticket(tickets) * width
         if start >= len(rows):
@@ -128,6 +152,7 @@ def sweep_product(
         fill_panel((source, formula, part, panel, slots))
         for first in range(0, count, RUN):
             last = first + RUN if first + RUN < count else count
-            evaluate((columns, formula, panel, slots, first, last, run, 0, width))
-            _add((weights, first, last, run, out, start * out.shape[1]))
+            evaluate((columns, panel, slots, first, last, run))
+            for lane in range(0, len(part), lanes(run)):
+                _add((weights, formula, first, last, run, lane, out, (start + lane) * out.shape[1]))
         clear_panel((source, part, slots))

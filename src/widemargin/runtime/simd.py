@@ -30,14 +30,15 @@ def _vector_bytes() -> int:
 
 VECTOR_BYTES = _vector_bytes()
 LANES = {np.float32: VECTOR_BYTES // 4, np.float64: VECTOR_BYTES // 8}
+WIDE_BYTES = 256  # for loops that keep a single vector of sums
 _I32 = ir.IntType(32)
 _BOUNDSCHECK = bool(config.BOUNDSCHECK)
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: types.Float) -> None:
+    def __init__(self, dtype: types.Float, size: int = VECTOR_BYTES) -> None:
         self.dtype = dtype
-        self.lanes = VECTOR_BYTES * 8 // dtype.bitwidth
+        self.lanes = size * 8 // dtype.bitwidth
         super().__init__(f"Vector({dtype} x {self.lanes})")
 
 
@@ -102,36 +103,43 @@ def _pointer(context: Any, builder: Any, signature: Any, values: Any, count: int
     return builder.bitcast(builder.gep(array.data, [offset]), run.as_pointer()), run
 
 
-@intrinsic
-def lanes(_: Any, array: Any) -> Any:
-    """How many elements of this array one vector holds."""
+def _makers(size: int) -> tuple[Any, Any, Any]:
+    """`lanes`, `full` and `load` for vectors of `size` bytes."""
 
-    def emit(context: Any, *_: Any) -> Any:
-        return context.get_constant(types.intp, Vector(array.dtype).lanes)
+    @intrinsic
+    def lanes(_: Any, array: Any) -> Any:
+        """How many elements of this array one vector holds."""
 
-    return types.intp(array), emit
+        def emit(context: Any, *_: Any) -> Any:
+            return context.get_constant(types.intp, Vector(array.dtype, size).lanes)
+
+        return types.intp(array), emit
+
+    @intrinsic
+    def full(_: Any, array: Any, value: Any) -> Any:
+        """A vector of the array's type with `value` in every lane."""
+        vector = Vector(array.dtype, size)
+
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return _spread(context, builder, values[1], signature.args[1], vector)
+
+        return vector(array, value), emit
+
+    @intrinsic
+    def load(_: Any, array: Any, offset: Any) -> Any:
+        vector = Vector(array.dtype, size)
+
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            pointer, run = _pointer(context, builder, signature, values, vector.lanes)
+            return builder.load(pointer, align=4, typ=run)
+
+        return vector(array, offset), emit
+
+    return lanes, full, load
 
 
-@intrinsic
-def full(_: Any, array: Any, value: Any) -> Any:
-    """A vector of the array's type with `value` in every lane."""
-    vector = Vector(array.dtype)
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _spread(context, builder, values[1], signature.args[1], vector)
-
-    return vector(array, value), emit
-
-
-@intrinsic
-def load(_: Any, array: Any, offset: Any) -> Any:
-    vector = Vector(array.dtype)
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer, run = _pointer(context, builder, signature, values, vector.lanes)
-        return builder.load(pointer, align=4, typ=run)
-
-    return vector(array, offset), emit
+lanes, full, load = _makers(VECTOR_BYTES)
+wide_lanes, wide_full, wide_load = _makers(WIDE_BYTES)
 
 
 @intrinsic
