@@ -126,10 +126,18 @@ class KernelTraining(Training):
         super().__init__(limits, team or n_jobs, label, "KKT violation")
 
     def solve(
-        self, task: Callable[[Solver, T], R], parts: Sequence[T], sizes: Sequence[int], share: float
+        self,
+        task: Callable[[Solver, T], R],
+        parts: Sequence[T],
+        sizes: Sequence[int],
+        share: float,
+        held: int = 0,
     ) -> list[R]:
-        """`task` on each part. It must change nothing outside, since it may run elsewhere."""
-        shares = share_memory(self.gram, self.memory, sizes)
+        """`task` on each part. It must change nothing outside, since it may run elsewhere.
+
+        The task keeps `held` bytes of the memory for itself.
+        """
+        shares = share_memory(self.gram, self.memory - held, sizes)
         workers = cluster.workers() if len(parts) > 1 and not self._borrowed else 0
         if not workers:
             return self._solve_here(task, parts, sizes, shares, share)

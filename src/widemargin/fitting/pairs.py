@@ -1,8 +1,9 @@
 """One-vs-one: cutting the class pairs into batches, and gathering their answers."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from widemargin.fitting.examples import Examples, ranges
 from widemargin.fitting.kernel_training import KernelTraining, Model, Start
 from widemargin.fitting.slots import pair_number, pairs_of
 from widemargin.kernels.base import Gram
+from widemargin.kernels.classes import ClassSquares, PairGram
+from widemargin.kernels.fused import FusedGram
 from widemargin.solvers import direct
 from widemargin.solvers.card import MAX_VARIABLES, Card
 from widemargin.solvers.solver import Solver, largest_block
@@ -119,12 +122,15 @@ class _Pairs:
 def _solve_part(
     path: Sequence[Formulation],
     weightings: Sequence[_Pairs],
+    squares: ClassSquares | None,
     solver: Solver,
     part: tuple[Runs, range],
 ) -> list[list[_Piece]]:
     """By step of the path and by weighting, the answers for the pairs between two runs."""
     posed = [weightings[index].pose(part[0]) for index in part[1]]
     batch = Batch.join([each[0] for each in posed])
+    if squares is not None and len(batch.rows) <= solver.limits.max_block:
+        solver = replace(solver, gram=PairGram(cast(FusedGram, solver.gram), squares))
 
     def step(solve: Formulation, solver: Solver) -> list[_Piece]:
         fills, C, report, values, normals = solve(solver, batch)
@@ -173,13 +179,19 @@ def fit_pairs(
         ):
             parts.append(((a, b), group))
             part_sizes.append(size)
-    results = training.solve(partial(_solve_part, path, weightings), parts, part_sizes, share)
+    side, spare = largest_block(training.memory), training.memory / 2
+    squares = ClassSquares.if_they_pay(training.gram, labels, len(weights), side, spare)
+    task = partial(_solve_part, path, weightings, squares)
+    held = 0 if squares is None else squares.nbytes
+    results = training.solve(task, parts, part_sizes, share, held)
 
     pieces: list[list[list[_Piece]]] = [[[] for _ in min(results, key=len)] for _ in everyone]
     for (_, group), steps in zip(parts, results, strict=True):
         for place, index in enumerate(group):
             for gathered, step in zip(pieces[index], steps, strict=False):
                 gathered.append(step[place])
+    first = pieces[0][0]  # it pays for the squares, of which half is computed
+    first[0] = first[0]._replace(kernel_values=first[0].kernel_values + held // 16)
     return [
         [weighting.gather(training, step) for step in steps]
         for weighting, steps in zip(weightings, pieces, strict=True)

@@ -97,6 +97,11 @@ class Gram(Protocol):
 
     def product_seconds(self, rows: int, columns: int) -> float:
         """The same for a product of this shape."""
+        return rows * columns * self.seconds_per_value
+
+    def tile_values(self, rows: np.ndarray) -> int:
+        """How many values `tile` computes."""
+        return len(rows) ** 2
 
     def tile(self, rows: np.ndarray, precision: Precision, team: Team) -> np.ndarray:
         """K[rows, rows] in the top left of an array whose width is `tile_width`.

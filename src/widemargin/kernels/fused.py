@@ -1,12 +1,12 @@
 """The built-in kernels on the CPU, through the compiled sweeps."""
 
 import math
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from widemargin.kernels import duplicates
-from widemargin.kernels.base import KernelFunction, Matrix, Precision, Terms, tile_width
+from widemargin.kernels.base import Gram, KernelFunction, Matrix, Precision, Terms, tile_width
 from widemargin.kernels.layout import frozen
 from widemargin.kernels.panels import (
     GROUP,
@@ -18,7 +18,7 @@ from widemargin.kernels.panels import (
     pack_sparse,
 )
 from widemargin.kernels.rows import Design
-from widemargin.kernels.sweeps import RUN, mirror, sweep_product, sweep_tile
+from widemargin.kernels.sweeps import NOT_SQUARE, RUN, sweep_product, sweep_tile
 from widemargin.runtime.scratch import Scratch
 from widemargin.runtime.simd import LANES, VECTOR_BYTES, WIDE_BYTES
 from widemargin.runtime.team import Team
@@ -27,7 +27,6 @@ Rows = DenseRows | SparseRows
 Columns = DenseColumns | SparseColumns
 
 _SECONDS_PER_SWEEP = 0.05  # between chances to notice Ctrl-C
-_SECONDS_PER_COPY = 1e-9  # of a value across the diagonal of a tile
 _COLUMN_ENTRIES = 1 << 19  # packed at a time: they are read once a panel, so they should be cached
 _MIN_COLUMNS = 512  # fewer would not repay filling the panels
 _ORIGIN = DenseRows(frozen(np.zeros((1, 1))), frozen(np.zeros(1)))
@@ -62,7 +61,7 @@ class _Sweeper:
         pack_sparse(self._formula, source, rows, sparse)
         return sparse
 
-    def _space(self, source: Rows, precision: Precision) -> tuple[np.ndarray, ...]:
+    def _space(self, source: Rows, precision: Precision) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """This thread's run, panel and slots."""
         size = WIDE_BYTES if isinstance(source, SparseRows) else VECTOR_BYTES
         width, get = size // np.dtype(precision).itemsize, self._scratch.get
@@ -101,47 +100,50 @@ class _Sweeper:
             team.share(work, len(sums) * vector_seconds)
 
 
-class FusedGram(_Sweeper):
+class FusedGram(_Sweeper, Gram):
     """See `Gram`."""
 
     def __init__(self, function: KernelFunction, X: Matrix) -> None:
         super().__init__(function, X)
         self.fastest: Precision = np.float32
 
-    def product_seconds(self, rows: int, columns: int) -> float:
-        return rows * columns * self.seconds_per_value
+    def tile_values(self, rows: np.ndarray) -> int:
+        return len(rows) * (len(rows) + 1) // 2
 
-    def rectangle(
-        self,
-        rows: np.ndarray,
-        columns: np.ndarray,
-        out: np.ndarray,
-        team: Team,
-        upper: bool = False,
+    def _sweep(
+        self, rows: np.ndarray, columns: np.ndarray, out: np.ndarray, corner: int, team: Team
     ) -> None:
-        """out[j, i] = K[rows[i], columns[j]]."""
         precision = out.dtype.type
         packed = self._pack(columns, precision, self._scratch)
-        out = out[: len(columns)]
 
         def work(tickets: np.ndarray) -> None:
             space = self._space(self._source, precision)
-            sweep_tile(self._formula, self._source, rows, packed, out, upper, *space, tickets)
+            sweep_tile(
+                self._formula,
+                self._source,
+                rows,
+                packed,
+                len(columns),
+                out,
+                corner,
+                *space,
+                tickets,
+            )
 
-        team.share(work, out.nbytes / 4 * self.seconds_per_value)
+        team.share(work, len(rows) * len(columns) * out.itemsize / 4 * self.seconds_per_value)
 
-    def tile(self, rows: np.ndarray, precision: Precision, team: Team) -> np.ndarray:
-        height, width = len(rows), tile_width(len(rows), precision)
-        size = np.dtype(precision).itemsize
-        out = (
-            self._scratch.get("tile", height * width * size, np.uint8)
-            .view(precision)
-            .reshape(height, width)
-        )
-        upper = size / 4 * self.seconds_per_value > _SECONDS_PER_COPY and len(rows) > 128
-        self.rectangle(rows, rows, out, team, upper)
-        if upper:
-            team.share(partial(mirror, out, len(rows)), _SECONDS_PER_COPY * out.size / 2)
+    def rectangle(self, rows: np.ndarray, columns: np.ndarray, out: np.ndarray, team: Team) -> None:
+        """out[j, i] = K[rows[i], columns[j]]"""
+        self._sweep(rows, columns, out, NOT_SQUARE, team)
+
+    def tile(
+        self, rows: np.ndarray, precision: Precision, team: Team, corner: int = 0
+    ) -> np.ndarray:
+        """With a `corner`, the two squares on the diagonal that meet there are left to fill."""
+        width = tile_width(len(rows), precision)
+        size = width * width * np.dtype(precision).itemsize
+        out = self._scratch.get("tile", size, np.uint8).view(precision).reshape(width, width)
+        self._sweep(rows, rows[: corner + WIDE_BYTES // 4] if corner else rows, out, corner, team)
         return out
 
     def product(

@@ -209,8 +209,8 @@ def _evaluate_sparse(
             even += wide_load(panel, width + slots[features[e0]]) * values[e0]
             odd += wide_load(panel, width + slots[features[e1]]) * values[e1]
             entry += 2
-        for e0 in range(np.uintp(entry), np.uintp(end)):
-            even += wide_load(panel, width + slots[features[e0]]) * values[e0]
+        for e in range(np.uintp(entry), np.uintp(end)):
+            even += wide_load(panel, width + slots[features[e]]) * values[e]
         store(run, (np.intp(j) - first) * width, even + odd)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.kernels.base import Matrix, Precision, tile_width
+from widemargin.kernels.base import Gram, Matrix, Precision, tile_width
 from widemargin.kernels.layout import frozen
 from widemargin.runtime.jit import compiled
 from widemargin.runtime.scratch import Scratch
@@ -59,13 +59,8 @@ def _weighted_sums(
     return out
 
 
-class _SuppliedGram:
-    magnitudes: np.ndarray
-    seconds_per_value: float
+class _SuppliedGram(Gram):
     fastest: Precision = np.float64
-
-    def product_seconds(self, rows: int, columns: int) -> float:
-        return rows * columns * self.seconds_per_value
 
     def representatives(self) -> np.ndarray:
         return np.arange(len(self.magnitudes))
@@ -113,11 +108,12 @@ class FunctionExpansion:
 
 
 @compiled
-def _gather(K: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+def gather(K: np.ndarray, rows: np.ndarray, out: np.ndarray, at: int) -> None:
+    """Copy K[rows, rows] to the square that starts at out[at, at]."""
     for i in range(len(rows)):
-        row = K[rows[i]]
+        row, target = K[rows[i]], out[at + i, at:]
         for j in range(len(rows)):
-            out[i, j] = row[np.uintp(rows[j])]
+            target[j] = row[np.uintp(rows[j])]
 
 
 @compiled
@@ -176,7 +172,7 @@ class StoredGram(_SuppliedGram):
         width = tile_width(len(rows), precision)
         out = self._scratch.get("tile", len(rows) * width, precision).reshape(-1, width)
         out[:, len(rows) :] = 0
-        _gather(self._K, rows, out)
+        gather(self._K, rows, out, 0)
         return out
 
     def product(

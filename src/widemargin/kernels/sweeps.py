@@ -21,10 +21,11 @@ from widemargin.kernels.panels import (
     finish,
 )
 from widemargin.runtime.jit import by_type, compiled, helper
-from widemargin.runtime.simd import add_into, full, lanes, load, store
+from widemargin.runtime.simd import SQUARE_BYTES, add_into, full, lanes, load, store, transpose
 from widemargin.runtime.team import take_ticket
 
 RUN = 8 * GROUP  # columns that are evaluated, and summed in the working precision, at a time
+NOT_SQUARE = -1
 
 
 @compiled
@@ -33,45 +34,41 @@ def sweep_tile(
     source: DenseRows | SparseRows,
     rows: np.ndarray,
     columns: DenseColumns | SparseColumns,
+    count: int,
     out: np.ndarray,
-    upper: bool,
+    corner: int,
     run: np.ndarray,
     panel: np.ndarray,
     slots: np.ndarray,
     tickets: np.ndarray,
 ) -> None:
-    """out[j, i] = K(rows[i], columns[j]); with `upper`, only as much as `mirror` needs."""
-    width = run.shape[1]
+    """out[j, i] = K(rows[i], columns[j]).
+
+    Unless `corner` is NOT_SQUARE, the rows are the columns, and what lies below the diagonal is
+    copied from above it. If it is positive, only the values between the rows before it and
+    those after it are wanted.
+    """
+    width, stride, side = run.shape[1], out.shape[1], SQUARE_BYTES // out.itemsize
     while True:
-        start = take_ticket(tickets) * width
+        start = (take_ticket(tickets) + (corner // width if corner > 0 else 0)) * width
         if start >= len(rows):
             return
         part = rows[start : start + width]
         fill_panel((source, formula, part, panel, slots))
-        count = start + width if upper and start + width < len(out) else len(out)
+        if corner != NOT_SQUARE:
+            count = corner if 0 < corner <= start else start + len(part)
         for first in range(0, count, RUN):
             last = first + RUN if first + RUN < count else count
             evaluate((columns, panel, slots, first, last, run))
             for lane in range(0, len(part), lanes(run)):
                 for j in range(first, last):
                     values = finish(formula, load(run, (j - first) * width + lane), run)
-                    store(out, j * out.shape[1] + start + lane, values)
+                    store(out, j * stride + start + lane, values)
+            if corner != NOT_SQUARE:
+                for i in range(start, start + len(part), side):
+                    for j in range(first, last if last < start else start, side):
+                        transpose(out, j * stride + i, i * stride + j)
         clear_panel((source, part, slots))
-
-
-@compiled
-def mirror(tile: np.ndarray, count: int, tickets: np.ndarray) -> None:
-    """Complete a symmetric tile from the panels on and above its diagonal."""
-    width = lanes(tile)
-    side = 16 if width >= 16 else width
-    while True:
-        start = take_ticket(tickets) * width
-        if start >= count:
-            return
-        for first in range(0, start, side):
-            for i in range(start, start + width if start + width < count else count):
-                for j in range(side):
-                    tile[np.uintp(i), np.uintp(first + j)] = tile[np.uintp(first + j), np.uintp(i)]
 
 
 @compiled

@@ -31,6 +31,7 @@ def _vector_bytes() -> int:
 VECTOR_BYTES = _vector_bytes()
 LANES = {np.float32: VECTOR_BYTES // 4, np.float64: VECTOR_BYTES // 8}
 WIDE_BYTES = 256  # for loops that keep a single vector of sums
+SQUARE_BYTES = 32  # the side of the squares that `transpose` moves
 _I32 = ir.IntType(32)
 _BOUNDSCHECK = bool(config.BOUNDSCHECK)
 
@@ -161,6 +162,38 @@ def add_into(_: Any, array: Any, offset: Any, vector: Any) -> Any:
         builder.store(total, pointer, align=4)
 
     return types.void(array, offset, vector), emit
+
+
+@intrinsic
+def transpose(_: Any, matrix: Any, source: Any, target: Any) -> Any:
+    """Copy a square of a matrix, transposed, from one offset to another."""
+    side = SQUARE_BYTES * 8 // matrix.dtype.bitwidth
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        stride = builder.extract_value(
+            context.make_array(matrix)(context, builder, values[0]).shape, 1
+        )
+
+        def row(offset: Any, i: int) -> Any:
+            at = builder.add(offset, builder.mul(stride, stride.type(i)))
+            return _pointer(context, builder, signature, (values[0], at), side)
+
+        def shuffle(a: Any, b: Any, order: list[int]) -> Any:
+            return builder.shuffle_vector(a, b, ir.VectorType(_I32, side)(order))
+
+        pointers = [row(values[1], i) for i in range(side)]
+        rows = [builder.load(pointer, align=4, typ=run) for pointer, run in pointers]
+        # Each stage swaps one bit of the row's number with the same bit of the column's.
+        for bit in (1 << k for k in range(side.bit_length() - 1)):
+            low = [k - bit + side if k & bit else k for k in range(side)]
+            high = [k + bit for k in low]
+            for i in (i for i in range(side) if not i & bit):
+                pair = rows[i], rows[i + bit]
+                rows[i], rows[i + bit] = shuffle(*pair, low), shuffle(*pair, high)
+        for i in range(side):
+            builder.store(rows[i], row(values[2], i)[0], align=4)
+
+    return types.void(matrix, types.intp, types.intp), emit
 
 
 @intrinsic

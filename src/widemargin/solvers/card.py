@@ -35,9 +35,6 @@ class Steps(NamedTuple):
 class Card(Gram):
     """Calls that threads make at the same time may be served together."""
 
-    def product_seconds(self, rows: int, columns: int) -> float:
-        return rows * columns * self.seconds_per_value
-
     @abstractmethod
     def products(self, jobs: Sequence[Product], precision: Precision) -> list[np.ndarray]:
         """As `product`, for each."""

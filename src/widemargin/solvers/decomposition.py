@@ -4,12 +4,13 @@ Every round picks some variables, improves them with the others held, and update
 g with one product over the variables that moved. The pick is either a *block*, small enough
 for a stored tile, or a *shortlist* of all that are likely to move, which is solved by this same
 loop. Shortlists are the shrinking: a variable that moves many times inside one costs each row
-outside a single kernel value.
+outside a single kernel value. A large problem takes its first shortlists from a `forecast`.
 
 Work starts in float32. Each certificate replaces the g that matter by float64 values, so that
 going on from it refines the answer; only if that fails does all the work move to float64.
 """
 
+import copy
 import math
 import time
 from collections.abc import Callable
@@ -22,6 +23,7 @@ from widemargin.runtime.team import Team
 from widemargin.solvers.block import Block
 from widemargin.solvers.card import Card, CardBlock
 from widemargin.solvers.certificate import summarise
+from widemargin.solvers.forecast import Forecast, forecast
 from widemargin.solvers.gradient import Meter, dot, float32_serves, rounding
 from widemargin.solvers.problem import (
     REPORT_COLUMNS,
@@ -40,7 +42,11 @@ from widemargin.solvers.start import balance, group_sums
 
 _FIRST_BLOCK = 256  # blocks double from here, so that easy problems never pay for a large tile
 _CHEAP_TILE = 6e-4  # seconds; one round on a tile of everything then beats several on small ones
+_CHEAP_TILE_COLUMNS = 600  # or values a row, which small tiles and their products come to anyway
 _SHORTLIST = 0.75  # a longer one, as a share of the variables, is not worth its copy
+_STEEPEST = 4  # a long list shrinks by no more at once, so that near misses are caught cheaply
+_WORTH_FORECAST = 0.02  # seconds for all kernel values
+_FORECAST_TOL = 0.1  # of the first violation
 _RENT = 3.0
 _UNLUCKY = 3  # times the typical rounding error, which the worst row may well have
 _INNER_TOL = 0.1  # of the present violation
@@ -80,7 +86,8 @@ class Decomposition:
         self._useless_error = max(0.05 * float(np.ptp(target)), 100 * tol)
         if not float32_serves(magnitudes):
             meter.precision = np.float64
-        if len(rows) ** 2 * meter.gram.seconds_per_value < _CHEAP_TILE:
+        columns = meter.gram.tile_values(rows) / len(rows)
+        if meter.tile_price(rows) < _CHEAP_TILE or columns <= _CHEAP_TILE_COLUMNS:
             self._block = self._largest
         meter.keep_columns(rows)
         if known is not None and known.settled:
@@ -98,7 +105,7 @@ class Decomposition:
             self._halted, self._tol = None, 0.9 * tol
             # A start that is good enough, but for rounding, goes straight to its certificate.
             if attempt or not state[B].any() or Survey(state, self._groups).violation > 1.5 * tol:
-                self._descend(rows, state, 0, 0.0)
+                self._descend(rows, state, 0, 0.0, self._forecast(rows, state))
             failed = self._halted in (Status.UNRESOLVED, Status.STALLED)
             if meter.precision is np.float32 and (failed or attempt >= _SINGLE_ATTEMPTS):
                 meter.precision = np.float64
@@ -130,7 +137,23 @@ class Decomposition:
         )
         return True
 
-    def _descend(self, rows: np.ndarray, state: np.ndarray, outside: int, owed: float) -> None:
+    def _forecast(self, rows: np.ndarray, state: np.ndarray) -> Forecast | None:
+        meter, limits, n = self.meter, self._limits, len(rows)
+        large = n > 4 * limits.max_block and meter.price(n, n) > _WORTH_FORECAST
+        if not large or not limits.shrinking or meter.keeps_columns or state[B].any():
+            return None
+
+        def solve(rows: np.ndarray, sample: np.ndarray) -> None:
+            pilot = copy.copy(self)  # its steps and its troubles are its own
+            pilot._tol = _FORECAST_TOL * Survey(sample, self._groups).violation
+            pilot._descend(rows, sample, n - len(rows), 0.0, pilot._forecast(rows, sample))
+            self._block = pilot._block
+
+        return forecast(meter, rows, state, solve, _SHORTLIST * n)
+
+    def _descend(
+        self, rows: np.ndarray, state: np.ndarray, outside: int, owed: float, ahead: Forecast | None
+    ) -> None:
         """Improve `state` until it meets the tolerance or it is time to update the rows outside.
 
         `outside` counts those rows; `owed` is the cost of finishing the fit once they are done.
@@ -162,18 +185,31 @@ class Decomposition:
                 if max(idle, crawling // 6) > 20 + 8 * len(rows) // self._block:
                     self._halted = Status.STALLED
                     return
-            self._round(rows, state, survey, owed + update, stuck=unimproved >= 4)
+            self._round(rows, state, survey, owed + update, ahead, stuck=unimproved >= 4)
+            ahead = None
 
     def _round(
-        self, rows: np.ndarray, state: np.ndarray, survey: Survey, owed: float, stuck: bool
+        self,
+        rows: np.ndarray,
+        state: np.ndarray,
+        survey: Survey,
+        owed: float,
+        ahead: Forecast | None,
+        stuck: bool,
     ) -> None:
         meter, n = self.meter, len(rows)
         self._rounds += 1
         meter.cost += _SECONDS_PER_ROUND
         one_tile = min(self._limits.max_block, 2 * self._block)
         size = max(survey.shortlist_size(), min(self._limits.block // 4, one_tile))
+        if n // _STEEPEST > max(2 * size, self._limits.max_block):
+            size = n // _STEEPEST
         complete = True  # whether the pick holds every variable that is likely to move
-        if size < _SHORTLIST * n and self._limits.shrinking:
+        if ahead is not None and ahead.size >= _SHORTLIST * n:
+            ahead = None
+        if ahead is not None:
+            chosen, ahead = ahead.shortlist()
+        elif size < _SHORTLIST * n and self._limits.shrinking:
             chosen = survey.shortlist(size)
         elif n <= one_tile:
             chosen = np.ones(n, bool)
@@ -183,7 +219,7 @@ class Decomposition:
         inside, rest = np.flatnonzero(chosen), np.flatnonzero(~chosen)
         part = state.take(inside, axis=1)
         if len(inside) > one_tile:
-            self._descend(rows[inside], part, len(rest), owed)
+            self._descend(rows[inside], part, len(rest), owed, ahead)
         else:
             # Where SMO zig-zags, the violation dips and rises again, and says little.
             goal = 0.0 if stuck and complete else _INNER_TOL * survey.violation

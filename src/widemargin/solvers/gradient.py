@@ -13,6 +13,7 @@ from widemargin.solvers.certificate import summarise
 from widemargin.solvers.problem import GROUP, HIGH, LEVEL, LOW, VIOLATION, B, G, Limits
 
 UNIT = {np.float32: 2.0**-24, np.float64: 2.0**-53}
+_SECONDS_PER_ENTRY = 5e-11  # to store one in a tile
 
 
 def dot(a: np.ndarray, b: np.ndarray) -> float:
@@ -58,15 +59,23 @@ class Meter:
         ):
             self._cache = ColumnCache(gram, rows, limits.memory, self._team)
 
+    @property
+    def keeps_columns(self) -> bool:
+        return self._cache is not None
+
     def price(
         self, rows: int, columns: int | np.integer, precision: Precision | None = None
     ) -> float:
         double = (precision or self.precision) is np.float64
         return self.gram.product_seconds(rows, int(columns)) * (2 if double else 1)
 
+    def tile_price(self, rows: np.ndarray) -> float:
+        computed = self.gram.tile_values(rows) * self.gram.seconds_per_value
+        return computed + len(rows) ** 2 * _SECONDS_PER_ENTRY
+
     def tile(self, rows: np.ndarray, precision: Precision | None = None) -> np.ndarray:
-        self.kernel_values += len(rows) ** 2
-        self.cost += len(rows) ** 2 * self.gram.seconds_per_value
+        self.kernel_values += self.gram.tile_values(rows)
+        self.cost += self.tile_price(rows)
         return self.gram.tile(rows, precision or self.precision, self._team)
 
     def product(
@@ -107,9 +116,8 @@ class Meter:
         """Replace the running g of some variables by one computed from nothing."""
         b, g, n = state[B], target[which], len(which)
         elsewhere = b != 0
-        if n <= self._limits.max_block and self.price(n, np.count_nonzero(b[which]), np.float32) > (
-            n * n * (self.gram.seconds_per_value + 1e-9) / 2  # a tile is symmetric
-        ):
+        direct = self.price(n, np.count_nonzero(b[which]), np.float32)
+        if n <= self._limits.max_block and direct > self.tile_price(rows[which]):
             g -= np.einsum("ij,j", self.tile(rows[which], precision)[:n, :n], b[which])
             elsewhere[which] = False
         if elsewhere.any():

@@ -90,7 +90,8 @@ class Solver:
             return None
         tile, values = None if trail is None else trail.tile, 0
         if tile is None:
-            tile, values = gram.tile(problems.rows, np.float64, self.team), len(problems.rows) ** 2
+            tile = gram.tile(problems.rows, np.float64, self.team)
+            values = gram.tile_values(problems.rows)
         known = known if known is not None and known.error < _NEGLIGIBLE * tol else None
         b, image, report = direct.solve_directly(tile, problems, self.limits, known and known.image)
         if trail is None:
