@@ -52,7 +52,7 @@ class Block:
                 return
             free = int(np.count_nonzero((state[B] > state[LOW]) & (state[B] < state[HIGH])))
             price = _SECONDS_PER_CALL + free**3 * _SECONDS_PER_STEP / 4
-            if free <= _MAX_NEWTON and self.cost + price < end:
+            if free <= _MAX_NEWTON and price / 2 < self.cost < end - price:
                 self._newton()
                 self.cost += price
                 # From here the two methods get about equal time, so the wrong one costs little.

@@ -160,8 +160,9 @@ class Decomposition:
         """
         meter, start, began = self.meter, state[:2].copy(), self.meter.cost
         least_violation, most_gain, idle, crawling, unimproved = math.inf, 0.0, 0, 0, 0
+        survey = None
         while True:
-            survey = Survey(state, self._groups)
+            survey = Survey(state, self._groups, survey)
             if not outside:
                 self._watch(survey.violation)
                 owed = meter.price(survey.unsettled, np.count_nonzero(state[B]), np.float64)

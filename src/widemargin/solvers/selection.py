@@ -13,6 +13,7 @@ from widemargin.runtime.jit import compiled, reduction
 from widemargin.solvers.problem import GROUP, HIGH, LOW, B, G
 
 _FAR = 1e30
+_FEW_FREE = 300  # cannot damp the swing of g from one round to the next
 _ALL_FREE = 0.7  # the free variables all join a block if they fill no more of it than this
 _NEIGHBOURS = 0.8  # otherwise, the share of it that is taken from one place
 
@@ -48,6 +49,16 @@ def _measure_pulls(
 
 
 @compiled
+def _average(pulls: np.ndarray, last: np.ndarray, out: np.ndarray) -> None:
+    for side in range(2):
+        for k in range(out.shape[1]):
+            now, before = pulls[side, k], last[side, k]
+            out[side, k] = (now + before) / 2 if (now > -_FAR / 2) & (before > -_FAR / 2) else now
+    for k in range(out.shape[1]):
+        out[2, k] = out[0, k] if out[0, k] > out[1, k] else out[1, k]
+
+
+@compiled
 def _prioritise(pulls: np.ndarray, taken: np.ndarray, seed: int, keys: np.ndarray) -> None:
     """Priority sampling: the largest keys are a sample of the violators, weighted by pull."""
     for k in range(len(keys)):
@@ -70,9 +81,14 @@ def _largest(keys: np.ndarray, count: int) -> np.ndarray:
 
 
 class Survey:
-    """Where a state stands, and the choices that follow from it."""
+    """Where a state stands, and the choices that follow from it.
 
-    def __init__(self, state: np.ndarray, groups: int) -> None:
+    While most variables go straight to a bound, each round overshoots, and its violators all lie
+    on one side. Few of those can move together. So choices follow the mean of these pulls and
+    those of the `last` survey, which favours the variables that violate whichever way g swings.
+    """
+
+    def __init__(self, state: np.ndarray, groups: int, last: "Survey | None" = None) -> None:
         self._state, self._groups = state, groups
         self.violation, self.free, self._worst_group = 0.0, 0, 0
         levels = [0.0, 0.0]
@@ -83,13 +99,17 @@ class Survey:
             # Where one side is empty nothing can move, and every pull comes out far below zero.
             levels[group] = total / free if free else (top + bottom) / 2
             self.free += free
-        self._pulls = np.empty((3, state.shape[1]), np.float32)  # upward, downward, the larger
+        pulls = np.empty((3, state.shape[1]), np.float32)  # upward, downward, the larger
         scale = 1 / self.violation if self.violation else 1.0
-        self.unsettled = _measure_pulls(state, levels[0], levels[1], scale, self._pulls)
+        self.unsettled = _measure_pulls(state, levels[0], levels[1], scale, pulls)
+        self._pulls, self._present = pulls, pulls[:2]
+        if last is not None and self.free <= _FEW_FREE:
+            self._pulls = np.empty_like(pulls)
+            _average(pulls, last._pulls, self._pulls)
 
     def _with_worst_pair(self, chosen: np.ndarray) -> np.ndarray:
         """Any choice that holds the most violating pair makes progress."""
-        pulls = self._pulls[:2]
+        pulls = self._present
         if self._groups > 1:
             pulls = np.where(self._state[GROUP] == self._worst_group, pulls, -_FAR)
         chosen[pulls.argmax(axis=1)] = True
