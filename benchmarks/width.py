@@ -99,6 +99,7 @@ def _file_ratios(folder):
         peer = import_module(MODULES["scikit-learn"]).SVC().fit(X, y)
         dump_svmlight_file(X, y, text)
         path.write_bytes(text.getvalue())
+        read_libsvm(path)  # compiles
         read = _time(partial(load_svmlight_file, path)) / _time(partial(read_libsvm, path))
         ours = [_time(partial(widemargin.save, model, path)), _time(partial(widemargin.load, path))]
         saved, loaded = _time(partial(joblib.dump, peer, path)), _time(partial(joblib.load, path))

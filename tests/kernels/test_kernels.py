@@ -8,6 +8,8 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 from widemargin.kernels import make_expansion, make_gram
 from widemargin.kernels.base import KernelFunction, Terms
+from widemargin.kernels.classes import ClassSquares, PairGram
+from widemargin.kernels.symmetric import symmetric_product
 from widemargin.runtime.team import Team
 
 
@@ -35,6 +37,40 @@ def test_tiles_and_products_match_scikit_learn(kind, n, d, density, container, p
         np.testing.assert_allclose(tile, K[np.ix_(rows, rows)], atol=close)
         product = gram.product(rows, columns, weights, precision, team)
         np.testing.assert_allclose(product, K[np.ix_(rows, columns)] @ weights, atol=close * n)
+
+
+@given(
+    sizes=st.tuples(st.integers(1, 150), st.integers(1, 150)),
+    density=st.sampled_from([0.1, 1.0]),
+    precision=st.sampled_from([np.float32, np.float64]),
+    seed=st.integers(0, 99),
+)
+def test_a_pairs_tile_from_shared_squares_is_the_whole_tile(sizes, density, precision, seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(450, 120)) * (random.random((450, 120)) < density)
+    labels = np.arange(450) % 3
+    gram = PairGram(
+        make_gram(KernelFunction("rbf", 0.01), X, 0), ClassSquares(labels, np.ones(3, bool))
+    )
+    rows = np.concatenate(
+        [3 * random.permutation(150)[:size] + label for label, size in enumerate(sizes, 1)]
+    )
+    with Team(2) as team:
+        tile = gram.tile(rows, precision, team)[: len(rows), : len(rows)]
+    expected = np.exp(-0.01 * cdist(X[rows], X[rows], "sqeuclidean"))
+    np.testing.assert_allclose(tile, expected, atol=100 * np.finfo(precision).eps)
+    assert gram.tile_values(rows) == sizes[0] * sizes[1]
+
+
+@pytest.mark.parametrize("n", [1, 512, 1300])
+def test_a_symmetric_product_is_the_whole_product(n):
+    random = np.random.default_rng(0)
+    X, weights, rows = random.normal(size=(n, 5)), random.normal(size=n), random.permutation(n)
+    with Team(2) as team:
+        gram = make_gram(KernelFunction("rbf"), X, 0)
+        sums = symmetric_product(gram, rows, weights, np.float64, team)
+    expected = np.exp(-cdist(X[rows], X[rows], "sqeuclidean")) @ weights
+    np.testing.assert_allclose(sums, expected, atol=1e-12)
 
 
 def test_columns_that_mostly_hold_one_value_take_the_sparse_path():

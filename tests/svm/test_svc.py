@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from sklearn import svm
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
@@ -77,6 +78,44 @@ def test_columns_are_kept_when_features_are_many(cache_size):
     model = SVC(C=10, cache_size=cache_size).fit(X, y)
     assert model.kkt_violation_ == pytest.approx(judge(model, X, y).violation, abs=1e-10)
     assert model.n_kernel_values_ < SVC(C=10, cache_size=4).fit(X, y).n_kernel_values_
+
+
+def test_a_callables_columns_are_kept():
+    X = np.random.default_rng(0).normal(size=(2400, 10))
+    y, asked = X[:, 0] * X[:, 1] > 0, []
+
+    def kernel(A, B):
+        asked.append(len(A) * len(B))
+        return rbf_kernel(A, B, gamma=0.1)
+
+    model = SVC(kernel=kernel, C=10, cache_size=30).fit(X, y)
+    assert sum(asked) < 1.5 * len(X) ** 2
+    expected = svm.SVC(gamma=0.1, C=10).fit(X, y).decision_function(X[:200])
+    np.testing.assert_allclose(model.decision_function(X[:200]), expected, atol=1e-2)
+
+
+def test_class_pairs_share_costly_values():
+    random = np.random.default_rng(0)
+    y = random.integers(6, size=2400)
+    X = random.normal(size=(2400, 150)) + random.normal(size=(6, 150))[y] / 4
+    model = SVC(C=10).fit(X, y)
+    assert model.kkt_violation_ == pytest.approx(judge(model, X, y).violation, abs=1e-10)
+    assert model.n_kernel_values_ < 0.6 * SVC(C=10, cache_size=14).fit(X, y).n_kernel_values_
+    np.testing.assert_array_equal(model.dual_coef_, SVC(C=10, n_jobs=1).fit(X, y).dual_coef_)
+
+
+@pytest.mark.parametrize("rare", [0.5, 0.05, 0.0002])
+def test_a_large_fit_that_starts_from_a_samples_forecast_is_certified(rare):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(14_000, 4))
+    scores = X[:, 0] * X[:, 1] + random.normal(size=len(X)) / 10
+    y = scores > np.quantile(scores, 1 - rare)
+    model = SVC().fit(X, y)
+    assert model.kkt_violation_ <= model.tol
+    assert model.kkt_violation_ == pytest.approx(judge(model, X, y).violation, abs=1e-10)
+    assert model.n_kernel_values_ < 1.2 * SVC(shrinking=False).fit(X, y).n_kernel_values_
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        assert SVC(max_iter=2).fit(X, y).n_iter_ == 2
 
 
 def test_predict_follows_the_float64_decision_even_on_the_boundary(rings):

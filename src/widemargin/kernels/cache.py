@@ -1,10 +1,12 @@
 """Keeping one problem's columns, when a kernel value costs far more to compute than to read."""
 
+from typing import TypeGuard
+
 import numpy as np
 
 from widemargin.kernels.base import tile_width
 from widemargin.kernels.fused import FusedGram
-from widemargin.kernels.supplied import stored_product
+from widemargin.kernels.supplied import FunctionGram, stored_product
 from widemargin.runtime.scratch import aligned_zeros
 from widemargin.runtime.team import Team
 
@@ -20,15 +22,17 @@ class ColumnCache:
     """
 
     @staticmethod
-    def pays(gram: object, rows: int, memory: int) -> bool:
+    def pays(gram: object, rows: int, memory: int) -> TypeGuard[FusedGram | FunctionGram]:
         costly = (
-            isinstance(gram, FusedGram)
+            isinstance(gram, FusedGram | FunctionGram)
             and gram.fastest is np.float32
             and gram.seconds_per_value > _COSTLY
         )
         return costly and memory >= _LEAST_SHARE * 4 * rows * rows
 
-    def __init__(self, gram: FusedGram, rows: np.ndarray, memory: int, team: Team) -> None:
+    def __init__(
+        self, gram: FusedGram | FunctionGram, rows: np.ndarray, memory: int, team: Team
+    ) -> None:
         self._gram, self._team, self._rows = gram, team, np.unique(rows)
         width = tile_width(len(self._rows), np.float32)
         height = min(len(self._rows), memory // (4 * width))

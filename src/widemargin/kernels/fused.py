@@ -61,7 +61,9 @@ class _Sweeper:
         pack_sparse(self._formula, source, rows, sparse)
         return sparse
 
-    def _space(self, source: Rows, precision: Precision) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _space(
+        self, source: Rows, precision: Precision
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """This thread's run, panel and slots."""
         size = WIDE_BYTES if isinstance(source, SparseRows) else VECTOR_BYTES
         width, get = size // np.dtype(precision).itemsize, self._scratch.get
@@ -136,13 +138,17 @@ class FusedGram(_Sweeper, Gram):
         """out[j, i] = K[rows[i], columns[j]]"""
         self._sweep(rows, columns, out, NOT_SQUARE, team)
 
+    def room(self, count: int, precision: Precision) -> np.ndarray:
+        """This thread's space for a tile."""
+        width = tile_width(count, precision)
+        size = width * width * np.dtype(precision).itemsize
+        return self._scratch.get("tile", size, np.uint8).view(precision).reshape(width, width)
+
     def tile(
         self, rows: np.ndarray, precision: Precision, team: Team, corner: int = 0
     ) -> np.ndarray:
         """With a `corner`, the two squares on the diagonal that meet there are left to fill."""
-        width = tile_width(len(rows), precision)
-        size = width * width * np.dtype(precision).itemsize
-        out = self._scratch.get("tile", size, np.uint8).view(precision).reshape(width, width)
+        out = self.room(len(rows), precision)
         self._sweep(rows, rows[: corner + WIDE_BYTES // 4] if corner else rows, out, corner, team)
         return out
 
@@ -207,7 +213,7 @@ class FusedExpansion(_Sweeper):
         source, rows = self._layout.arrange(X), np.arange(X.shape[0])
         if len(rows) == 1 and self._layout.width >= 128 and isinstance(source, DenseRows):
             return self._one_wide_row(source, team)
-        large = len(rows) * self._count * self.seconds_per_value > 1e-3 and len(rows) > 256
+        large = len(rows) * self._count * self.seconds_per_value > 5e-5 and len(rows) > 256
         if threshold is None or not large or self._rough_error > 0.1:
             return self._sums(source, rows, self._columns, team)
         sums = self._sums(source, rows, self._rough_columns, team)

@@ -1,6 +1,6 @@
 """Kernels whose values come from elsewhere: a stored matrix, or a function of two sets of rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -45,22 +45,33 @@ def call(function: PairFunction, A: Any, B: Any) -> np.ndarray:
     return values
 
 
+def _pieces(
+    function: PairFunction, A: Any, B: Any, team: Team
+) -> Iterator[tuple[slice, slice, np.ndarray]]:
+    """Rows of A, rows of B, and the values between them."""
+    for j in range(0, count_rows(B), _SIDE):
+        columns = take(B, slice(j, j + _SIDE))
+        for i in range(0, count_rows(A), _SIDE):
+            team.checkpoint()
+            values = call(function, take(A, slice(i, i + _SIDE)), columns)
+            yield slice(i, i + len(values)), slice(j, j + values.shape[1]), values
+
+
+def _times(values: np.ndarray, weights: Matrix) -> np.ndarray:
+    return values @ weights if sp.issparse(weights) else np.einsum("ij,jk", values, weights)
+
+
 def _weighted_sums(
     function: PairFunction, A: Any, B: Any, weights: Matrix, team: Team
 ) -> np.ndarray:
-    n, m = count_rows(A), count_rows(B)
-    out = np.zeros((n, weights.shape[1]))
-    for j in range(0, m, _SIDE):
-        columns = take(B, slice(j, j + _SIDE))
-        for i in range(0, n, _SIDE):
-            team.checkpoint()
-            values = call(function, take(A, slice(i, i + _SIDE)), columns)
-            out[i : i + _SIDE] += values @ weights[j : j + _SIDE]
+    out = np.zeros((count_rows(A), weights.shape[1]))
+    for rows, columns, values in _pieces(function, A, B, team):
+        out[rows] += _times(values, weights[columns])
     return out
 
 
 class _SuppliedGram(Gram):
-    fastest: Precision = np.float64
+    fastest: Precision = np.float32
 
     def representatives(self) -> np.ndarray:
         return np.arange(len(self.magnitudes))
@@ -76,13 +87,15 @@ class FunctionGram(_SuppliedGram):
         pieces = (take(X, slice(i, i + 128)) for i in range(0, n, 128))
         self.magnitudes = np.concatenate([abs(call(function, A, A)).max(axis=1) for A in pieces])
 
+    def rectangle(self, rows: np.ndarray, columns: np.ndarray, out: np.ndarray, team: Team) -> None:
+        """out[j, i] = K[columns[j], rows[i]]"""
+        A, B = take(self._X, columns), take(self._X, rows)
+        for down, across, values in _pieces(self._function, A, B, team):
+            out[down, across] = values
+
     def tile(self, rows: np.ndarray, precision: Precision, team: Team) -> np.ndarray:
-        out, part = np.zeros((len(rows), tile_width(len(rows), precision))), take(self._X, rows)
-        for i in range(0, len(rows), 256):
-            team.checkpoint()
-            out[i : i + 256, : len(rows)] = call(
-                self._function, take(self._X, rows[i : i + 256]), part
-            )
+        out = np.zeros((len(rows), tile_width(len(rows), precision)), precision)
+        self.rectangle(rows, rows, out, team)
         return out
 
     def product(
@@ -94,14 +107,15 @@ class FunctionGram(_SuppliedGram):
         team: Team,
     ) -> np.ndarray:
         A, B = take(self._X, rows), take(self._X, columns)
-        return _weighted_sums(self._function, A, B, sp.csr_array(weights[:, None]), team).ravel()
+        return _weighted_sums(self._function, A, B, weights[:, None], team).ravel()
 
 
 class FunctionExpansion:
     """See `Expansion`."""
 
     def __init__(self, function: PairFunction, vectors: Any, weights: sp.csr_array) -> None:
-        self._function, self._vectors, self._weights = function, vectors, weights
+        self._function, self._vectors = function, vectors
+        self._weights = weights.toarray() if weights.shape[1] == 1 else weights
 
     def __call__(self, X: Any, team: Team, threshold: float | None = None) -> np.ndarray:
         return _weighted_sums(self._function, X, self._vectors, self._weights, team)
@@ -165,7 +179,6 @@ class StoredGram(_SuppliedGram):
         if not abs(some[0] - some[1]).max() <= 1e-3 * abs(some[0]).max():
             raise ValueError("The kernel matrix of the training rows must be symmetric.")
         self.seconds_per_value, self._scratch = SECONDS_PER_READ, Scratch()
-        self.fastest = np.float32
         self.magnitudes = np.maximum(abs(K.diagonal()), abs(K[0, : len(K)]), dtype=np.float64)
 
     def tile(self, rows: np.ndarray, precision: Precision, team: Team) -> np.ndarray:
@@ -193,6 +206,10 @@ class StoredExpansion:
         self._support, self._weights = support, weights
 
     def __call__(self, X: np.ndarray, team: Team, threshold: float | None = None) -> np.ndarray:
+        if self._weights.shape[1] == 1:  # reading whole rows is quicker than picking from them
+            spread = np.zeros((X.shape[1], 1))
+            np.add.at(spread, self._support, self._weights.toarray())
+            return _times(X, spread)
         step = _SIDE * _SIDE // (len(self._support) + 1) + 1
         pieces = (X[i : i + step].take(self._support, axis=1) for i in range(0, len(X), step))
         return np.concatenate([piece @ self._weights for piece in pieces])

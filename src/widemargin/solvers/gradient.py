@@ -8,6 +8,7 @@ import numpy as np
 from widemargin.kernels.base import Gram, Precision
 from widemargin.kernels.cache import ColumnCache
 from widemargin.kernels.fused import FusedGram
+from widemargin.kernels.symmetric import SIDE, symmetric_product
 from widemargin.runtime.team import Team
 from widemargin.solvers.certificate import summarise
 from widemargin.solvers.problem import GROUP, HIGH, LEVEL, LOW, VIOLATION, B, G, Limits
@@ -52,11 +53,7 @@ class Meter:
     def keep_columns(self, rows: np.ndarray) -> None:
         """From now on, if that pays. Every later product must be among `rows`."""
         gram, limits = self.gram, self._limits
-        if (
-            isinstance(gram, FusedGram)
-            and len(rows) > limits.max_block
-            and ColumnCache.pays(gram, len(rows), limits.memory)
-        ):
+        if len(rows) > limits.max_block and ColumnCache.pays(gram, len(rows), limits.memory):
             self._cache = ColumnCache(gram, rows, limits.memory, self._team)
 
     @property
@@ -119,6 +116,14 @@ class Meter:
         direct = self.price(n, np.count_nonzero(b[which]), np.float32)
         if n <= self._limits.max_block and direct > self.tile_price(rows[which]):
             g -= np.einsum("ij,j", self.tile(rows[which], precision)[:n, :n], b[which])
+            elsewhere[which] = False
+        elif isinstance(self.gram, FusedGram) and direct > (n * (n + SIDE) / 2) * (
+            self.gram.seconds_per_value + 2 * _SECONDS_PER_ENTRY
+        ):
+            precision = precision or self.precision
+            g -= symmetric_product(self.gram, rows[which], b[which], precision, self._team)
+            self.kernel_values += n * (n + SIDE) // 2
+            self.cost += self.price(n, (n + SIDE) // 2, precision)
             elsewhere[which] = False
         if elsewhere.any():
             g -= self.product(rows[which], rows[elsewhere], b[elsewhere], precision)

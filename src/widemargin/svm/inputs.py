@@ -24,7 +24,7 @@ _CHUNK_ENTRIES = 1 << 16
 def _is_plain(X: Any) -> bool:
     if type(X) is not np.ndarray or X.ndim != 2 or X.dtype not in _FLOATS or not X.size:
         return False
-    return bool(np.isfinite(X if X.size <= _CHUNK_ENTRIES else (X.min(), X.max())).all())
+    return bool(np.isfinite(X if X.size <= _CHUNK_ENTRIES else np.einsum("ij->", X)).all())
 
 
 def _canonical(X: Matrix) -> Matrix:
