@@ -143,3 +143,14 @@ def test_real_texts_and_an_encoder_that_has_changed():
     model.encoder_["probe"] = -model.encoder_["probe"]
     with pytest.raises(ValueError, match="no longer gives the features"):
         model.predict(texts)
+
+
+def test_two_examples_a_class_reject_about_the_share_asked_for():
+    X, y = clusters([0, 1, 2, 3, 4], 100, 0.4, seed=1)
+    models = (
+        FewShotClassifier(unknown=-1, normalisation="none", head="proto").fit(
+            *clusters([0, 1, 2, 3, 4], 2, 0.4, seed=seed)
+        )
+        for seed in range(2, 62)
+    )
+    assert 0.02 < np.mean([(model.predict(X) == -1).mean() for model in models]) < 0.08

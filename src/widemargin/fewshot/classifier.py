@@ -118,7 +118,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             sharpness, self.threshold_ = selection.guess(rule, X, codes)
             self.accuracy_, self.n_held_out_ = float("nan"), 0
         else:
-            sharpness, self.threshold_ = trial.sharpness, selection.threshold(trial, self.reject)
+            sharpness = trial.sharpness
+            self.threshold_ = selection.threshold(trial, codes, self.reject)
             self.accuracy_, self.n_held_out_ = float(trial.right.mean()), len(trial.right)
         self.features_, self.labels_, self.classes_ = features, labels, classes
         self.normalisation_, self.head_ = normalisation, head

@@ -78,9 +78,18 @@ def choose(X: np.ndarray, labels: np.ndarray, candidates: Sequence[tuple[str, st
     return max(trials, key=assured_gain)
 
 
-def threshold(trial: Trial, share: float) -> float:
-    """The strangeness that about `share` of new examples of the known classes exceed."""
-    return float(np.quantile(trial.strangeness, 1 - share, method="weibull"))
+def threshold(trial: Trial, labels: np.ndarray, share: float) -> float:
+    """The strangeness that about `share` of new examples of the known classes exceed.
+
+    A class of n examples tells of n - 1 independent distances. Where those are too few to reach
+    so far into the tail, Student's prediction bound goes beyond the largest.
+    """
+    values, count = trial.strangeness, len(labels) - len(np.unique(labels))
+    seen = float(np.quantile(values, 1 - share, method="weibull"))
+    if count < 2 or (count + 1) * share >= 1:
+        return seen
+    reach = special.stdtrit(count - 1, 1 - share) * np.sqrt((count + 1) / (count - 1))
+    return max(seen, float(values.mean() + reach * values.std()))
 
 
 def guess(rule: Rule, X: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
