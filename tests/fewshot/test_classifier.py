@@ -146,7 +146,7 @@ def test_real_texts_and_an_encoder_that_has_changed():
 
 
 def test_two_examples_a_class_reject_about_the_share_asked_for():
-    X, y = clusters([0, 1, 2, 3, 4], 100, 0.4, seed=1)
+    X, _ = clusters([0, 1, 2, 3, 4], 100, 0.4, seed=1)
     models = (
         FewShotClassifier(unknown=-1, normalisation="none", head="proto").fit(
             *clusters([0, 1, 2, 3, 4], 2, 0.4, seed=seed)

@@ -23,6 +23,7 @@ class Block:
     def __init__(self, tile: np.ndarray, state: np.ndarray, groups: int, max_steps: int) -> None:
         self._tile, self._state, self._groups, self._max_steps = tile, state, groups, max_steps
         self._work = aligned_zeros(WORK_ROWS * tile.shape[1], tile.dtype)
+        self.patience = _PATIENCE
         self.steps = 0
         self.cost = 0.0
 
@@ -45,7 +46,7 @@ class Block:
     def solve(self, tol: float, must_stop: Callable[[], bool], seconds: float = math.inf) -> None:
         """Work towards `tol` for a bounded time, whatever the conditioning; at most `seconds`."""
         state, n = self._state, self._state.shape[1]
-        allowance, end = _PATIENCE * n, self.cost + seconds
+        allowance, end = self.patience * n, self.cost + seconds
         for _ in range(_MAX_TURNS):
             steps = int(min(allowance, (end - self.cost) / (n * _SECONDS_PER_STEP)))
             if self._step(tol, steps) or steps < allowance or must_stop():
@@ -56,4 +57,4 @@ class Block:
                 self._newton()
                 self.cost += price
                 # From here the two methods get about equal time, so the wrong one costs little.
-                allowance = min(_PATIENCE * n, 50 + free**3 // (4 * n))
+                allowance = min(self.patience * n, 50 + free**3 // (4 * n))

@@ -189,9 +189,9 @@ class BoxLoss:
 
     def _hessian(self, free: np.ndarray) -> np.ndarray:
         """Updated by the variables that entered or left, when those are few."""
-        if self._known is not None and 2 * np.count_nonzero(
-            free != self._known[0]
-        ) < np.count_nonzero(free):
+        # A second call costs as much as some rows.
+        rows = np.count_nonzero(free) - 5e-5 / self.design.seconds_per_moment
+        if self._known is not None and 2 * np.count_nonzero(free != self._known[0]) < rows:
             before, moments = self._known
             moments += self._moments(np.flatnonzero(free & ~before))
             moments -= self._moments(np.flatnonzero(before & ~free))

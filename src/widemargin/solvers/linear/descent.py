@@ -2,19 +2,18 @@
 
 import numpy as np
 
-from widemargin.kernels.base import tile_width
 from widemargin.kernels.panels import DenseRows, SparseRows
 from widemargin.kernels.rows import Design, row_add, row_dot
 from widemargin.runtime.jit import compiled, helper
-from widemargin.solvers.block import Block
-from widemargin.solvers.linear.box import UNBOUNDED, BoxLoss, Variables
+from widemargin.solvers.linear.box import BoxLoss, Variables
 from widemargin.solvers.linear.lagrangian import MAX_DIRECT, Point, Referee, minimise
-from widemargin.solvers.problem import GROUP, LOW, B, G, Limits
+from widemargin.solvers.linear.settling import WHOLE, keeps_digits, settle
+from widemargin.solvers.problem import Limits
 
 MAX_EPOCHS = 150
 _STRIDE = 11
-_BLOCK = {True: 600, False: 200}  # the most variables to solve as a block, by whether kinked
-_BLOCK_SECONDS = 2e-3
+_CHEAP_PASS = 3e-4  # seconds, which a Newton step spends in Python alone
+_STAGES = 4, 12, 28  # cheap passes, after which the variables that are left may fit in a block
 
 
 @helper
@@ -107,34 +106,6 @@ def _descend(
         order = np.flatnonzero(~resting)
 
 
-def _suits_a_block(loss: BoxLoss) -> bool:
-    """Whether the variables are few, and inner products keep the digits that their costs need."""
-    rows, _, low, high, bend = loss.variables
-    if len(rows) > _BLOCK[loss.kinked]:
-        return False
-    cost = (high - low).max() if loss.kinked else 1 / bend.min()
-    return bool(cost * (loss.design.norms.max() + 1 / loss.penalties[-1]) < 1e9)
-
-
-def _solve_as_block(loss: BoxLoss, weights: np.ndarray, b: np.ndarray, referee: Referee) -> None:
-    """Try the kernel solver on the dual, briefly: it spends no time in Python between steps.
-
-    An extra variable with no kernel values takes up the sum, which is free here.
-    """
-    (rows, target, low, high, bend), n = loss.variables, len(b)
-    tile, state = np.zeros((n + 1, tile_width(n + 1, np.float64))), np.zeros((5, n + 1))
-    tile[:n, :n] = loss.design.inner_products(rows)
-    if len(weights) > loss.design.width:
-        tile[:n, :n] += 1 / loss.penalties[-1]
-    tile[np.arange(n), np.arange(n)] += bend
-    state[G:GROUP, :n], state[LOW:GROUP, n] = (target, low, high), (-UNBOUNDED, UNBOUNDED)
-    tol = loss.scale * referee.limits.tol * (0.1 if loss.kinked else 1)
-    Block(tile, state, 1, 2**62).solve(tol, referee.must_stop, _BLOCK_SECONDS)
-    b[:], pulled = state[B, :n], loss.pull(state[B, :n])
-    weights[:], referee.steps = pulled / loss.penalties, 1
-    referee.judge(weights, *loss.objectives(Point(weights, loss.scores(weights), b, pulled)))
-
-
 def solve_l2(loss: BoxLoss, referee: Referee) -> None:
     """For a loss whose intercept, if it has one, is penalised."""
     weights, b, design = (
@@ -145,10 +116,21 @@ def solve_l2(loss: BoxLoss, referee: Referee) -> None:
     epochs = epochs_before_newton(design, len(b), design.width, 40 if loss.kinked else 8)
     if loss.kinked and len(b) > 1000:  # a few cheap passes save Newton its widest problems
         epochs = max(epochs, 5)
-    if _suits_a_block(loss) and referee.limits.max_steps >= 100:
-        _solve_as_block(loss, weights, b, referee)
-    elif epochs:
-        _descend(loss, weights, b, min(epochs, referee.limits.max_steps / 2), referee)
+    blocks = referee.limits.max_steps >= 100 and keeps_digits(loss)
+    if blocks and len(b) <= WHOLE:
+        settle(loss, weights, b, referee)
+    else:
+        cheap = blocks and len(b) * design.seconds_per_row < _CHEAP_PASS
+        stages = [stage for stage in _STAGES if cheap and stage > epochs]
+        unsettled = len(b)
+        for stage in [min(epochs, referee.limits.max_steps / 2)] * bool(epochs) + stages:
+            _descend(loss, weights, b, stage, referee)
+            if referee.status is not None or not blocks:
+                break
+            before, unsettled = unsettled, settle(loss, weights, b, referee)
+            # Under a squared loss every row that has one stays free, however long descent goes on.
+            if not 0 < unsettled <= (before if loss.kinked else min(before / 4, 2 * WHOLE)):
+                break
     if referee.status is None:
         if referee.gap > 0.5:  # descent got nowhere, and zero is the safer start
             weights, b = 0 * weights, 0 * b
