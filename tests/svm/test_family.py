@@ -203,3 +203,16 @@ def test_the_ends_of_the_budget(iris):
     np.testing.assert_allclose(none.margin_, hard.margin_, rtol=2e-3)
     endless = BudgetSVC(budget=1000).fit(iris[0][:80], iris[1][:80])
     assert (endless.C_, endless.margin_, set(endless.predict(iris[0]))) == (0, np.inf, {0})
+
+
+@pytest.mark.parametrize("kind", [SVR, NuSVR])
+def test_momentum_saves_work_when_most_variables_are_free(kind, monkeypatch):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(4000, 16))
+    y = np.sin(2 * X[:, 0]) + X[:, 1] + random.normal(size=len(X)) / 2
+    model = kind(C=100).fit(X, y)
+    assert model.kkt_violation_ <= model.tol
+    assert model.kkt_violation_ == pytest.approx(judge(model, X, y).violation, abs=1e-9)
+    assert model.dual_coef_.sum() == pytest.approx(0, abs=1e-8)
+    monkeypatch.setattr("widemargin.solvers.momentum.Momentum.carry", lambda self: None)
+    assert model.n_kernel_values_ < 0.9 * kind(C=100).fit(X, y).n_kernel_values_

@@ -25,6 +25,7 @@ from widemargin.solvers.card import Card, CardBlock
 from widemargin.solvers.certificate import summarise
 from widemargin.solvers.forecast import Forecast, forecast
 from widemargin.solvers.gradient import Meter, dot, float32_serves, rounding
+from widemargin.solvers.momentum import Momentum
 from widemargin.solvers.problem import (
     REPORT_COLUMNS,
     STATUS,
@@ -47,6 +48,7 @@ _SHORTLIST = 0.75  # a longer one, as a share of the variables, is not worth its
 _STEEPEST = 4  # a long list shrinks by no more at once, so that near misses are caught cheaply
 _WORTH_FORECAST = 0.02  # seconds for all kernel values
 _FORECAST_TOL = 0.1  # of the first violation
+_MANY_FREE = 1.5  # blocks
 _RENT = 3.0
 _UNLUCKY = 3  # times the typical rounding error, which the worst row may well have
 _INNER_TOL = 0.1  # of the present violation
@@ -160,7 +162,7 @@ class Decomposition:
         """
         meter, start, began = self.meter, state[:2].copy(), self.meter.cost
         least_violation, most_gain, idle, crawling, unimproved = math.inf, 0.0, 0, 0, 0
-        survey = None
+        survey = momentum = None
         while True:
             survey = Survey(state, self._groups, survey)
             if not outside:
@@ -186,8 +188,15 @@ class Decomposition:
                 if max(idle, crawling // 6) > 20 + 8 * len(rows) // self._block:
                     self._halted = Status.STALLED
                     return
+            many_free = survey.free > _MANY_FREE * self._limits.block
+            if not many_free or survey.violation < 1.5 * self._tol:
+                momentum = None
+            elif momentum is None:
+                momentum = Momentum(state, lambda some, b: meter.product(rows, rows[some], b))
             self._round(rows, state, survey, owed + update, ahead, stuck=unimproved >= 4)
             ahead = None
+            if momentum is not None:
+                momentum.carry()
 
     def _round(
         self,
