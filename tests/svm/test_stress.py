@@ -13,6 +13,7 @@ def test_the_first_stress_problems_are_right_or_say_that_they_are_not():
     "seed",
     [
         pytest.param(158, id="twin variables make a flat direction"),
+        pytest.param(1376, id="running scores drift below the true objective"),
         pytest.param(7996, id="the objective falls too slowly to arrive"),
         pytest.param(9581, id="the sum of the coefficients drifts"),
     ],

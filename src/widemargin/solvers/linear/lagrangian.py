@@ -70,20 +70,20 @@ class Referee:
 
     def __init__(self, limits: Limits, team: Team, watch: Callable[[float], None]) -> None:
         self.limits, self._team, self._watch = limits, team, watch
-        self._weights, self.primal, self._dual = np.zeros(0), math.inf, 0.0
+        self._weights, self.primal, self.dual = np.zeros(0), math.inf, 0.0
         self.steps, self._best_at = 0.0, 0.0
         self.status: Status | None = None
 
     @property
     def gap(self) -> float:
-        return max(0.0, 1 - self._dual / self.primal) if self.primal > 0 else 0.0
+        return max(0.0, 1 - self.dual / self.primal) if self.primal > 0 else 0.0
 
     def judge(self, weights: np.ndarray, primal: float, dual: float) -> bool:
         """True if it is time to stop."""
         before, fell = self.gap, primal < 0.9999 * self.primal
         if primal < self.primal or not len(self._weights):
             self._weights, self.primal = weights.copy(), primal
-        self._dual = max(self._dual, dual)
+        self.dual = max(self.dual, dual)
         self._best_at = self.steps if fell or self.gap < 0.9999 * before else self._best_at
         self._watch(self.gap)
         if self.gap <= self.limits.tol:
@@ -91,6 +91,11 @@ class Referee:
         elif self.steps > self._best_at + 200:
             self.status = Status.UNRESOLVED
         return self.must_stop()
+
+    def correct(self, primal: float, dual: float) -> None:
+        """Replace the best values by exact ones."""
+        self.primal, self.dual = primal, dual
+        self.status = Status.CONVERGED if self.gap <= self.limits.tol else None
 
     def must_stop(self) -> bool:
         self._team.checkpoint()
@@ -210,13 +215,29 @@ def _step_length(
 def minimise(
     loss: Loss, weights: np.ndarray, b: np.ndarray, width: float, referee: Referee
 ) -> None:
-    """Go on until the referee is satisfied. Its bound comes from b @ X computed afresh."""
+    """Go on until the referee is satisfied by objectives that are computed afresh.
+
+    The running scores and b @ X drift, and the best of many drifting values flatters.
+    """
+
+    def afresh(weights: np.ndarray, b: np.ndarray) -> Point:
+        return Point(weights, loss.scores(weights), b, loss.pull(b))
+
+    tol, earlier, best = referee.limits.tol, referee.dual, b
     for point, _ in iterate(loss, weights, b, width):
         primal, dual = loss.objectives(point)
-        if primal - dual <= max(referee.limits.tol, 1e-6) * primal:
-            fresh = point._replace(scores=loss.scores(point.weights), pulled=loss.pull(point.b))
+        if primal - dual <= max(tol, 1e-6) * primal:
+            fresh = afresh(point.weights, point.b)
             primal, dual = loss.objectives(fresh)
             point.scores[...], point.pulled[...] = fresh.scores, fresh.pulled
-        if referee.judge(point.weights, primal, dual):
+        best = point.b if dual > referee.dual else best
+        referee.judge(point.weights, primal, dual)
+        if (
+            referee.status is Status.CONVERGED
+            and not referee.primal == primal <= dual + tol * primal
+        ):
+            primal, dual = loss.objectives(afresh(referee.outcome().weights, best))
+            referee.correct(primal, max(dual, earlier))
+        if referee.must_stop():
             return
         referee.steps += 1
