@@ -73,6 +73,16 @@ def test_a_symmetric_product_is_the_whole_product(n):
     np.testing.assert_allclose(sums, expected, atol=1e-12)
 
 
+def test_long_sparse_rows_are_summed_band_by_band():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(130, 700)) * (random.random((130, 700)) < 0.2)
+    X[::7, :400] = X[::11] = 0
+    gram = make_gram(KernelFunction("rbf", 0.005), X, 0)
+    assert gram.design.layout.sparse
+    tile = gram.tile(np.arange(130), np.float64, Team())[:130, :130]
+    np.testing.assert_allclose(tile, np.exp(-0.005 * cdist(X, X, "sqeuclidean")), atol=1e-13)
+
+
 def test_columns_that_mostly_hold_one_value_take_the_sparse_path():
     X = np.where(np.random.default_rng(0).random((600, 200)) < 0.05, 1.0, -1.0)
     plain = np.random.default_rng(0).normal(size=X.shape)

@@ -33,8 +33,7 @@ def find_card(device: str) -> Any:
 
 def is_tensor(X: Any) -> bool:
     """Whether X is an array of some library other than NumPy, such as PyTorch or CuPy."""
-    foreign = hasattr(type(X), "__dlpack__") and not isinstance(X, np.ndarray)
-    return foreign or type(X).__name__ == "TensorRows"
+    return hasattr(type(X), "__dlpack__") and not isinstance(X, np.ndarray)
 
 
 def to_host(values: Any) -> Any:

@@ -51,6 +51,9 @@ class TensorRows:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.tensor.double().cpu().numpy(), dtype, order="C")
 
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.tensor.__dlpack__(**options)
+
     def astype(self, dtype: Any, copy: bool = True) -> np.ndarray:
         return np.asarray(self, dtype)
 

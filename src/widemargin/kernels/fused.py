@@ -29,6 +29,8 @@ Columns = DenseColumns | SparseColumns
 _SECONDS_PER_SWEEP = 0.05  # between chances to notice Ctrl-C
 _COLUMN_ENTRIES = 1 << 19  # packed at a time: they are read once a panel, so they should be cached
 _MIN_COLUMNS = 512  # fewer would not repay filling the panels
+_BAND = 160  # sparse features, about as many as the nearest cache holds vectors
+_BAND_COST = 64  # the least work in a column's band that repays taking it up
 _ORIGIN = DenseRows(frozen(np.zeros((1, 1))), frozen(np.zeros(1)))
 
 
@@ -51,14 +53,16 @@ class _Sweeper:
             dense = DenseColumns(values.reshape(count, self._layout.width), biases)
             pack_dense(self._formula, source, rows, dense)
             return dense
+        bands = self._layout.width // _BAND
+        bands = bands if 0 < bands * _BAND_COST <= self._layout.cost else 1
         entries = int((source.starts[rows + 1] - source.starts[rows]).sum())
         sparse = SparseColumns(
             scratch.get("columns", entries, precision),
             scratch.get("features", entries, np.uint32),
-            scratch.get("starts", count + 1, np.int64),
+            scratch.get("starts", count * bands + 1, np.int64),
             biases,
         )
-        pack_sparse(self._formula, source, rows, sparse)
+        pack_sparse(self._formula, source, rows, self._layout.width // bands + 1, sparse)
         return sparse
 
     def _space(

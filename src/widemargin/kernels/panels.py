@@ -60,6 +60,8 @@ class DenseColumns(NamedTuple):
 
 
 class SparseColumns(NamedTuple):
+    """Each column is cut into equally many *bands* of features, and each band has a start."""
+
     values: np.ndarray
     features: np.ndarray
     starts: np.ndarray
@@ -146,20 +148,26 @@ def _evaluate_dense(
 
 
 @compiled
-def pack_sparse(formula: Formula, source: SparseRows, rows: np.ndarray, out: SparseColumns) -> None:
-    size = 0
+def pack_sparse(
+    formula: Formula, source: SparseRows, rows: np.ndarray, span: int, out: SparseColumns
+) -> None:
+    """`span` is the number of features in a band."""
+    size, bands = 0, len(out.starts) // (len(out.biases) or 2)
     for j in range(len(out.biases)):
-        out.starts[j] = size
+        entry, end = (
+            (source.starts[rows[j]], source.starts[rows[j] + 1]) if j < len(rows) else (0, 0)
+        )
         norm = 0.0
-        if j < len(rows):
-            for entry in range(source.starts[rows[j]], source.starts[rows[j] + 1]):
+        for band in range(1, bands + 1):
+            out.starts[j * bands + band - 1] = size
+            while entry < end and (band == bands or source.features[entry] < band * span):
                 u = source.values[entry] * formula.scale
                 out.values[size] = u
                 out.features[size] = source.features[entry]
                 norm += u * u
-                size += 1
+                size, entry = size + 1, entry + 1
         out.biases[j] = formula.bias + formula.bias_per_norm * norm
-    out.starts[len(out.biases)] = size
+    out.starts[len(out.starts) - 1] = size
 
 
 @helper
@@ -198,20 +206,24 @@ def _evaluate_sparse(
     last: int,
     run: np.ndarray,
 ) -> None:
+    """A band at a time, so that its part of the panel stays in the nearest cache."""
     values, features, starts, biases = columns
-    width = wide_lanes(panel)
-    for j in range(np.uintp(first), np.uintp(last)):
-        # With two sums, one addition need not wait for the last.
-        even, odd = wide_load(panel, 0), wide_full(panel, biases[j])
-        entry, end = starts[j], starts[j + np.uintp(1)]
-        while _TWO_WIDE_SUMS and entry + 1 < end:
-            e0, e1 = np.uintp(entry), np.uintp(entry + 1)
-            even += wide_load(panel, width + slots[features[e0]]) * values[e0]
-            odd += wide_load(panel, width + slots[features[e1]]) * values[e1]
-            entry += 2
-        for e in range(np.uintp(entry), np.uintp(end)):
-            even += wide_load(panel, width + slots[features[e]]) * values[e]
-        store(run, (np.intp(j) - first) * width, even + odd)
+    width, bands = wide_lanes(panel), len(starts) // len(biases)
+    for band in range(bands):
+        for j in range(first, last):
+            at, place = (j - first) * width, np.uintp(j * bands + band)
+            # With two sums, one addition need not wait for the last.
+            even = wide_load(run, at) if band else wide_load(panel, 0)
+            odd = wide_full(panel, 0.0 if band else biases[np.uintp(j)])
+            entry, end = starts[place], starts[place + np.uintp(1)]
+            while _TWO_WIDE_SUMS and entry + 1 < end:
+                e0, e1 = np.uintp(entry), np.uintp(entry + 1)
+                even += wide_load(panel, width + slots[features[e0]]) * values[e0]
+                odd += wide_load(panel, width + slots[features[e1]]) * values[e1]
+                entry += 2
+            for e in range(np.uintp(entry), np.uintp(end)):
+                even += wide_load(panel, width + slots[features[e]]) * values[e]
+            store(run, at, even + odd)
 
 
 @helper
