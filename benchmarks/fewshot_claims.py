@@ -27,7 +27,7 @@ TABLES = {
     "maml": ("omniglot", ("maml", "fomaml"), None, (200, 60)),
     "extractors": ("omniglot", _EXTRACTORS, 750, (2000, 2000)),
     "reptile": ("omniglot", ("reptile", "reptile-wc"), None, (200, 60)),
-    "cifar-fs": ("cifar-fs", _EXTRACTORS, 750, (2000, 2000)),
+    "cifar-fs": ("cifar-fs", _EXTRACTORS, 2000, (2000, 2000)),
 }
 LOADERS = {"omniglot": omniglot, "cifar-fs": cifar_fs}
 

@@ -216,6 +216,7 @@ def test_the_backbones_have_their_published_sizes():
     with torch.device("meta"):
         small, large = fewshot.Conv4(), fewshot.ResNet12()
         assert small(torch.empty(2, 3, 84, 84)).shape == (2, 1600)
+        assert small(torch.empty(2, 3, 28, 28)).shape == (2, 256)
     assert round(sum(each.numel() for each in large.parameters()), -5) == 12_400_000
 
 

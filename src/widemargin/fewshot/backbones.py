@@ -31,6 +31,13 @@ class _Network(nn.Module):
         )
 
 
+class _Pool(nn.Module):
+    """2 x 2 max-pooling. A small map cannot spare the last row and column of an odd side."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return functional.max_pool2d(maps, 2, ceil_mode=min(maps.shape[2:]) < 8)
+
+
 class Conv4(_Network):
     """Four blocks of 3 x 3 convolution, batch norm, ReLU and 2 x 2 max-pooling.
 
@@ -40,7 +47,7 @@ class Conv4(_Network):
     def __init__(self, channels: int = 3, width: int = 64) -> None:
         super().__init__(
             *(
-                nn.Sequential(*_convolution(inputs, width), nn.MaxPool2d(2), nn.ReLU())
+                nn.Sequential(*_convolution(inputs, width), _Pool(), nn.ReLU())
                 for inputs in (channels, width, width, width)
             )
         )

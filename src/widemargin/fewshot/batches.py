@@ -38,7 +38,7 @@ def _warp(images: Tensor, linear: Tensor, shift: Tensor) -> Tensor:
 def _vary_drawings(images: Tensor, quarter_turns: Tensor) -> Tensor:
     angle = quarter_turns * (math.pi / 2)
     turn = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
-    return _warp(images, turn + _uniform(images, 0.1, 2, 2), _uniform(images, 0.1, 2, 1))
+    return _warp(images, turn + _uniform(images, 0.15, 2, 2), _uniform(images, 0.15, 2, 1))
 
 
 def _vary_photos(images: Tensor) -> Tensor:

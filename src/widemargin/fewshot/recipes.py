@@ -14,7 +14,7 @@ from widemargin.fewshot.batches import Batches
 from widemargin.fewshot.checkpoints import read_tensors, write_tensors
 from widemargin.fewshot.episodes import Dataset
 from widemargin.fewshot.evaluation import embed
-from widemargin.fewshot.heads import HEADS, SVMHead
+from widemargin.fewshot.heads import HEADS, RidgeHead, SVMHead
 from widemargin.fewshot.learners import Classical, Episodic, Learner
 from widemargin.fewshot.regularisers import feature_clustering, hyperplane_variation
 from widemargin.fewshot.training import seeded, train
@@ -22,9 +22,9 @@ from widemargin.io.files import StrPath
 
 # For each method: its learner, its default number of steps, and what sets it apart.
 METHODS: dict[str, tuple[Any, int, dict[str, Any]]] = {
-    "proto": (Episodic, 3000, {}),
-    "ridge": (Episodic, 3000, {}),
-    "svm": (Episodic, 3000, {}),
+    "proto": (Episodic, 6000, {}),
+    "ridge": (Episodic, 6000, {}),
+    "svm": (Episodic, 6000, {}),
     "classical": (Classical, 3000, {}),
     "classical-fc": (Classical, 3000, {"regulariser": feature_clustering, "strength": 1.0}),
     "classical-hv": (Classical, 3000, {"regulariser": hyperplane_variation, "strength": 4.0}),
@@ -33,7 +33,11 @@ METHODS: dict[str, tuple[Any, int, dict[str, Any]]] = {
     "reptile": (Reptile, 500, {}),
     "reptile-wc": (Reptile, 500, {"clustering": 0.05}),
 }
-_HEADS: dict[str, Any] = HEADS | {"svm": partial(SVMHead, ridge=30.0)}  # learns faster than 1
+# With ridges far above the heads' own defaults, the extractor learns faster.
+_HEADS: dict[str, Any] = HEADS | {
+    "ridge": partial(RidgeHead, ridge=300.0),
+    "svm": partial(SVMHead, ridge=300.0),
+}
 _CENTRE_EXAMPLES = 1024
 
 
