@@ -25,7 +25,7 @@ SUITES = {
     "width": "width.width",
     "bias": "bias.bias",
 }
-_WITHOUT_DATA = {"small", "bias", "head", "step", "stress", "width"}
+_WITHOUT_SUITE = {"small", "bias", "head", "step", "claims", "classifier", "stress", "width"}
 _PACKAGES = "widemargin numba numpy scikit-learn scikit-learn-intelex liblinear-multicore"
 
 
@@ -37,7 +37,7 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
-    if not (arguments.data / "suite.json").exists() and set(arguments.suites) - _WITHOUT_DATA:
+    if not (arguments.data / "suite.json").exists() and set(arguments.suites) - _WITHOUT_SUITE:
         parser.error(f"{arguments.data} has no suite.json; see docs/benchmarks.md")
 
     processor = re.findall(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())[0]
