@@ -259,3 +259,12 @@ def test_two_processes_average_their_own_batches(buried, tmp_path):
             own.append(learner.loss(Batches(buried[0])).item())
     assert own[0] != own[1]
     assert first["losses"][0] == pytest.approx(np.mean(own))
+
+
+@pytest.mark.parametrize(
+    ("augment", "settings", "strength"),
+    [("drawing", None, 1.0), ("photo", None, 0.05), ("drawing", {"strength": 0.3}, 0.3)],
+)
+def test_a_regularisers_strength_follows_the_kind_of_image(drawings, augment, settings, strength):
+    trained = fewshot.train_method("classical-fc", drawings, 1, settings=settings, augment=augment)
+    assert trained.learner.strength == trained.recipe.build().strength == strength

@@ -92,7 +92,7 @@ class Classical(Learner):
         classes: int,
         regulariser: Callable[[Tensor, Tensor], Tensor] | None = None,
         *,
-        strength: float = 1.0,
+        strength: float = 0.05,
         tasks: int = 1,
         ways: int = 40,
         shots: int = 1,

@@ -26,13 +26,15 @@ METHODS: dict[str, tuple[Any, int, dict[str, Any]]] = {
     "ridge": (Episodic, 6000, {}),
     "svm": (Episodic, 6000, {}),
     "classical": (Classical, 3000, {}),
-    "classical-fc": (Classical, 3000, {"regulariser": feature_clustering, "strength": 1.0}),
-    "classical-hv": (Classical, 3000, {"regulariser": hyperplane_variation, "strength": 4.0}),
+    "classical-fc": (Classical, 3000, {"regulariser": feature_clustering, "strength": 0.05}),
+    "classical-hv": (Classical, 3000, {"regulariser": hyperplane_variation, "strength": 0.4}),
     "maml": (MAML, 400, {}),
     "fomaml": (MAML, 800, {"first_order": True, "inner_steps": 5}),
     "reptile": (Reptile, 500, {}),
     "reptile-wc": (Reptile, 500, {"clustering": 0.05}),
 }
+# Drawings cluster far more tightly than photos, which these strengths would harm.
+_FOR_DRAWINGS = {"classical-fc": {"strength": 1.0}, "classical-hv": {"strength": 4.0}}
 # With ridges far above the heads' own defaults, the extractor learns faster.
 _HEADS: dict[str, Any] = HEADS | {
     "ridge": partial(RidgeHead, ridge=300.0),
@@ -124,8 +126,9 @@ def train_method(
     """Train one of `METHODS` from scratch. `seed` fixes everything; `options` go to `train`."""
     check(method, backbone, settings or {})
     steps = METHODS[method][1] if steps is None else steps
-    outputs = Batches(data, augment).classes
-    recipe = Recipe(method, backbone, data.examples.shape[1:], data.names, outputs, settings or {})
+    batches, shape = Batches(data, augment), data.examples.shape[1:]
+    usual = _FOR_DRAWINGS.get(method, {}) if batches.augment == "drawing" else {}
+    recipe = Recipe(method, backbone, shape, data.names, batches.classes, usual | (settings or {}))
     with seeded(seed, 0):
         learner = recipe.build()
     train(learner, data, steps, seed=seed, augment=augment, **options)
