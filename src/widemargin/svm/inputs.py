@@ -4,6 +4,7 @@ Plain, valid arrays pass at once: on small data, scikit-learn's general checks w
 than the fit. Everything else goes through them, and gets their errors.
 """
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,11 @@ def _is_plain(X: Any) -> bool:
     return bool(np.isfinite(X if X.size <= _CHUNK_ENTRIES else np.einsum("ij->", X)).all())
 
 
+def _is_frame_of_floats(X: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and type(X) is pandas.DataFrame and {*X.dtypes.values} <= {*_FLOATS}
+
+
 def _canonical(X: Matrix) -> Matrix:
     """The caller's matrix is left as it was."""
     X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
@@ -44,6 +50,9 @@ def check_features(estimator: Any, X: Any, reset: bool) -> Matrix:
             estimator.n_features_in_ = X.shape[1]
         if X.shape[1] == estimator.n_features_in_:
             return np.ascontiguousarray(X)
+    if _is_frame_of_floats(X) and _is_plain(values := X.to_numpy()):
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+        return np.ascontiguousarray(values)
     X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=_FLOATS, order="C")
     return _canonical(X) if sp.issparse(X) else X
 

@@ -12,7 +12,8 @@ from widemargin.solvers.problem import Limits
 
 MAX_EPOCHS = 150
 _STRIDE = 11
-_CHEAP_PASS = 3e-4  # seconds, which a Newton step spends in Python alone
+_CHEAP_PASS = {True: 3e-4, False: 5e-5}  # seconds, by whether kinked; Newton's steps cost more
+_IN_REACH = 600  # unsettled variables, which more passes may bring down to a block
 _STAGES = 4, 12, 28  # cheap passes, after which the variables that are left may fit in a block
 
 
@@ -120,7 +121,7 @@ def solve_l2(loss: BoxLoss, referee: Referee) -> None:
     if blocks and len(b) <= WHOLE:
         settle(loss, weights, b, referee)
     else:
-        cheap = blocks and len(b) * design.seconds_per_row < _CHEAP_PASS
+        cheap = blocks and len(b) * design.seconds_per_row < _CHEAP_PASS[loss.kinked]
         stages = [stage for stage in _STAGES if cheap and stage > epochs]
         unsettled = len(b)
         for stage in [min(epochs, referee.limits.max_steps / 2)] * bool(epochs) + stages:
@@ -129,7 +130,11 @@ def solve_l2(loss: BoxLoss, referee: Referee) -> None:
                 break
             before, unsettled = unsettled, settle(loss, weights, b, referee)
             # Under a squared loss every row that has one stays free, however long descent goes on.
-            if not 0 < unsettled <= (before if loss.kinked else min(before / 4, 2 * WHOLE)):
+            if (
+                not 0
+                < unsettled
+                <= (min(before, _IN_REACH) if loss.kinked else min(before / 4, 2 * WHOLE))
+            ):
                 break
     if referee.status is None:
         if referee.gap > 0.5:  # descent got nowhere, and zero is the safer start
