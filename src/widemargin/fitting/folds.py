@@ -1,53 +1,65 @@
-"""Cross-validation on one Gram matrix: a fold is the same rows, with some weights at zero."""
+"""Dealing rows into folds, so that no row is scored by a model that saw a relative of it.
 
-from collections.abc import Callable, Iterator, Sequence
+Relatives are rows of one *group*, such as the visits of one patient, and copies of one row.
+"""
 
 import numpy as np
+import scipy.sparse as sp
 
-from widemargin.fitting.kernel_training import KernelTraining, Model
-from widemargin.solvers.card import Card
-from widemargin.solvers.direct import MAX_SHARED_ROWS
+from widemargin.kernels import duplicates
+from widemargin.kernels.base import Matrix
+from widemargin.kernels.rows import Design
 
-# For each weighting of the rows, the models along a path of formulations.
-FitFolds = Callable[[Sequence[np.ndarray]], list[list[Model]]]
-
-_MOST_TOGETHER = 16
+FOLDS = 5
+_MOSTLY_REPEATS = 4  # rows for each distinct one; with fewer, keeping copies together costs little
+_CHANCE_TWINS = 0.01  # twins a row would have by chance, above which repeats are no surprise
 
 
 def deal_folds(
-    labels: np.ndarray, weights: np.ndarray, count: int, random: np.random.RandomState
-) -> list[np.ndarray]:
-    """The rows that have weight, dealt out class by class so that every fold gets its part."""
-    rows = np.flatnonzero(weights)
-    shuffled = rows[random.permutation(len(rows))]
-    order = shuffled[labels[shuffled].argsort(kind="stable")]
-    return [np.sort(order[fold::count]) for fold in range(min(count, len(rows)))]
+    labels: np.ndarray | None, groups: np.ndarray, count: int, random: np.random.RandomState
+) -> np.ndarray:
+    """Each row's fold, numbered from 0. With fewer than `count` groups, each is a fold.
 
-
-def together(folds: int, rows: int, classes: int, roomy: bool) -> list[range]:
-    """The folds to solve as one batch: many if `roomy`, or where class pairs can share a tile."""
-    size = _MOST_TOGETHER if roomy or 2 * rows <= max(2, classes) * MAX_SHARED_ROWS else 1
-    return [range(first, min(first + size, folds)) for first in range(0, folds, size)]
-
-
-def leave_out(
-    training: KernelTraining,
-    fit: FitFolds,
-    weights: np.ndarray,
-    folds: Sequence[np.ndarray],
-    classes: int,
-) -> Iterator[tuple[np.ndarray, np.ndarray, Model]]:
-    """Each fold's rows, the weights without them, and the model of those weights.
-
-    Folds are skipped if they leave nothing to train on, or once time has run out.
+    `groups` has a number for each row. The groups are shuffled and then dealt out like cards,
+    class by class and the largest first, so that the folds are alike in classes and in size.
+    A group counts for the class of its first row.
     """
-    for group in together(len(folds), len(weights), classes, isinstance(training.gram, Card)):
-        if group.start and training.out_of_time():
-            return
-        others = np.tile(weights, (len(group), 1))
-        for rest, fold in zip(others, group, strict=True):
-            rest[folds[fold]] = 0
-        usable = np.flatnonzero(others.any(axis=1))
-        paths = fit(list(others[usable])) if len(usable) else []
-        for place, [model] in zip(usable, paths, strict=True):
-            yield folds[group[place]], others[place], model
+    _, firsts, owners, sizes = np.unique(
+        groups, return_index=True, return_inverse=True, return_counts=True
+    )
+    order = random.permutation(len(firsts))
+    order = order[(-sizes[order]).argsort(kind="stable")]
+    if labels is not None:
+        order = order[labels[firsts[order]].argsort(kind="stable")]
+    return (order.argsort() % count)[owners]
+
+
+def join_groups(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The smallest groups that keep together any two rows that either grouping does."""
+    from scipy.sparse.csgraph import connected_components
+
+    a, b = (np.unique(each, return_inverse=True)[1] for each in (first, second))
+    links = sp.coo_array((np.ones(len(a)), (a, len(a) + b)), (2 * len(a), 2 * len(a)))
+    return connected_components(links, directed=False)[1][a]
+
+
+def _chance_of_a_match(X: Matrix) -> float:
+    """The probability that two rows would be equal, if the columns were independent."""
+    entries, n = sp.coo_array(X), X.shape[0]
+    stored = entries.data != 0
+    cells, counts = np.unique(entries.col[stored] + 1j * entries.data[stored], return_counts=True)
+    columns = np.unique(cells.real, return_inverse=True)[1]
+    zeros = n - np.bincount(columns, counts)
+    return float(np.prod((np.bincount(columns, counts**2.0) + zeros**2) / n**2))
+
+
+def find_copies(X: Matrix) -> np.ndarray:
+    """Groups of equal rows of an array or CSR matrix: a copy must not vouch for its original.
+
+    Where a few coarse columns allow few different rows, new rows will repeat old ones too. Those
+    repeats are separate observations, and each is then a group of its own.
+    """
+    n, design = X.shape[0], Design(X, centre=False)
+    groups = duplicates.representatives(design.source, n, design.width)
+    mostly_repeats = _MOSTLY_REPEATS * np.count_nonzero(groups == np.arange(n)) < n
+    return np.arange(n) if mostly_repeats and n * _chance_of_a_match(X) > _CHANCE_TWINS else groups

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy.sparse as sp
 
 from widemargin.fitting.classification import Formulation
-from widemargin.fitting.folds import deal_folds, leave_out
+from widemargin.fitting.cross_validation import leave_out, weighted_folds
+from widemargin.fitting.folds import FOLDS, find_copies, join_groups
 from widemargin.fitting.held_out import decide_rows
 from widemargin.fitting.kernel_training import KernelTraining, Model, Start
 from widemargin.fitting.pairs import fit_pairs
@@ -13,7 +15,6 @@ from widemargin.fitting.slots import pairs_of
 from widemargin.solvers.direct import MAX_ROWS
 from widemargin.solvers.problem import NORM
 
-FOLDS = 5
 _EDGE = 1e-7  # pairwise probabilities stay this far from 0 and 1, as in LIBSVM
 
 
@@ -63,6 +64,15 @@ def fit_sigmoids(
     return slope / spread, offset
 
 
+def _relatives(training: KernelTraining, groups: np.ndarray | None) -> np.ndarray:
+    """Groups that hold the given ones, and the copies of a row."""
+    X, kind = training.X, training.function.kind
+    has_features = kind != "precomputed" and not callable(kind)
+    on_host = isinstance(X, np.ndarray) or sp.issparse(X)
+    copies = find_copies(X) if has_features and on_host else training.gram.representatives()
+    return copies if groups is None else join_groups(groups, copies)
+
+
 def calibrate(
     training: KernelTraining,
     solve: Formulation,
@@ -72,10 +82,11 @@ def calibrate(
     model: Model,
     random: np.random.RandomState,
     share: float,
+    groups: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sigmoids of `model`'s pairs, from the decision values of rows held out in turn."""
     classes, slots = len(class_weights), np.arange(len(class_weights) - 1)
-    folds = deal_folds(labels, weights, FOLDS, random)
+    folds = weighted_folds(labels, weights, _relatives(training, groups), FOLDS, random)
     start = Start(model.support, model.counts, model.coefficients, model.report[:, NORM])
 
     def fit(bounds: Sequence[np.ndarray]) -> list[list[Model]]:

@@ -10,11 +10,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.fitting.classification import Formulation, check_nu, nu_margin, soft_margin
-from widemargin.fitting.folds import deal_folds, leave_out
+from widemargin.fitting.cross_validation import leave_out, weighted_folds
+from widemargin.fitting.folds import FOLDS
 from widemargin.fitting.held_out import decide_rows
 from widemargin.fitting.kernel_training import KernelTraining, Model, Settings
 from widemargin.fitting.pairs import fit_pairs
-from widemargin.fitting.probability import FOLDS, calibrate, couple
+from widemargin.fitting.probability import calibrate, couple
 from widemargin.fitting.single import epsilon_tube, fit_single, nu_tube, one_class
 from widemargin.fitting.slots import number_classes, output_weights
 from widemargin.kernels.base import KernelFunction
@@ -117,7 +118,8 @@ class Trainer:
         if len(self._y) < 2:
             raise ValueError("cross-validation needs at least two rows")
         everyone, predictions = np.ones(len(self._y)), np.empty(len(self._y))
-        folds, classes = deal_folds(self._labels, everyone, count, self._random), len(self._classes)
+        alone, classes = np.arange(len(everyone)), len(self._classes)  # as in LIBSVM, copies too
+        folds = weighted_folds(self._labels, everyone, alone, count, self._random)
         for held, weights, model in leave_out(self.training, self._fit, everyone, folds, classes):
             by_probability = self._options.probability and len(self._classes)
             read = partial(self._read, self._sigmoids(model, weights) if by_probability else None)

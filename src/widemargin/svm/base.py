@@ -62,6 +62,10 @@ class KernelSVM(Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on the rows of X. A row's `sample_weight` multiplies its bound on alpha."""
+        return self._fit(X, y, sample_weight)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, **extra: Any) -> Self:
+        """`extra` arguments go to `_train`."""
         began = time.perf_counter()
         with self._fitting():
             if self.device != "cpu":
@@ -76,11 +80,11 @@ class KernelSVM(Estimator):
             with KernelTraining(
                 self._function(), X, settings, self._label(), began, primal=True
             ) as training:
-                self._record(X, self._train(training, targets, weights, start))
+                self._record(X, self._train(training, targets, weights, start, **extra))
         advice = settings.advice(np.concatenate(training.reports), self._softer)
         self.fit_status_ = int(advice is not None)
         if advice is not None:
-            warnings.warn(advice, ConvergenceWarning, stacklevel=2)
+            warnings.warn(advice, ConvergenceWarning, stacklevel=3)
         return self
 
     def _start(self) -> Start:

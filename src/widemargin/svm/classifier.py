@@ -1,7 +1,7 @@
 """What the kernel classifiers share: classes, votes and probabilities."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -11,13 +11,20 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.fitting.classification import Answers, Batch
+from widemargin.fitting.folds import FOLDS
 from widemargin.fitting.kernel_training import KernelTraining, Model, Start
 from widemargin.fitting.pairs import fit_pairs
-from widemargin.fitting.probability import FOLDS, calibrate, couple
+from widemargin.fitting.probability import calibrate, couple
 from widemargin.fitting.slots import tally
 from widemargin.solvers.solver import Solver
 from widemargin.svm.base import KernelSVM
-from widemargin.svm.inputs import check_targets, encode_classes, weigh_classes, weighted_classes
+from widemargin.svm.inputs import (
+    check_groups,
+    check_targets,
+    encode_classes,
+    weigh_classes,
+    weighted_classes,
+)
 
 
 def _wants_probabilities(estimator: "KernelClassifier") -> bool:
@@ -40,6 +47,13 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
     def _solve(self, solver: Solver, batch: Batch) -> Answers:
         """The formulation."""
 
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Train on the rows of X. A row's `sample_weight` multiplies its bound on alpha.
+
+        With `probability`, rows that have the same value in `groups` stay in one inner fold.
+        """
+        return self._fit(X, y, sample_weight, groups=groups)
+
     def _check_targets(self, y: Any, weights: np.ndarray) -> np.ndarray:
         y = check_targets(self, y, len(weights))
         self.classes_, labels = encode_classes(y)
@@ -53,8 +67,14 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
         """Refuse parameters that classes of these total weights cannot meet."""
 
     def _train(
-        self, training: KernelTraining, targets: Any, weights: np.ndarray, start: Start | None
+        self,
+        training: KernelTraining,
+        targets: Any,
+        weights: np.ndarray,
+        start: Start | None,
+        groups: Any = None,
     ) -> Model:
+        groups = check_groups(self._on_host(groups), len(weights))
         classes, factors = len(self.classes_), self.class_weight_
         start = start if start is not None and len(start.counts) == classes else None
         share = 1 / (1 + FOLDS / 2) if self.probability else 1.0
@@ -66,7 +86,7 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
         if self.probability:
             random = check_random_state(self.random_state)
             self.probA_, self.probB_ = calibrate(
-                training, self._solve, targets, weights, factors, model, random, 1 - share
+                training, self._solve, targets, weights, factors, model, random, 1 - share, groups
             )
         return model
 

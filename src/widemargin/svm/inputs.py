@@ -113,6 +113,18 @@ def check_weights(weights: Any, count: int) -> np.ndarray:
     return np.ascontiguousarray(weights)
 
 
+def check_groups(groups: Any, count: int) -> np.ndarray | None:
+    """A number for each row, shared by those with equal values in `groups`."""
+    if groups is None:
+        return None
+    groups = np.asarray(groups)
+    if groups.shape != (count,):
+        raise ValueError(f"groups has shape {groups.shape}, but X has {count} rows.")
+    return np.unique(groups.astype(str) if groups.dtype == object else groups, return_inverse=True)[
+        1
+    ]
+
+
 def weigh_classes(
     class_weight: Any, classes: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None
 ) -> np.ndarray:

@@ -21,7 +21,7 @@ from widemargin.fitting.training import Progress
 from widemargin.kernels.supplied import count_rows
 from widemargin.runtime.team import Team
 from widemargin.svm.estimator import Estimator
-from widemargin.svm.inputs import check_weights, resolve_gamma
+from widemargin.svm.inputs import check_groups, check_weights, resolve_gamma
 from widemargin.svm.parameters import SEARCH_RULES, Rule, listed
 from widemargin.tuning.grid import Family, Search, make_families
 from widemargin.tuning.results import deciding, tabulate
@@ -115,7 +115,10 @@ class SearchCV(Estimator):
             unit_C / float(weights[weights > 0].mean()),
             lambda: resolve_gamma("scale", X),
         )
-        return Study(template, X, y, classes, given_weights, splits, scorer, frame), families
+        groups = check_groups(groups, len(y))
+        return Study(
+            template, X, y, classes, given_weights, splits, scorer, frame, groups
+        ), families
 
     def _conclude(self, search: Search, families: Sequence[Family]) -> tuple[Any, dict[str, Any]]:
         """An estimator at the best setting, if any has a score, and the table of results."""
@@ -156,7 +159,10 @@ class SearchCV(Estimator):
             )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Search, then train on all rows. Weights count in scores too; `groups` go to `cv`."""
+        """Search, then train on all rows. Weights count in scores too.
+
+        `groups` go to `cv`, and to the inner folds of `probability`.
+        """
         began, seconds = time.time(), self.max_time or math.inf
         with self._fitting():
             study, families = self._pose(X, y, sample_weight, groups)
@@ -181,7 +187,9 @@ class SearchCV(Estimator):
                 if self.refit:
                     left = max(began + seconds - time.time(), seconds * (1 - _SEARCH_SHARE))
                     best.set_params(max_time=self.max_time and left, verbose=self.verbose)
-                    self.best_estimator_ = best.fit(X, y, sample_weight).set_params(max_time=None)
+                    grouped = {"groups": groups} if self.probability else {}
+                    best.fit(X, y, sample_weight, **grouped)
+                    self.best_estimator_ = best.set_params(max_time=None)
             except KeyboardInterrupt:
                 scored = any(stage.outcomes for stage in search.stages)
                 raise SearchInterrupted(

@@ -70,6 +70,7 @@ class Study:
     splits: Sequence[Split]
     scorer: Callable[..., float] | None  # None is accuracy or R squared
     frame: Any = None  # X as it was given, if that was a data frame
+    groups: np.ndarray | None = None  # for the inner folds of probabilities
 
     def sample(self, rows: np.ndarray) -> Self:
         """The same study on some of the rows, less any fold that they leave empty."""
@@ -88,7 +89,10 @@ class Study:
             split for split in splits if all(np.count_nonzero(counted[side]) > 1 for side in split)
         ]
         frame = None if self.frame is None else take(self.frame, rows)
-        return replace(self, frame=frame, X=X, y=self.y[rows], weights=weights, splits=splits)
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(
+            self, groups=groups, frame=frame, X=X, y=self.y[rows], weights=weights, splits=splits
+        )
 
     def _training_weights(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
         """Of each row, and of each class."""
@@ -155,7 +159,15 @@ class Study:
         except NotFittedError:  # it wants probabilities, which cost five more fits
             solve, random = partial(soft_margin, C=C), check_random_state(estimator.random_state)
             estimator.probA_, estimator.probB_ = calibrate(
-                training, solve, self.y, weights, factors, model, copy.copy(random), 0.0
+                training,
+                solve,
+                self.y,
+                weights,
+                factors,
+                model,
+                copy.copy(random),
+                0.0,
+                self.groups,
             )
             return score()
 

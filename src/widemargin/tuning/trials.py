@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.fitting.folds import together
+from widemargin.fitting.cross_validation import together
 from widemargin.fitting.kernel_training import KernelTraining, Settings
 from widemargin.kernels import OverflowingKernelError
 from widemargin.kernels.base import KernelFunction
