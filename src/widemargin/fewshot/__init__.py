@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from widemargin.fewshot.evaluation import Accuracy, embed, evaluate, evaluate_features
     from widemargin.fewshot.heads import ProtoHead, RidgeHead, SVMHead
     from widemargin.fewshot.learners import Classical, Episodic, Learner
-    from widemargin.fewshot.photos import read_folder
+    from widemargin.fewshot.photos import find_photos, read_folder
     from widemargin.fewshot.recipes import Trained, train_method
     from widemargin.fewshot.regularisers import feature_clustering, hyperplane_variation
     from widemargin.fewshot.training import keep_freed_memory, train
@@ -43,6 +43,7 @@ __all__ = [
     "evaluate",
     "evaluate_features",
     "feature_clustering",
+    "find_photos",
     "hyperplane_variation",
     "keep_freed_memory",
     "load_images",
@@ -62,7 +63,7 @@ _MODULES = {
     "evaluation": ("Accuracy embed evaluate evaluate_features", "torch"),
     "heads": ("ProtoHead RidgeHead SVMHead", "torch"),
     "learners": ("Classical Episodic Learner", "torch"),
-    "photos": ("read_folder", "PIL"),
+    "photos": ("find_photos read_folder", "PIL"),
     "recipes": ("Trained train_method", "torch"),
     "regularisers": ("feature_clustering hyperplane_variation", None),
     "training": ("keep_freed_memory train", "torch"),

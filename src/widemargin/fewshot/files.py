@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from widemargin.extras import require
+from widemargin import fewshot
 from widemargin.fewshot.classifier import EMBEDDING_WIDTH, FewShotClassifier
 from widemargin.tables.batches import read_batches
 from widemargin.tables.cells import listed, shown
@@ -42,13 +42,6 @@ def classifier_of(model: Any) -> FewShotClassifier:
     if not isinstance(classifier, FewShotClassifier):
         raise ValueError("this model is not from `fewshot fit`; use `widemargin predict`")
     return classifier
-
-
-def _photos() -> Any:
-    require("fewshot")
-    from widemargin.fewshot import photos
-
-    return photos
 
 
 def _is_prose(column: pd.Series) -> bool:
@@ -88,7 +81,7 @@ def fit_path(
     """A model fitted to a folder of photos, or to a table of texts or features; and notes."""
     if path.is_dir():
         classifier.encoder = classifier.encoder or "image"
-        return classifier.fit(*_photos().read_folder(path)), []
+        return classifier.fit(*fewshot.read_folder(path)), []
     kinds = dict.fromkeys(ignore, "unused") | ({} if text is None else {text: "text"})
     X, y, _, model, notes, *_ = load_examples(path, target, CLASSIFICATION, True, options, kinds)
     assert y is not None
@@ -141,13 +134,13 @@ def read_inputs(
     kind = (classifier_of(model).encoder_ or {}).get("kind")
     if kind == "image" and labelled:
         for folder in inputs:
-            paths, labels = _photos().read_folder(folder)
+            paths, labels = fewshot.read_folder(folder)
             yield Inputs(paths, paths, pd.Series(labels))
     elif kind == "image":
         paths = [
             photo
             for path in map(Path, inputs)
-            for photo in (_photos().find_photos(path) if path.is_dir() else [path])
+            for photo in (fewshot.find_photos(path) if path.is_dir() else [path])
         ]
         if not paths:
             raise ValueError(f"there are no photos in {listed(inputs)}")
