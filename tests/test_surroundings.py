@@ -72,3 +72,9 @@ def test_a_kill_during_a_save_leaves_the_old_model(iris, tmp_path):
     child.join()
     assert child.exitcode == -signal.SIGKILL
     assert load(tmp_path / "model.wm").C == 1
+
+
+def test_a_backend_that_cannot_stream_results(digits):
+    here = SVC().fit(*digits)
+    with joblib.parallel_config(backend="multiprocessing", n_jobs=2):
+        np.testing.assert_array_equal(SVC().fit(*digits).dual_coef_, here.dual_coef_)

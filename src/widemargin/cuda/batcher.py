@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+from widemargin.runtime.interrupts import POLL_SECONDS
+
 Launch = Callable[..., Sequence[Any]]  # (*key, jobs) -> a result for each job
 
 
@@ -22,7 +24,8 @@ class Batcher:
         future: Future[Any] = Future()
         with self._changed:
             self._waiting.setdefault((launch, *key), []).append((jobs, future))
-            self._changed.wait_for(lambda: future.done() or not self._busy)
+            while self._busy and not future.done():
+                self._changed.wait(POLL_SECONDS)
             if future.done():
                 return future.result()
             self._busy, batches, self._waiting = True, self._waiting, {}

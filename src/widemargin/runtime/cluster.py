@@ -24,10 +24,13 @@ def _numbered(task: Callable[[T], R], number: int, item: T) -> tuple[int, R]:
 
 
 def distribute(task: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[int, R]]:
-    """Each item's number and result, as they come."""
+    """Each item's number and result, as they come, or at the end if the backend cannot stream."""
     # The data travels inside each task. Dask would scatter an argument to one worker instead,
     # and could not then repeat the task if that worker died.
     calls = (joblib.delayed(partial(_numbered, task, *each))() for each in enumerate(items))
+    streams = joblib.parallel.get_active_backend()[0].supports_return_generator
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
-        yield from joblib.Parallel(workers(), batch_size=1, return_as="generator_unordered")(calls)
+        yield from joblib.Parallel(
+            workers(), batch_size=1, return_as="generator_unordered" if streams else "list"
+        )(calls)

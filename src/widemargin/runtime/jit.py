@@ -5,15 +5,16 @@ out reference counting, whose atomic updates would make threads fight over share
 it shortens compilation.
 """
 
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from widemargin.runtime.disk_cache import DiskCache
+from widemargin.runtime.interrupts import deferred_interrupt
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,26 +26,11 @@ _OPTIONS = {
 }
 
 
-def _sources_digest() -> int:
-    package = Path(__file__).parent.parent
-    digest = 0
-    for folder in ("runtime", "kernels", "solvers"):
-        for path in sorted((package / folder).glob("*.py")):
-            digest = zlib.crc32(path.read_bytes(), digest)
-    return digest
-
-
-_DIGEST = _sources_digest()
-
-
 def _cached(function: F, fastmath: set[str]) -> F:
-    # Numba notices edits to a function's own file only. It names cache files after the
-    # function, so a digest in the name retires them when a callee elsewhere changes.
-    function.__qualname__ += f"_{_DIGEST:08x}"
-    try:
-        return numba.njit(cache=True, fastmath=fastmath, **_OPTIONS)(function)
-    except RuntimeError:  # no writable cache folder
-        return numba.njit(fastmath=fastmath, **_OPTIONS)(function)
+    dispatcher = numba.njit(fastmath=fastmath, **_OPTIONS)(function)
+    dispatcher._cache = DiskCache(function)
+    dispatcher.compile = deferred_interrupt()(dispatcher.compile)
+    return dispatcher
 
 
 def compiled(function: F) -> F:

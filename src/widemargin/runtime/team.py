@@ -12,6 +12,8 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
+from widemargin.runtime.interrupts import wait_for
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -114,7 +116,7 @@ class Team:
             drain(False)
         for future in futures:
             if not (nested and future.cancel()):
-                future.result()
+                wait_for(future)
         if nested:
             self.checkpoint()
         else:
@@ -147,4 +149,4 @@ class Team:
         work(tickets)
         for future in helpers:
             if not future.cancel():
-                future.result()
+                wait_for(future)
