@@ -23,7 +23,7 @@ def _episodes(data, ways, shots):
     import torch
 
     from widemargin.fewshot import Conv4
-    from widemargin.fewshot.batches import as_tensor
+    from widemargin.fewshot.data.batches import as_tensor
 
     torch.manual_seed(0)
     rows = np.concatenate(data.episodes(_EPISODES, ways, shots, _QUERIES), 2)
@@ -106,7 +106,7 @@ def step(folder, wanted):
     import torch
 
     from widemargin.fewshot import Batches, Conv4, Episodic, keep_freed_memory
-    from widemargin.fewshot.heads import HEADS
+    from widemargin.fewshot.heads.modules import HEADS
 
     keep_freed_memory()
     device = "cuda" if torch.cuda.is_available() else "cpu"

@@ -34,7 +34,7 @@ LOADERS = {"omniglot": omniglot, "cifar-fs": cifar_fs}
 
 def trained(name, data, method, steps):
     from widemargin.fewshot import Trained, keep_freed_memory, train_method
-    from widemargin.fewshot.recipes import METHODS
+    from widemargin.fewshot.learners.recipes import METHODS
 
     keep_freed_memory()
     path = _KEPT / f"{name}-{method}-{steps or METHODS[method][1]}.safetensors"
@@ -49,7 +49,7 @@ def trained(name, data, method, steps):
 
 def _compare(title, learners, test, counts, normalise=False):
     """Every learner is paired with the first."""
-    from widemargin.fewshot import comparison
+    from widemargin.fewshot.learners import comparison
 
     episodes = [
         test.episodes(count, 5, shots, 15) for count, shots in zip(counts, (1, 5), strict=True)

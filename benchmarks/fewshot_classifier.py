@@ -49,7 +49,7 @@ def _episode(X, support, query):
 
 
 def classifier(folder, wanted):
-    from widemargin.fewshot import encoders
+    from widemargin.fewshot.classifier import encoders
 
     print_header(
         *("features", "classes x examples", "ours", "logistic regression", "nearest centroid"),

@@ -9,8 +9,9 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.utils.estimator_checks import check_estimator
 
 from widemargin import load, save
-from widemargin.fewshot import Dataset, FewShotClassifier, encoders
-from widemargin.fewshot.rules import fit_rule
+from widemargin.fewshot import Dataset, FewShotClassifier
+from widemargin.fewshot.classifier import encoders
+from widemargin.fewshot.classifier.rules import fit_rule
 
 
 def clusters(classes, each, noise, seed=0):

@@ -12,7 +12,7 @@ from sklearn.svm import LinearSVC
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from widemargin.fewshot import ProtoHead, RidgeHead, SVMHead
-from widemargin.fewshot.svm import layer, method
+from widemargin.fewshot.heads.svm import layer, method
 
 PATHS = ["compiled", "batched", *["cuda"] * torch.cuda.is_available()]
 

@@ -11,10 +11,11 @@ from torch.nn.functional import cross_entropy
 
 from widemargin import fewshot
 from widemargin.fewshot import MAML, Batches, Dataset, Episodic, Reptile, evaluate, train
-from widemargin.fewshot.adaptation import filter_distance
-from widemargin.fewshot.batches import as_tensor
-from widemargin.fewshot.recipes import METHODS
-from widemargin.fewshot.training import seeded
+from widemargin.fewshot.data.batches import as_tensor
+from widemargin.fewshot.heads.modules import HEADS
+from widemargin.fewshot.learners.adaptation import filter_distance
+from widemargin.fewshot.learners.recipes import METHODS
+from widemargin.fewshot.learners.training import seeded
 
 SMALL = {"ways": 3, "tasks": 2}
 
@@ -44,7 +45,7 @@ def learner_of(method):
     with seeded(0):
         extractor = nn.Sequential(nn.Linear(20, 8), nn.BatchNorm1d(8))
         if kind is Episodic:
-            return Episodic(extractor, fewshot.heads.HEADS[method](), ways=20, rate=0.1)
+            return Episodic(extractor, HEADS[method](), ways=20, rate=0.1)
         if kind is fewshot.Classical:
             return kind(extractor, 8, 60, ways=20, rate=0.1, **settings)
         return kind(nn.Sequential(extractor, nn.Linear(8, 5)), extractor, rate=0.1, **settings)
@@ -122,7 +123,7 @@ def test_weight_clustering_keeps_the_tasks_together(buried, monkeypatch):
             distances.append(filter_distance(*given))
             return distances[-1]
 
-        monkeypatch.setattr("widemargin.fewshot.adaptation.filter_distance", watched)
+        monkeypatch.setattr("widemargin.fewshot.learners.adaptation.filter_distance", watched)
         with seeded(0):
             Reptile(nn.Linear(20, 3), clustering=strength, **SMALL).loss(Batches(buried[0]))
         return distances[-1]

@@ -192,7 +192,8 @@ def train(
     check_output(output, data, splits or data)
     require("fewshot", "torch", "PIL")
 
-    from widemargin.fewshot import load_images, recipes, training
+    from widemargin.fewshot import load_images
+    from widemargin.fewshot.learners import recipes, training
 
     recipes.check(method, backbone, settings)
     training.find_device(device)
@@ -277,7 +278,8 @@ def evaluate(
         return
     require("fewshot", "torch", "PIL")
 
-    from widemargin.fewshot import Trained, comparison, load_images, training
+    from widemargin.fewshot import Trained, load_images
+    from widemargin.fewshot.learners import comparison, training
 
     training.keep_freed_memory()
     learners, sets, rows, panels, shots = [*map(Trained.load, models)], {}, [], [], shots or [1, 5]

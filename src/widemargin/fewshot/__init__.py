@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 from widemargin.extras import require
 
 if TYPE_CHECKING:
-    from widemargin.fewshot.adaptation import MAML, Reptile
-    from widemargin.fewshot.backbones import Conv4, ResNet12
-    from widemargin.fewshot.batches import Batches
     from widemargin.fewshot.classifier import FewShotClassifier
-    from widemargin.fewshot.data import load_images
-    from widemargin.fewshot.episodes import Dataset
-    from widemargin.fewshot.evaluation import Accuracy, embed, evaluate, evaluate_features
-    from widemargin.fewshot.heads import ProtoHead, RidgeHead, SVMHead
-    from widemargin.fewshot.learners import Classical, Episodic, Learner
-    from widemargin.fewshot.photos import find_photos, read_folder
-    from widemargin.fewshot.recipes import Trained, train_method
-    from widemargin.fewshot.regularisers import feature_clustering, hyperplane_variation
-    from widemargin.fewshot.training import keep_freed_memory, train
+    from widemargin.fewshot.data.batches import Batches
+    from widemargin.fewshot.data.episodes import Dataset
+    from widemargin.fewshot.data.folders import find_photos, read_folder
+    from widemargin.fewshot.data.images import load_images
+    from widemargin.fewshot.heads.modules import ProtoHead, RidgeHead, SVMHead
+    from widemargin.fewshot.learners.adaptation import MAML, Reptile
+    from widemargin.fewshot.learners.backbones import Conv4, ResNet12
+    from widemargin.fewshot.learners.base import Classical, Episodic, Learner
+    from widemargin.fewshot.learners.evaluation import Accuracy, embed, evaluate, evaluate_features
+    from widemargin.fewshot.learners.recipes import Trained, train_method
+    from widemargin.fewshot.learners.regularisers import feature_clustering, hyperplane_variation
+    from widemargin.fewshot.learners.training import keep_freed_memory, train
 
 __all__ = [
     "MAML",
@@ -54,19 +54,19 @@ __all__ = [
 
 # Each module's public names, and what it needs of the extra. Imported on first use.
 _MODULES = {
-    "adaptation": ("MAML Reptile", "torch"),
-    "backbones": ("Conv4 ResNet12", "torch"),
-    "batches": ("Batches", "torch"),
     "classifier": ("FewShotClassifier", None),
-    "data": ("load_images", "PIL"),
-    "episodes": ("Dataset", None),
-    "evaluation": ("Accuracy embed evaluate evaluate_features", "torch"),
-    "heads": ("ProtoHead RidgeHead SVMHead", "torch"),
-    "learners": ("Classical Episodic Learner", "torch"),
-    "photos": ("find_photos read_folder", "PIL"),
-    "recipes": ("Trained train_method", "torch"),
-    "regularisers": ("feature_clustering hyperplane_variation", None),
-    "training": ("keep_freed_memory train", "torch"),
+    "data.batches": ("Batches", "torch"),
+    "data.episodes": ("Dataset", None),
+    "data.folders": ("find_photos read_folder", "PIL"),
+    "data.images": ("load_images", "PIL"),
+    "heads.modules": ("ProtoHead RidgeHead SVMHead", "torch"),
+    "learners.adaptation": ("MAML Reptile", "torch"),
+    "learners.backbones": ("Conv4 ResNet12", "torch"),
+    "learners.base": ("Classical Episodic Learner", "torch"),
+    "learners.evaluation": ("Accuracy embed evaluate evaluate_features", "torch"),
+    "learners.recipes": ("Trained train_method", "torch"),
+    "learners.regularisers": ("feature_clustering hyperplane_variation", None),
+    "learners.training": ("keep_freed_memory train", "torch"),
 }
 
 

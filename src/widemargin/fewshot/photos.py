@@ -1,7 +1,6 @@
-"""Photos as people have them, and folders with one subfolder for each class."""
+"""Reading a photo, from a file in any common format, a Pillow image or an array."""
 
 import os
-import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,18 +8,15 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from widemargin.io.files import StrPath
-
 # A file with one of these endings is meant as a photo, so it is an error if it cannot be read.
 _PHOTOS = {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 _UNSUPPORTED = {".arw", ".cr2", ".cr3", ".dng", ".heic", ".heif", ".jxl", ".nef", ".raf", ".svg"}
 # Pillow knows more, among them EPS, for which it would run Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
-_CLUTTER = {"__macosx", "@eadir", "thumbs.db", "desktop.ini"}
 _MOST_NAMED = 5
 
 
-def _listed(items: list[Any], joint: str = ", ") -> str:
+def first_few(items: list[Any], joint: str = ", ") -> str:
     more = f", and {len(items) - _MOST_NAMED:,} more" * (len(items) > _MOST_NAMED)
     return joint.join(map(str, items[:_MOST_NAMED])) + more
 
@@ -70,7 +66,7 @@ def read_photos(sources: Iterable[Any]) -> Iterator[Image.Image]:
         except ValueError as error:
             faults.append(error)
     if faults:
-        raise ValueError(_listed(faults, "; "))
+        raise ValueError(first_few(faults, "; "))
 
 
 def as_pixels(images: np.ndarray) -> np.ndarray:
@@ -115,68 +111,3 @@ def is_photo(path: Path) -> bool:
         return True
     except (Image.UnidentifiedImageError, ValueError):
         return False
-
-
-def visible(folder: Path) -> list[Path]:
-    """A folder's entries in order, without those that systems leave behind."""
-    return sorted(
-        path
-        for path in folder.iterdir()
-        if not path.name.startswith(".") and path.name.lower() not in _CLUTTER
-    )
-
-
-def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    if (real := folder.resolve()) not in above:  # a link may lead back up
-        for path in visible(folder):
-            if path.is_dir():
-                yield from _files(path, (*above, real))
-            elif path.is_file() or not path.exists():  # a broken link will be named
-                yield path
-
-
-def _skipped(what: str, paths: list[Path]) -> None:
-    if paths:
-        warnings.warn(f"Skipped {what}: {_listed(paths)}", stacklevel=3)
-
-
-def find_photos(folder: StrPath) -> list[Path]:
-    """The photos at any depth. A warning names the other files."""
-    kinds = {path: is_photo(path) for path in _files(Path(folder))}
-    _skipped("what is not a photo", [path for path, photo in kinds.items() if not photo])
-    return [path for path, photo in kinds.items() if photo]
-
-
-def read_folder(folder: StrPath) -> tuple[list[Path], list[str]]:
-    """The photos of a folder that has one subfolder for each class, and their classes' names."""
-    folder = Path(folder)
-    found = find_photos(folder)
-    paths = [path for path in found if path.parent != folder]
-    labels = [path.relative_to(folder).parts[0] for path in paths]
-    if len(names := set(labels)) < 2:
-        raise ValueError(
-            f"{folder} must hold one subfolder of photos for each of at least two classes, but "
-            f"has {f'only {labels[0]!r}' if labels else 'none'}."
-        )
-    if "train" in map(str.lower, names) and is_split(folder):
-        raise ValueError(f"{folder} is divided into splits; name one, such as its train folder.")
-    _skipped("photos outside the classes' folders", [p for p in found if p.parent == folder])
-    _skipped(
-        "folders without photos", [p for p in visible(folder) if p.is_dir() and p.name not in names]
-    )
-    return paths, labels
-
-
-def split_name(name: str) -> str | None:
-    """ "train", "val" or "test", for the usual spellings of them."""
-    name = name.lower()
-    spellings = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
-    return name if name in spellings.values() else spellings.get(name)
-
-
-def is_split(folder: Path) -> bool:
-    """Whether the subfolders are not classes, but the likes of train and test."""
-    parts = [path for path in visible(folder) if path.is_dir()]
-    return bool(parts) and all(
-        split_name(part.name) and any(map(Path.is_dir, visible(part))) for part in parts
-    )

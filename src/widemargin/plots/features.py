@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from sklearn.utils.extmath import randomized_svd
 
 from widemargin.fewshot.arrays import is_tensor
-from widemargin.fewshot.regularisers import feature_clustering, hyperplane_variation
+from widemargin.fewshot.learners.regularisers import feature_clustering, hyperplane_variation
 from widemargin.plots.axes import axes_or_new, plain
 
 _MARKERS = "osD^v"

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from widemargin.fewshot.batches import Batches, way_labels
-from widemargin.fewshot.heads import Head, ProtoHead
-from widemargin.fewshot.optimiser import Muon
+from widemargin.fewshot.data.batches import Batches, way_labels
+from widemargin.fewshot.heads.modules import Head, ProtoHead
+from widemargin.fewshot.learners.optimiser import Muon
 
 
 class Learner(nn.Module):

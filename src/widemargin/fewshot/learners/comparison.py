@@ -5,12 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.fewshot.adaptation import Adaptive
-from widemargin.fewshot.episodes import Dataset, Episodes
-from widemargin.fewshot.evaluation import Accuracy, embed, evaluate, evaluate_features, normalised
-from widemargin.fewshot.heads import HEADS
-from widemargin.fewshot.recipes import Trained, named
-from widemargin.fewshot.regularisers import feature_clustering, hyperplane_variation
+from widemargin.fewshot.data.episodes import Dataset, Episodes
+from widemargin.fewshot.heads.modules import HEADS
+from widemargin.fewshot.learners.adaptation import Adaptive
+from widemargin.fewshot.learners.evaluation import (
+    Accuracy,
+    embed,
+    evaluate,
+    evaluate_features,
+    normalised,
+)
+from widemargin.fewshot.learners.recipes import Trained, named
+from widemargin.fewshot.learners.regularisers import feature_clustering, hyperplane_variation
 
 
 class Measured(NamedTuple):

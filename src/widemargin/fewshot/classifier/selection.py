@@ -7,7 +7,7 @@ import numpy as np
 from scipy import optimize, special
 from scipy.spatial import distance
 
-from widemargin.fewshot.rules import Rule, fit_rule
+from widemargin.fewshot.classifier.rules import Rule, fit_rule
 
 _MOST_FOLDS = 5
 _EVIDENCE = 2.0  # standard errors by which a rule must beat the default

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from widemargin.fewshot import photos
-from widemargin.fewshot.episodes import Dataset
+from widemargin.fewshot.data import folders
+from widemargin.fewshot.data.episodes import Dataset
 from widemargin.io.files import StrPath, read_text
 
 SPLITS = ("train", "val", "test")
@@ -58,12 +59,12 @@ def _own_splits(labels: np.ndarray, marks: np.ndarray | None) -> Splits:
 
 
 def _from_folder(folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    split = photos.is_split(folder)
-    parts = [path for path in photos.visible(folder) if path.is_dir()] if split else [folder]
+    split = folders.is_split(folder)
+    parts = [path for path in folders.visible(folder) if path.is_dir()] if split else [folder]
     rows = [
-        (path, label, photos.split_name(part.name))
+        (path, label, folders.split_name(part.name))
         for part in parts
-        for path, label in zip(*photos.read_folder(part), strict=True)
+        for path, label in zip(*folders.read_folder(part), strict=True)
     ]
     paths, labels, marks = map(np.array, zip(*rows, strict=True))
     return paths, labels, marks if split else None
@@ -95,7 +96,7 @@ def _from_npz(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     except (ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{path}: {error}") from None
     if marks is not None:
-        marks = np.array([photos.split_name(mark) for mark in marks.astype(str)])
+        marks = np.array([folders.split_name(mark) for mark in marks.astype(str)])
     return images, labels.astype(str), marks
 
 

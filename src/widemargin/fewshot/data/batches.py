@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from widemargin.fewshot.episodes import Dataset
+from widemargin.fewshot.data.episodes import Dataset
 
 AUGMENTATIONS = ("auto", "drawing", "photo", "none")
 

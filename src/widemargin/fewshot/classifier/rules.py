@@ -56,7 +56,7 @@ def _ridge(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
 
 
 def _svm(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
-    from widemargin.fewshot.svm import compiled, method  # Numba is slow to import
+    from widemargin.fewshot.heads.svm import compiled, method  # Numba is slow to import
 
     gram = X @ X.T + _RIDGE * np.eye(len(X))
     problem = method.pose(gram[None], Y.T[None].copy(), _SVM_C, compiled.CompiledSystem)

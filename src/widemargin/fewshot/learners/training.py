@@ -15,10 +15,10 @@ import torch
 from torch import Tensor, distributed
 from tqdm.auto import tqdm
 
-from widemargin.fewshot import checkpoints
-from widemargin.fewshot.batches import Batches
-from widemargin.fewshot.episodes import Dataset
-from widemargin.fewshot.learners import Learner
+from widemargin.fewshot.data.batches import Batches
+from widemargin.fewshot.data.episodes import Dataset
+from widemargin.fewshot.learners import checkpoints
+from widemargin.fewshot.learners.base import Learner
 from widemargin.io.files import StrPath
 
 _STEPS_BETWEEN_LOOKS = 10  # reading the loss makes a GPU wait

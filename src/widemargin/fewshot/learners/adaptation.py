@@ -13,8 +13,8 @@ from torch.func import functional_call
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from widemargin.fewshot.batches import Batches, way_labels
-from widemargin.fewshot.learners import Learner
+from widemargin.fewshot.data.batches import Batches, way_labels
+from widemargin.fewshot.learners.base import Learner
 
 Weights = dict[str, Tensor]
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from widemargin.fewshot.svm import method
-from widemargin.fewshot.svm.batched import BatchedSystem
-from widemargin.fewshot.svm.compiled import CompiledSystem
+from widemargin.fewshot.heads.svm import method
+from widemargin.fewshot.heads.svm.batched import BatchedSystem
+from widemargin.fewshot.heads.svm.compiled import CompiledSystem
 from widemargin.runtime.blas import serial_blas
 
 MOST_ENTRIES = 2**28  # of the inverses, B k n^2: 2 GiB

@@ -12,8 +12,14 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from widemargin.extras import require
-from widemargin.fewshot import selection
-from widemargin.fewshot.rules import HEADS, MOST_SVM_ENTRIES, NORMALISATIONS, Rule, fit_rule
+from widemargin.fewshot.classifier import selection
+from widemargin.fewshot.classifier.rules import (
+    HEADS,
+    MOST_SVM_ENTRIES,
+    NORMALISATIONS,
+    Rule,
+    fit_rule,
+)
 from widemargin.runtime.blas import serial_blas
 
 MOST_EXAMPLES = 10_000
@@ -181,6 +187,6 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
 def _encoders() -> Any:
     require("fewshot")
-    from widemargin.fewshot import encoders
+    from widemargin.fewshot.classifier import encoders
 
     return encoders

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 from tqdm.auto import tqdm
 
-from widemargin.fewshot.adaptation import Adaptive
-from widemargin.fewshot.batches import as_tensor, way_labels
-from widemargin.fewshot.episodes import Dataset, Episodes
-from widemargin.fewshot.heads import Head, ProtoHead
-from widemargin.fewshot.learners import Learner
+from widemargin.fewshot.data.batches import as_tensor, way_labels
+from widemargin.fewshot.data.episodes import Dataset, Episodes
+from widemargin.fewshot.heads.modules import Head, ProtoHead
+from widemargin.fewshot.learners.adaptation import Adaptive
+from widemargin.fewshot.learners.base import Learner
 
 _BATCH = 64
 _ENTRIES = 2**24  # of an SVM head's inverses, at one time

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
-from widemargin.fewshot.svm.layer import svm_weights
+from widemargin.fewshot.heads.svm.layer import svm_weights
 
 
 class Head(nn.Module):

@@ -8,16 +8,16 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from widemargin.fewshot.adaptation import MAML, Reptile
-from widemargin.fewshot.backbones import BACKBONES
-from widemargin.fewshot.batches import Batches
-from widemargin.fewshot.checkpoints import read_tensors, write_tensors
-from widemargin.fewshot.episodes import Dataset
-from widemargin.fewshot.evaluation import embed
-from widemargin.fewshot.heads import HEADS, RidgeHead, SVMHead
-from widemargin.fewshot.learners import Classical, Episodic, Learner
-from widemargin.fewshot.regularisers import feature_clustering, hyperplane_variation
-from widemargin.fewshot.training import seeded, train
+from widemargin.fewshot.data.batches import Batches
+from widemargin.fewshot.data.episodes import Dataset
+from widemargin.fewshot.heads.modules import HEADS, RidgeHead, SVMHead
+from widemargin.fewshot.learners.adaptation import MAML, Reptile
+from widemargin.fewshot.learners.backbones import BACKBONES
+from widemargin.fewshot.learners.base import Classical, Episodic, Learner
+from widemargin.fewshot.learners.checkpoints import read_tensors, write_tensors
+from widemargin.fewshot.learners.evaluation import embed
+from widemargin.fewshot.learners.regularisers import feature_clustering, hyperplane_variation
+from widemargin.fewshot.learners.training import seeded, train
 from widemargin.io.files import StrPath
 
 # For each method: its learner, its default number of steps, and what sets it apart.

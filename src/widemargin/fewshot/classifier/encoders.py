@@ -13,10 +13,10 @@ import torch
 from tqdm.auto import tqdm
 
 from widemargin.fewshot import photos
-from widemargin.fewshot.backbones import BACKBONES
-from widemargin.fewshot.evaluation import embed
-from widemargin.fewshot.recipes import Trained
-from widemargin.fewshot.training import find_device, seeded
+from widemargin.fewshot.learners.backbones import BACKBONES
+from widemargin.fewshot.learners.evaluation import embed
+from widemargin.fewshot.learners.recipes import Trained
+from widemargin.fewshot.learners.training import find_device, seeded
 
 DEFAULTS = {"image": "facebook/dinov2-small", "text": "sentence-transformers/all-MiniLM-L6-v2"}
 _BATCH = 16

@@ -1,0 +1,1 @@
+"""Differentiable classifiers: the torch `modules`, and the solver behind the `svm` one."""

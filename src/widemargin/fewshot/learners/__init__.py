@@ -1,0 +1,1 @@
+"""Training and evaluating feature extractors. `recipes` puts the parts together by name."""
