@@ -43,8 +43,8 @@ def _timed(work, *arguments):
 def _numpy_loop(Z, steps, sign):
     w = np.zeros(Z.shape[1])
     for _ in range(steps):
-        pull = (1 / (1 + np.exp(Z @ w))) @ Z / len(Z)
-        w += 0.01 * np.abs(pull).sum() * np.sign(pull) if sign else 0.5 * pull
+        g = (1 / (1 + np.exp(Z @ w))) @ Z / len(Z)
+        w += 0.01 * np.abs(g).sum() * np.sign(g) if sign else 0.5 * g
     return w
 
 

@@ -152,9 +152,9 @@ def test_normalised_methods_and_their_rates(constraint_rows, wide, classes, acce
     longest = np.linalg.norm(Z, axis=1).max()
     Z, (w, m) = Z / longest, np.zeros((2, Z.shape[1]))
     for t in range(100):
-        pull = softmax(-Z @ w) @ Z
-        m = accelerated * t / (t + 1) * (m + pull)
-        w += m + pull
+        g = softmax(-Z @ w) @ Z
+        m = accelerated * t / (t + 1) * (m + g)
+        w += m + g
     path = trace(X, y, NormalizedGradientDescent(accelerated=accelerated), 10**4)
     table = path.to_frame()
     assert path.weights[path.steps == 100].ravel() * longest == pytest.approx(w)
@@ -179,8 +179,8 @@ def test_flow_against_an_integration_in_plain_time(constraint_rows, wide, classe
 def test_the_flow_has_the_true_hessian(constraint_rows, wide, classes, form):
     X, y = wide(classes)
     task, data = replace(Experiment(X, y).task, X=form(X)), constraint_rows(X, y)
-    objective, w = driver.Objective.of(task, LOGISTIC), np.linspace(-1, 1, data[0].shape[1])
-    unit = np.exp(objective.pull(w, objective.everything)[1])
+    objective, w = driver.MeanLoss.of(task, LOGISTIC), np.linspace(-1, 1, data[0].shape[1])
+    unit = np.exp(objective.descent(w, objective.everything)[1])
     found = unit * driver._hessian(task, objective.coefficients(objective.everything), 8 * unit)
     above, below = (
         np.array([gradient(*data, w + step, "logistic") for step in h * np.eye(len(w))])

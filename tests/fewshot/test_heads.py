@@ -172,7 +172,7 @@ def test_the_gpu_path_reads_back_twice_for_all_its_steps(monkeypatch):
 def test_the_gpu_path_keeps_every_tensor_on_its_device(monkeypatch):
     """Tensors on the meta device have no values to read, and refuse to mix with the CPU's."""
     monkeypatch.setattr(method, "_NEWTON_STEPS", 1)
-    monkeypatch.setattr(method, "_JUMP_EVERY", 1)
+    monkeypatch.setattr(method, "_CROSS_EVERY", 1)
     monkeypatch.setattr(method, "_holds", mock.Mock(side_effect=[False, True, True]))
     support = torch.empty(2, 6, 4, device="meta", requires_grad=True)
     layer.svm_weights(support, torch.empty(2, 6, 3, device="meta"), 0.1, 1.0, 1e-6).sum().backward()

@@ -10,10 +10,10 @@ import scipy.sparse as sp
 from scipy.integrate import solve_ivp
 
 from widemargin.bias import kernels
-from widemargin.bias.kernels import FIRST, PULL, SECOND, W
+from widemargin.bias.kernels import FIRST, SECOND, G, W
 from widemargin.bias.norms import L2, Norm
 from widemargin.bias.optimizers import GradientFlow, Optimizer
-from widemargin.bias.task import Task, longest_row
+from widemargin.bias.task import Points, longest_row
 from widemargin.kernels.base import Matrix
 from widemargin.runtime.simd import LANES
 
@@ -28,7 +28,7 @@ _MULTIPLES = np.array([1, 1.25, 1.6, 2, 2.5, 3.2, 4, 5, 6.3, 8])
 Watch = Callable[[float], object]
 
 
-def milestones(steps: Any, continuous: bool = False) -> np.ndarray:
+def recorded_steps(steps: Any, continuous: bool = False) -> np.ndarray:
     """Log-spaced steps to record: ten a decade to 1e10, then every power of ten, and the last."""
     most = MAX_TIME if continuous else MAX_STEPS
     if isinstance(steps, bool) or not isinstance(steps, Real) or not 1 <= steps <= most:  # type: ignore[operator]
@@ -42,8 +42,8 @@ def milestones(steps: Any, continuous: bool = False) -> np.ndarray:
     return marks if continuous else marks.astype(np.int64)
 
 
-class Objective:
-    """A mean loss of the scores X W'. `y` holds signs, classes or targets, as `weigh` takes."""
+class MeanLoss:
+    """A mean loss of the scores X W'. `y` holds signs, classes or targets."""
 
     def __init__(self, X: Matrix, y: np.ndarray, outputs: int, loss: int) -> None:
         self.X, self.y, self.outputs, self.loss = X, np.array(y, np.float64), outputs, loss
@@ -51,28 +51,28 @@ class Objective:
         self.scores = np.zeros(len(y) * outputs + LANES[np.float64])
 
     @classmethod
-    def of(cls, task: Task, loss: int) -> "Objective":
+    def of(cls, task: Points, loss: int) -> "MeanLoss":
         y = 2 * task.labels - 1 if task.outputs == 1 else task.labels
         return cls(task.X, y, task.outputs, loss)
 
-    def reach(self, norm: Norm) -> float:
-        """A bound on the dual norm of every z, which is that of its code times its x."""
+    def radius(self, norm: Norm) -> float:
+        """A bound on the dual norm of every constraint row z: that of its code times that of x."""
         dual = L2 if norm.singular else norm.dual
         return longest_row(self.X, dual.p) * dual.of(np.ones(min(self.outputs, 2)))
 
     def coefficients(self, rows: np.ndarray) -> np.ndarray:
         return self.scores[: len(rows) * self.outputs].reshape(len(rows), -1)
 
-    def pull(self, weights: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, float, float]:
-        """The pull of these rows, its log scale, and their total weight; see `kernels`."""
+    def descent(self, weights: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, float, float]:
+        """The negative gradient exp(scale) x g on these rows: g, scale, and their total weight."""
         X, scores = self.X if rows is self.everything else self.X[rows], self.coefficients(rows)
         scores[...] = X @ weights.reshape(self.outputs, -1).T
         self.scores[scores.size : scores.size + LANES[np.float64]] = 0.0
-        scale, total = kernels.weigh(self.scores, self.y, rows, self.loss, self.outputs)
+        scale, total = kernels.derivatives(self.scores, self.y, rows, self.loss, self.outputs)
         return (scores.T @ X).ravel(), scale - math.log(len(rows)), total
 
 
-class _Shuffles:
+class _MiniBatches:
     """Batches cut from one shuffle of the rows after another."""
 
     def __init__(self, rows: int, size: int, seed: int) -> None:
@@ -89,17 +89,17 @@ class _Shuffles:
 
 
 def descend(
-    objective: Objective, optimizer: Optimizer, start: np.ndarray, marks: np.ndarray, watch: Watch
+    objective: MeanLoss, optimizer: Optimizer, start: np.ndarray, marks: np.ndarray, watch: Watch
 ) -> np.ndarray:
     """The flattened weights after each of `marks` updates."""
     X, k, (n, d) = objective.X, objective.outputs, objective.X.shape
-    rule, state = optimizer.rule(objective.reach, objective.loss), np.zeros((4, k * d + 1))
-    weights, turns = state[W, :-1], np.empty(k * (k + 1))
+    rule, state = optimizer.rule(objective.radius, objective.loss), np.zeros((4, k * d + 1))
+    weights, R = state[W, :-1], np.empty(k * (k + 1))
     weights[:], state[[FIRST, SECOND], -1] = start.ravel(), -np.inf
     if rule.kind == kernels.MIRROR:
         state[SECOND, :-1] = np.sign(weights) * np.abs(weights) ** (rule.p - 1)
     size = min(optimizer.batch_size or n, n)
-    shuffles = _Shuffles(n, size, optimizer.seed) if size < n else None
+    shuffles = _MiniBatches(n, size, optimizer.seed) if size < n else None
     compiled = size * k * d < _COMPILED_BELOW and not sp.issparse(X)
     work = k * (size * (d + 10) + d * (30 * k if rule.kind == kernels.SINGULAR else 20))
     done, path = 0, np.empty((len(marks), k * d))
@@ -109,13 +109,13 @@ def descend(
             batches = shuffles.take(count) if shuffles else objective.everything[None]
             if compiled:
                 data = X.reshape(-1), objective.y, objective.loss, batches, objective.scores
-                kernels.advance(rule, state, turns, k, *data, done, count)
+                kernels.advance(rule, state, R, k, *data, done, count)
             else:
                 with np.errstate(all="ignore"):  # the check below reports it
                     for step in range(count):
                         rows = batches[step] if shuffles else objective.everything
-                        state[PULL, :-1], scale, total = objective.pull(weights, rows)
-                        kernels.update(rule, state, turns, k, scale, total, done + step + 1.0)
+                        state[G, :-1], scale, total = objective.descent(weights, rows)
+                        kernels.update(rule, state, R, k, scale, total, done + step + 1.0)
             done += count
             if not np.abs(weights).max() < 1e200:
                 raise ValueError(
@@ -126,56 +126,61 @@ def descend(
     return path
 
 
-def _hessian(task: Task, c: np.ndarray, saturation: float) -> np.ndarray:
-    """On the scale of the coefficients c, a block for each pair of outputs.
+def _hessian(task: Points, c: np.ndarray, saturation: float) -> np.ndarray:
+    """The loss's Hessian, on the scale of the derivatives c, with a block for each pair of outputs.
 
-    An example's scores have the exponential loss's curvature, less saturation x cc'.
+    In an example's scores it is the Hessian of the exponential loss, minus saturation x cc'.
     """
     k, d = task.outputs, task.X.shape[1]
     hessian, negligible = np.zeros((k, d, k, d)), 1e-12 * np.abs(c).max()
     for a, b in zip(*np.triu_indices(k), strict=True):
         crossed = (task.labels == a) * c[:, b] + (task.labels == b) * c[:, a]
-        bend = (np.abs(c[:, a]) if a == b else crossed) - saturation * c[:, a] * c[:, b]
-        live = np.flatnonzero(np.abs(bend) > negligible)
+        curvature = (np.abs(c[:, a]) if a == b else crossed) - saturation * c[:, a] * c[:, b]
+        live = np.flatnonzero(np.abs(curvature) > negligible)
         rows = task.X[live]
-        block = rows.T @ (rows * bend[live, None])
+        block = rows.T @ (rows * curvature[live, None])
         hessian[a, :, b] = hessian[b, :, a] = block.toarray() if sp.issparse(block) else block
     return hessian.reshape(k * d, -1)
 
 
 def flow(
-    task: Task, loss: int, method: GradientFlow, start: np.ndarray, marks: np.ndarray, watch: Watch
+    task: Points,
+    loss: int,
+    method: GradientFlow,
+    start: np.ndarray,
+    marks: np.ndarray,
+    watch: Watch,
 ) -> np.ndarray:
     """The flattened weights at each of these times.
 
-    In the time s = ln(1 + lr t R^2), where R is the longest z, the weights move at a steady pace.
+    In the time s = ln(1 + lr t R^2), where R is the longest z, the weights move at a steady rate.
     """
     if start.size > MAX_FLOW_WEIGHTS:
         raise ValueError(
             f"Gradient flow takes at most {MAX_FLOW_WEIGHTS:,} weights, and there are "
             f"{start.size:,}. Use NormalizedGradientDescent, which has the same limit."
         )
-    objective, n = Objective.of(task, loss), len(task.labels)
-    reach = objective.reach(L2)
-    log_unit = 2 * math.log(reach)
+    objective, n = MeanLoss.of(task, loss), len(task.labels)
+    radius = objective.radius(L2)
+    log_unit = 2 * math.log(radius)
     times = np.logaddexp(0, np.log(marks) + math.log(method.lr) + log_unit)
 
-    def pace(s: float, scale: float) -> float:
+    def speed(s: float, scale: float) -> float:
         return math.exp(min(s + scale, 200.0) - log_unit)  # a trial step may overshoot
 
     def velocity(s: float, weights: np.ndarray) -> np.ndarray:
         watch(min(s / times[-1], 1.0))
-        pull, scale, _ = objective.pull(weights, objective.everything)
-        return pace(s, scale) * pull
+        g, scale, _ = objective.descent(weights, objective.everything)
+        return speed(s, scale) * g
 
     def jacobian(s: float, weights: np.ndarray) -> np.ndarray:
-        _, scale, _ = objective.pull(weights, objective.everything)
+        _, scale, _ = objective.descent(weights, objective.everything)
         c = objective.coefficients(objective.everything)
         saturation = n * math.exp(scale) if loss == kernels.LOGISTIC else 0.0
-        return -pace(s, scale) * _hessian(task, c, saturation)
+        return -speed(s, scale) * _hessian(task, c, saturation)
 
     ends, places = np.unique(times, return_inverse=True)
-    settings = {"t_eval": ends, "jac": jacobian, "rtol": 1e-9, "atol": 1e-12 / reach}
+    settings = {"t_eval": ends, "jac": jacobian, "rtol": 1e-9, "atol": 1e-12 / radius}
     path = solve_ivp(velocity, (0, ends[-1]), start.ravel(), "LSODA", **settings)
     if not path.success:
         raise ValueError("Gradient flow is beyond float64 on this data. Scale the features.")

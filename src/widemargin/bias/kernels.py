@@ -1,7 +1,7 @@
-"""The compiled step: weigh the examples, then apply an update rule.
+"""The compiled step of an optimiser: compute the gradient, then apply an update rule.
 
-The negative gradient is kept as exp(scale) x pull, with the weightiest example's weight near 1,
-and each running average has a log scale of its own. So nothing underflows as the scores grow.
+The negative gradient is stored as exp(scale) x g, with the largest of the examples' terms near 1.
+Each running average has a log scale of its own. So nothing underflows as the scores grow.
 This is one file because Numba's cache would miss an edit to a callee in another.
 """
 
@@ -16,14 +16,14 @@ from widemargin.runtime.simd import exp2, lanes, load, store
 LOGISTIC, EXPONENTIAL, SQUARED = range(3)
 GRADIENT, STEEPEST, SINGULAR, ADAM, MIRROR, NORMALIZED, ACCELERATED = range(7)
 # The rows of a *state*. The last entry of FIRST and of SECOND is that row's log scale.
-W, PULL, FIRST, SECOND = range(4)
+W, G, FIRST, SECOND = range(4)
 
 _LOG2_E = math.log2(math.e)
 _CERTAIN = 200.0  # log odds beyond which a probability is 1, and whose exp is far from overflow
 _RANK = 1e-13  # singular values below this share of the largest are rounding
 
 
-class Rule(NamedTuple):
+class Update(NamedTuple):
     """An optimiser's settings. Each kind reads those that it needs."""
 
     kind: int
@@ -59,7 +59,7 @@ def _exp(values: np.ndarray, count: int) -> None:
 
 
 @helper
-def _weigh_two(s: np.ndarray, y: np.ndarray, rows: np.ndarray, loss: int) -> tuple[float, float]:
+def _binary(s: np.ndarray, y: np.ndarray, rows: np.ndarray, loss: int) -> tuple[float, float]:
     n, top, total = len(rows), -np.inf, 0.0
     for i in range(n):
         s[i] *= -y[np.uintp(rows[i])]
@@ -76,7 +76,7 @@ def _weigh_two(s: np.ndarray, y: np.ndarray, rows: np.ndarray, loss: int) -> tup
 
 
 @helper
-def _weigh_many(
+def _multiclass(
     s: np.ndarray, y: np.ndarray, rows: np.ndarray, loss: int, k: int
 ) -> tuple[float, float]:
     n, top, total = len(rows), -np.inf, 0.0
@@ -109,59 +109,61 @@ def _weigh_many(
 
 
 @compiled
-def weigh(s: np.ndarray, y: np.ndarray, rows: np.ndarray, loss: int, k: int) -> tuple[float, float]:
-    """Replace the k scores of each of `rows` by c, such that pull = c'X.
+def derivatives(
+    s: np.ndarray, y: np.ndarray, rows: np.ndarray, loss: int, k: int
+) -> tuple[float, float]:
+    """The negative derivatives c of the loss in the k scores of each of `rows`, so that g = c'X.
 
-    `s` is padded to whole vectors. `y` holds signs, classes or targets. Returns the log scale
-    for the summed loss, and the examples' total weight on that scale.
+    They overwrite the scores `s`, which are padded to whole vectors. `y` holds signs, classes or
+    targets. Returns the log scale of the summed loss's gradient, and the examples' total weight.
     """
     if loss == SQUARED:
         for i in range(len(rows)):
             s[i] = y[rows[i]] - s[i]
         return 0.0, 1.0
-    return _weigh_two(s, y, rows, loss) if k == 1 else _weigh_many(s, y, rows, loss, k)
+    return _binary(s, y, rows, loss) if k == 1 else _multiclass(s, y, rows, loss, k)
 
 
 @helper
-def _average(mean: np.ndarray, pull: np.ndarray, scale: float, beta: float) -> tuple[float, float]:
-    """mean <- beta mean + exp(scale) pull. Returns the mean's scale, and the pull's factor."""
-    size = len(pull)
+def _average(mean: np.ndarray, g: np.ndarray, scale: float, beta: float) -> tuple[float, float]:
+    """mean <- beta mean + exp(scale) g. Returns the mean's log scale, and g's factor in it."""
+    size = len(g)
     old = mean[size] + math.log(beta)
     mean[size] = top = old if old > scale else scale
     keep, add = math.exp(old - top), math.exp(scale - top)
     for j in range(size):
-        mean[j] = keep * mean[j] + add * pull[j]
+        mean[j] = keep * mean[j] + add * g[j]
     return top, add
 
 
 @helper
-def _coast(rule: Rule, pull: np.ndarray, mean: np.ndarray, scale: float) -> float:
-    """Replace the pull by its momentum, and return the scale of that."""
-    scale, add = _average(mean, pull, scale, rule.momentum)
-    for j in range(len(pull)):
-        pull[j] = add * pull[j] + rule.momentum * mean[j] if rule.nesterov else mean[j]
+def _apply_momentum(rule: Update, g: np.ndarray, mean: np.ndarray, scale: float) -> float:
+    """Replace g by the momentum direction, and return the log scale of that."""
+    scale, add = _average(mean, g, scale, rule.momentum)
+    for j in range(len(g)):
+        g[j] = add * g[j] + rule.momentum * mean[j] if rule.nesterov else mean[j]
     return scale
 
 
 @helper
-def _steepest(pull: np.ndarray, p: float) -> float:
-    """Replace the pull by the unit vector in lp that follows it best; return its dual norm."""
+def _steepest(g: np.ndarray, p: float) -> float:
+    """Replace g by argmax <g, d> over |d|_p = 1, and return that maximum, the dual norm of g."""
     top, first, total = 0.0, 0, 0.0
-    for j in range(len(pull)):
-        if abs(pull[j]) > top:
-            top, first = abs(pull[j]), j
+    for j in range(len(g)):
+        if abs(g[j]) > top:
+            top, first = abs(g[j]), j
     if top == 0:
         return 0.0
-    for j in range(len(pull)):
+    for j in range(len(g)):
         if p == 1 or p == np.inf:
-            size = 1.0 if pull[j] != 0 and (p > 1 or j == first) else 0.0
+            size = 1.0 if g[j] != 0 and (p > 1 or j == first) else 0.0
         else:
-            size = (abs(pull[j]) / top) ** (1 / (p - 1))
-        total += size * abs(pull[j])
-        pull[j] = size if pull[j] > 0 else -size
+            size = (abs(g[j]) / top) ** (1 / (p - 1))
+        total += size * abs(g[j])
+        g[j] = size if g[j] > 0 else -size
     shrink = (top / total) ** (1 / p)
-    for j in range(len(pull)):
-        pull[j] *= shrink
+    for j in range(len(g)):
+        g[j] *= shrink
     return total * shrink
 
 
@@ -173,10 +175,10 @@ def _rotate(a: np.ndarray, i: int, j: int, count: int, cosine: float, sine: floa
 
 
 @helper
-def _orthogonalise(a: np.ndarray, turns: np.ndarray, k: int, d: int, negligible: float) -> None:
-    """Jacobi's method: a <- R a = SV', with the rotation R = U' left in `turns`."""
+def _orthogonalise(a: np.ndarray, R: np.ndarray, k: int, d: int, negligible: float) -> None:
+    """Jacobi's method: a <- R a = SV', which also sets the rotation R = U'."""
     for i in range(k * k):
-        turns[i] = i % (k + 1) == 0
+        R[i] = i % (k + 1) == 0
     for _ in range(60):
         done = True
         for i in range(k):
@@ -188,23 +190,25 @@ def _orthogonalise(a: np.ndarray, turns: np.ndarray, k: int, d: int, negligible:
                     tangent = math.copysign(1, half) / (abs(half) + math.sqrt(1 + half * half))
                     cosine, done = 1 / math.sqrt(1 + tangent * tangent), False
                     _rotate(a, i, j, d, cosine, cosine * tangent)
-                    _rotate(turns, i, j, k, cosine, cosine * tangent)
+                    _rotate(R, i, j, k, cosine, cosine * tangent)
         if done:
             return
 
 
 @helper
-def _singular(rule: Rule, pull: np.ndarray, a: np.ndarray, turns: np.ndarray, k: int) -> float:
+def _singular(rule: Update, g: np.ndarray, a: np.ndarray, R: np.ndarray, k: int) -> float:
     """As `_steepest`, on the singular values; or Newton-Schulz, which acts on each one alone."""
-    d, values, dual = len(pull) // k, turns[k * k :], 0.0
-    for j in range(d):  # the classes' pulls sum to zero, so make the rank k - 1 to the last digit
+    d, values, dual = len(g) // k, R[k * k :], 0.0
+    for j in range(
+        d
+    ):  # the classes' gradients sum to zero, so make the rank k - 1 to the last digit
         mean = 0.0
         for c in range(k if k > 1 else 0):
-            mean += pull[c * d + j] / k
+            mean += g[c * d + j] / k
         for c in range(k):
-            a[c * d + j], pull[c * d + j] = pull[c * d + j] - mean, 0.0
+            a[c * d + j], g[c * d + j] = g[c * d + j] - mean, 0.0
     whole = math.sqrt(_dot(a, 0, a, 0, k * d))
-    _orthogonalise(a, turns, k, d, (0.01 * _RANK * whole) ** 2)
+    _orthogonalise(a, R, k, d, (0.01 * _RANK * whole) ** 2)
     for i in range(k):
         value = math.sqrt(_dot(a, i * d, a, i * d, d))
         values[i] = value if value > _RANK * whole else 0.0
@@ -217,77 +221,77 @@ def _singular(rule: Rule, pull: np.ndarray, a: np.ndarray, turns: np.ndarray, k:
         dual = _steepest(values, rule.p)
     for i in range(k):
         for c in range(k):
-            _add(values[i] * turns[i * k + c], a, i * d, pull, c * d, d)
+            _add(values[i] * R[i * k + c], a, i * d, g, c * d, d)
     return dual
 
 
 @helper
-def _adam(rule: Rule, pull: np.ndarray, state: np.ndarray, scale: float, t: float) -> float:
-    """Replace the pull by Adam's direction, and return the factor that it lacks."""
-    first = _average(state[FIRST], pull, scale, rule.momentum)[0]
-    for j in range(len(pull)):
-        pull[j] *= pull[j]
-    second = _average(state[SECOND], pull, 2 * scale, rule.beta2)[0] / 2
+def _adam(rule: Update, g: np.ndarray, state: np.ndarray, scale: float, t: float) -> float:
+    """Replace g by Adam's direction divided by a scalar, and return the scalar."""
+    first = _average(state[FIRST], g, scale, rule.momentum)[0]
+    for j in range(len(g)):
+        g[j] *= g[j]
+    second = _average(state[SECOND], g, 2 * scale, rule.beta2)[0] / 2
     top = second if second > rule.log_eps else rule.log_eps
     spread = math.exp(second - top) * math.sqrt((1 - rule.beta2) / (1 - rule.beta2**t))
     eps = math.exp(rule.log_eps - top)
-    for j in range(len(pull)):
+    for j in range(len(g)):
         below = spread * math.sqrt(state[SECOND, j]) + eps
-        pull[j] = state[FIRST, j] / below if below > 0 else 0.0
+        g[j] = state[FIRST, j] / below if below > 0 else 0.0
     return math.exp(first - top) * (1 - rule.momentum) / (1 - rule.momentum**t)
 
 
 @helper
 def _mirror(state: np.ndarray, factor: float, p: float) -> None:
-    """Step in the mirror image of the weights, sign(w) |w|^(p - 1), which SECOND holds."""
+    """Mirror descent: a step in the dual variables sign(w) |w|^(p - 1), which SECOND holds."""
     for j in range(state.shape[1] - 1):
-        state[SECOND, j] += factor * state[PULL, j]
+        state[SECOND, j] += factor * state[G, j]
         state[W, j] = math.copysign(abs(state[SECOND, j]) ** (1 / (p - 1)), state[SECOND, j])
 
 
 @helper
-def _accelerate(pull: np.ndarray, mean: np.ndarray, total: float, t: float) -> None:
-    for j in range(len(pull)):
-        mean[j] = (t - 1) / t * (mean[j] + pull[j] / total)
-        pull[j] = mean[j] + pull[j] / total
+def _accelerate(g: np.ndarray, mean: np.ndarray, total: float, t: float) -> None:
+    for j in range(len(g)):
+        mean[j] = (t - 1) / t * (mean[j] + g[j] / total)
+        g[j] = mean[j] + g[j] / total
 
 
 @compiled
 def update(
-    rule: Rule, state: np.ndarray, turns: np.ndarray, k: int, scale: float, total: float, t: float
+    rule: Update, state: np.ndarray, R: np.ndarray, k: int, scale: float, total: float, t: float
 ) -> None:
-    """Make update number t, from 1. `turns` is scratch for k (k + 1) numbers."""
+    """Make update number t, from 1. `R` is scratch for k (k + 1) numbers."""
     size = state.shape[1] - 1
-    pull, lr = state[PULL, :size], rule.lr / t**rule.decay if rule.decay else rule.lr
+    g, lr = state[G, :size], rule.lr / t**rule.decay if rule.decay else rule.lr
     if rule.momentum and rule.kind != ADAM:
-        scale = _coast(rule, pull, state[FIRST], scale)
+        scale = _apply_momentum(rule, g, state[FIRST], scale)
     if rule.kind == GRADIENT or rule.kind == MIRROR:
         factor = math.exp(scale)
     elif rule.kind == ADAM:
-        factor = _adam(rule, pull, state, scale, t)
+        factor = _adam(rule, g, state, scale, t)
     elif rule.kind == NORMALIZED:
         factor = 1 / total
     elif rule.kind == ACCELERATED:
         factor = 1.0
-        _accelerate(pull, state[FIRST], total, t)
+        _accelerate(g, state[FIRST], total, t)
     else:
         if rule.kind == STEEPEST:
-            dual = _steepest(pull, rule.p)
+            dual = _steepest(g, rule.p)
         else:
-            dual = _singular(rule, pull, state[SECOND], turns, k)
+            dual = _singular(rule, g, state[SECOND], R, k)
         factor = 1.0 if rule.normalized else dual * math.exp(scale)
     if rule.kind == MIRROR:
         _mirror(state, lr * factor, rule.p)
     else:
         for j in range(size):
-            state[W, j] += lr * factor * pull[j]
+            state[W, j] += lr * factor * g[j]
 
 
 @compiled
 def advance(
-    rule: Rule,
+    rule: Update,
     state: np.ndarray,
-    turns: np.ndarray,
+    R: np.ndarray,
     k: int,
     X: np.ndarray,
     y: np.ndarray,
@@ -298,17 +302,17 @@ def advance(
     count: int,
 ) -> None:
     """`count` updates, after `done`. X is flat; `batches` has a row for each, or one for all."""
-    w, pull, d = state[W], state[PULL], (state.shape[1] - 1) // k
+    w, g, d = state[W], state[G], (state.shape[1] - 1) // k
     mean = -math.log(batches.shape[1])
     for step in range(count):
         rows = batches[step if len(batches) > 1 else 0]
         for c in range(k):
             for i in range(len(rows)):
                 s[i * k + c] = _dot(X, rows[i] * d, w, c * d, d)
-        scale, total = weigh(s, y, rows, loss, k)
+        scale, total = derivatives(s, y, rows, loss, k)
         for j in range(k * d):
-            pull[j] = 0.0
+            g[j] = 0.0
         for c in range(k):
             for i in range(len(rows)):
-                _add(s[i * k + c], X, rows[i] * d, pull, c * d, d)
-        update(rule, state, turns, k, scale + mean, total, done + step + 1.0)
+                _add(s[i * k + c], X, rows[i] * d, g, c * d, d)
+        update(rule, state, R, k, scale + mean, total, done + step + 1.0)

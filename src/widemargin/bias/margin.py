@@ -19,9 +19,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.bias import programs
 from widemargin.bias.norms import L2, Norm, NormLike, angle, as_norm, centred
-from widemargin.bias.programs import Answer
-from widemargin.bias.separation import Hulls, check_not_cancelled
-from widemargin.bias.task import Task, longest_row, with_constant
+from widemargin.bias.programs import PrimalDual
+from widemargin.bias.separation import HardMarginSolver, check_for_proof
+from widemargin.bias.task import Points, longest_row, with_constant
 
 _TOLERANCE = 1e-5  # of the gap, as a share of the margin
 MAX_WEIGHTS = 5000  # for a linear or conic programme
@@ -51,7 +51,7 @@ class MaxMargin:
     dual_coef : array (examples,), or (examples, classes)
         The sum of q x y, or of q x (e_own - e_rival), over each example's constraints.
     support : array
-        The rows that hold the margin in.
+        The support vectors: the rows whose constraints are active.
     """
 
     norm: str
@@ -85,7 +85,7 @@ class MaxMargin:
         return self.alternative is None
 
 
-class _Solution(NamedTuple):
+class _Iterate(NamedTuple):
     weights: np.ndarray  # (outputs, features)
     intercepts: np.ndarray
     constraints: np.ndarray  # those that the solver saw
@@ -98,17 +98,20 @@ def _smallest(values: np.ndarray, count: int) -> np.ndarray:
     return places[np.isfinite(values[places])]
 
 
-def _grow(
-    task: Task, solve: Callable[[np.ndarray], Answer], constraints: np.ndarray, tol: float = 1e-10
-) -> _Solution:
-    """Solve on some constraints, and add those most violated, until the rest hold too."""
+def _generate(
+    task: Points,
+    solve: Callable[[np.ndarray], PrimalDual],
+    constraints: np.ndarray,
+    tol: float = 1e-10,
+) -> _Iterate:
+    """Constraint generation: solve on a subset, and add the most violated, until all hold."""
     while True:
         w, b, q = solve(constraints)
         w, b = w.reshape(task.outputs, -1), b if len(b) else np.zeros(task.outputs)
         margins = task.margins(w, b).ravel()
         least = margins[constraints].min()
         if not margins.min() < least - tol * abs(least):
-            return _Solution(w, b, constraints, np.maximum(q, 0), margins)
+            return _Iterate(w, b, constraints, np.maximum(q, 0), margins)
         others = margins.copy()
         others[constraints] = np.inf
         worst = _smallest(others, 50 + len(constraints) // 2)
@@ -117,10 +120,10 @@ def _grow(
         constraints = np.append(constraints, worst[: 50 + 3 * violated])
 
 
-class Margins:
+class MarginSolver:
     """The widest margins of one task, each solved once."""
 
-    def __init__(self, task: Task, intercept: bool = False) -> None:
+    def __init__(self, task: Points, intercept: bool = False) -> None:
         self.task, self._free, self._origin = task, intercept, np.zeros(task.X.shape[1])
         if intercept and not sp.issparse(task.X):  # far from the origin, digits would be lost
             self._origin = task.X.mean(axis=0)
@@ -178,7 +181,7 @@ class Margins:
         return best
 
     @cached_property
-    def _svm(self) -> _Solution:
+    def _svm(self) -> _Iterate:
         """The l2 solution, which also decides whether there is a margin at all.
 
         The SVM has one intercept, so several are carried by a constant feature. That is close
@@ -193,38 +196,38 @@ class Margins:
             )
         padded = self._free and task.outputs > 1
         task = replace(task, X=with_constant(task.X / unit) if padded else task.X / unit)
-        hulls = Hulls(task, self._free and not padded)
+        solver = HardMarginSolver(task, self._free and not padded)
         rows = np.flatnonzero(np.isfinite(task.margins(np.zeros(task.shape))))
         if task.outputs > 1 and len(rows) > _FIRST_CONSTRAINTS:  # Z is huge, and few rows matter
             rows = np.random.default_rng(0).permutation(rows)[:_FIRST_CONSTRAINTS]
-            rows = _grow(task, partial(hulls.solve, 1e-2), rows, 1e-2).constraints
-        found = _grow(task, partial(hulls.solve, 1e-9), rows, 1e-9)
+            rows = _generate(task, partial(solver.solve, 1e-2), rows, 1e-2).constraints
+        found = _generate(task, partial(solver.solve, 1e-9), rows, 1e-9)
         if padded:
             found = found._replace(weights=found.weights[:, :-1], intercepts=found.weights[:, -1])
         return found._replace(weights=found.weights / unit)
 
-    def _programme(self, norm: Norm, near: _Solution, tilt: np.ndarray) -> _Solution:
+    def _programme(self, norm: Norm, near: _Iterate, tilt: np.ndarray) -> _Iterate:
         task, k = self.task, self.task.outputs
         scale = norm.of(near.weights) / (abs(near.margins.min()) or 1.0)
 
-        def solve(rows: np.ndarray) -> Answer:
+        def solve(rows: np.ndarray) -> PrimalDual:
             E = task.codes(rows)[:, : max(1, k - 1) * self._free]
             w, b, q = programs.solve(task.rows(rows) * scale, E, tilt, norm, k)
-            return Answer(w, np.append(b, np.zeros(k - len(b))) / scale, q)
+            return PrimalDual(w, np.append(b, np.zeros(k - len(b))) / scale, q)
 
         if tilt.any():
-            return _grow(task, solve, near.constraints)
+            return _generate(task, solve, near.constraints)
         # Every class must meet every rival, or the intercepts could grow without bound.
-        leaders = np.unique(task.labels, return_index=True)[1]
-        meetings = (leaders[:, None] * k + np.arange(k)).ravel()
-        meetings = meetings[np.isfinite(near.margins[meetings]) & self._free]
+        firsts = np.unique(task.labels, return_index=True)[1]
+        pairs = (firsts[:, None] * k + np.arange(k)).ravel()
+        pairs = pairs[np.isfinite(near.margins[pairs]) & self._free]
         count = 100 + 2 * int(np.count_nonzero(near.q))
-        return _grow(task, solve, np.union1d(_smallest(near.margins, count), meetings))
+        return _generate(task, solve, np.union1d(_smallest(near.margins, count), pairs))
 
-    def _certify(self, norm: Norm, found: _Solution) -> MaxMargin | None:
+    def _certify(self, norm: Norm, found: _Iterate) -> MaxMargin | None:
         task, q, least = self.task, found.q, found.margins.min()
         if not (least > 0 and q.any()):
-            check_not_cancelled(task, found.constraints, q)
+            check_for_proof(task, found.constraints, q)
             return None
         if self._free:  # take out what rounding has left of E'q
             E = task.codes(found.constraints)
@@ -235,7 +238,7 @@ class Margins:
         margin = 1 / norm.of(weights)
         bound = max(norm.dual.of(coefficients.T @ task.X), margin)
         # An interior-point method leaves either the multiplier or the slack of each row tiny.
-        holding = q > np.maximum(found.margins[found.constraints] / least - 1, 1e-12)
+        active = q > np.maximum(found.margins[found.constraints] / least - 1, 1e-12)
         intercepts = intercepts - weights @ self._origin
         single = task.outputs == 1
         return MaxMargin(
@@ -244,15 +247,15 @@ class Margins:
             float(intercepts[0]) if single else intercepts - intercepts.mean(),
             margin,
             bound,
-            np.unique(found.constraints[holding] // task.outputs),
+            np.unique(found.constraints[active] // task.outputs),
             coefficients[:, 0] if single else coefficients,
             task.classes,
             partial(self._alternative, norm, found),
         )
 
-    def _alternative(self, norm: Norm, found: _Solution) -> np.ndarray | None:
-        """Tilt the objective a little, each way. Only a flat optimum slides at no loss."""
-        if norm.rounded:
+    def _alternative(self, norm: Norm, found: _Iterate) -> np.ndarray | None:
+        """Another optimum, if a small linear term in the objective moves this one at no loss."""
+        if norm.strictly_convex:
             return None
         tilt = np.random.default_rng(0).normal(size=found.weights.shape)
         tilt = centred(tilt).ravel() * _TILT / L2.of(found.weights)
@@ -297,4 +300,4 @@ def max_margin(X: Any, y: Any, norm: NormLike = "l2", intercept: bool = False) -
     """
     if not isinstance(intercept, bool | np.bool_):
         raise ValueError(f"intercept must be True or False; got {intercept!r}.")
-    return Margins(Task.of(X, y), bool(intercept))[norm]
+    return MarginSolver(Points.of(X, y), bool(intercept))[norm]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from widemargin.bias.driver import MAX_STEPS, milestones
+from widemargin.bias.driver import MAX_STEPS, recorded_steps
 from widemargin.bias.norms import NormLike, as_norm
 from widemargin.bias.optimizers import Limit
 from widemargin.bias.tracing import Experiment, Trace, check_loss
@@ -68,7 +68,7 @@ class Monitor:
                 f"The layer has {features} inputs and {outputs} outputs, but the data has "
                 f"{width} features and {classes} classes."
             )
-        self._marks, self._done = set(milestones(MAX_STEPS).tolist()), 0
+        self._marks, self._done = set(recorded_steps(MAX_STEPS).tolist()), 0
         self._records: dict[int, np.ndarray] = {}
         self._hook: Any = optimizer.register_step_post_hook(self._count)
 

@@ -24,7 +24,7 @@ class Norm(NamedTuple):
         return Norm(math.inf if self.p == 1 else 1 + 1 / (self.p - 1), self.singular)
 
     @property
-    def rounded(self) -> bool:
+    def strictly_convex(self) -> bool:
         """Whether the unit ball has no flat part, so that the widest margin is unique."""
         return 1 < self.p < math.inf
 
@@ -65,7 +65,7 @@ def as_norm(norm: NormLike) -> Norm:
 
 
 def centred(weights: np.ndarray) -> np.ndarray:
-    """Adding one vector to every class's weights changes no prediction, so take their mean out."""
+    """The weights minus their mean over the classes, which changes no prediction."""
     return weights - weights.mean(axis=0) if weights.ndim == 2 and len(weights) > 1 else weights
 
 

@@ -11,7 +11,7 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple
 
 from widemargin.bias import kernels
-from widemargin.bias.kernels import Rule
+from widemargin.bias.kernels import Update
 from widemargin.bias.norms import L2, Norm, NormLike, as_norm
 
 
@@ -94,26 +94,26 @@ class Optimizer:
         """The norm that the steps are measured in."""
         return L2
 
-    def rule(self, reach: Callable[[Norm], float], loss: int) -> Rule:
-        """`reach(norm)` bounds how much a unit step in that norm can change a margin."""
+    def rule(self, radius: Callable[[Norm], float], loss: int) -> Update:
+        """`radius(norm)` bounds how much a unit step in that norm can change a margin."""
         kind, power, settings = self._rule()
         lr = getattr(self, "lr", None)
         if lr is None:
             # For plain steps this is 1 / (the most that the loss can curve).
             gentle = loss == kernels.LOGISTIC and self.default_loss == "logistic"
-            log_lr = (power - 1) * math.log(4) * gentle - power * math.log(reach(self.geometry))
+            log_lr = (power - 1) * math.log(4) * gentle - power * math.log(radius(self.geometry))
             if abs(log_lr) > 600:
                 raise ValueError(f"The step of {self!r} is beyond float64. Scale the features.")
             lr = math.exp(log_lr)
-        rule = Rule(kind, lr, self.decay, **settings)
+        rule = Update(kind, lr, self.decay, **settings)
         # Each mixture of ints and floats would be compiled anew.
-        return Rule(*(to(v) for to, v in zip(map(type, Rule(0, 0.0, 0.0)), rule, strict=True)))
+        return Update(*(to(v) for to, v in zip(map(type, Update(0, 0.0, 0.0)), rule, strict=True)))
 
     def _limit(self) -> Limit:
         raise NotImplementedError
 
     def _rule(self) -> tuple[int, float, dict[str, Any]]:
-        """The kind of update, the power of the reach that divides the default lr, and the rest."""
+        """The kind of update, the power p in the default lr of 1 / radius^p, and other settings."""
         raise NotImplementedError
 
     def _normalized_limit(self) -> Limit:

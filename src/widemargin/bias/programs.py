@@ -2,7 +2,8 @@
 
     maximise  t + tilt.w    subject to    Zw + Eb >= t    and    |w| <= 1,
 
-where b holds the free intercepts, if E has any columns.
+where b holds the free intercepts, if E has any columns. The tilt is a small linear term that
+tests whether the optimum is unique, and is otherwise zero.
 """
 
 import math
@@ -23,7 +24,7 @@ from widemargin.kernels.base import Matrix
 T = TypeVar("T")
 
 
-class Answer(NamedTuple):
+class PrimalDual(NamedTuple):
     w: np.ndarray
     b: np.ndarray
     q: np.ndarray  # the multipliers of the rows of Z, up to a factor
@@ -136,7 +137,7 @@ def _matrix_ball(p: float, shape: tuple[int, int]) -> _Ball:
     return G, h, [ZeroConeT(ties), *[PSDTriangleConeT(side + 1)] * count]
 
 
-def _conic(Z: Matrix, rest: Matrix, cost: np.ndarray, norm: Norm, outputs: int) -> Answer:
+def _conic(Z: Matrix, rest: Matrix, cost: np.ndarray, norm: Norm, outputs: int) -> PrimalDual:
     require("bias")
     from clarabel import NonnegativeConeT
 
@@ -148,10 +149,10 @@ def _conic(Z: Matrix, rest: Matrix, cost: np.ndarray, norm: Norm, outputs: int) 
     cost, h = np.insert(cost, size, np.zeros(own)), np.append(np.zeros(count), h)
     found = solve_cones(cost, G, h, [NonnegativeConeT(count), *cones])
     x = np.array(found.x)
-    return Answer(x[:size], x[size + own : -1], np.array(found.z[:count]))
+    return PrimalDual(x[:size], x[size + own : -1], np.array(found.z[:count]))
 
 
-def _linear(Z: Matrix, rest: Matrix, cost: np.ndarray, p: float) -> Answer:
+def _linear(Z: Matrix, rest: Matrix, cost: np.ndarray, p: float) -> PrimalDual:
     (count, size), free = Z.shape, [(None, None)] * rest.shape[1]
     if p == 1:  # w = u - v, with u and v at least zero and summing to at most 1
         total = sp.csr_array(np.ones((1, 2 * size)))
@@ -174,14 +175,14 @@ def _linear(Z: Matrix, rest: Matrix, cost: np.ndarray, p: float) -> Answer:
 
     found = _interruptibly(solve)
     w = found.x[:size] - found.x[size : 2 * size] if p == 1 else found.x[:size]
-    return Answer(w, found.x[-len(free) : -1], -found.ineqlin.marginals[:count])
+    return PrimalDual(w, found.x[-len(free) : -1], -found.ineqlin.marginals[:count])
 
 
-def solve(Z: Matrix, E: np.ndarray, tilt: np.ndarray, norm: Norm, outputs: int) -> Answer:
+def solve(Z: Matrix, E: np.ndarray, tilt: np.ndarray, norm: Norm, outputs: int) -> PrimalDual:
     """Z should be scaled so that the margin is near 1."""
     Z, rest = sp.csr_array(Z), sp.csr_array(np.column_stack([E, -np.ones(len(E))]))
     cost = np.concatenate([-tilt, np.zeros(E.shape[1]), [-1.0]])
-    if norm.rounded or norm.singular:
+    if norm.strictly_convex or norm.singular:
         return _conic(Z, rest, cost, norm, outputs)
     # HiGHS's tolerances are absolute, and must not hide a slight tilt.
     return _linear(Z, rest, cost * (1e4 if tilt.any() else 1), norm.p)

@@ -47,7 +47,7 @@ def least_squares(
     optimizer, start = check_optimizer(optimizer, len(y)), check_start(start, X.shape[1:])
     if isinstance(optimizer, GradientFlow | NormalizedGradientDescent):
         raise ValueError(f"{optimizer!r} is for classification losses. Use GradientDescent.")
-    marks, objective = driver.milestones(steps), driver.Objective(X, y, 1, kernels.SQUARED)
+    marks, objective = driver.recorded_steps(steps), driver.MeanLoss(X, y, 1, kernels.SQUARED)
     weights = driver.descend(objective, optimizer, start, marks, lambda share: None)
     if sp.issparse(X):
         shortest = lsqr(X, y, atol=0, btol=0, conlim=0, iter_lim=20 * min(X.shape))[0]

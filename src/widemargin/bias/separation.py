@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
-from widemargin.bias.programs import Answer
-from widemargin.bias.task import Task
+from widemargin.bias.programs import PrimalDual
+from widemargin.bias.task import Points
 from widemargin.fitting.classification import NotSeparableError
 from widemargin.svm.svc import SVC
 
@@ -26,17 +26,17 @@ class NoMarginError(NotSeparableError):
         )
 
 
-def _no_margin(task: Task, constraints: np.ndarray, q: np.ndarray) -> NoMarginError:
+def _no_margin(task: Points, constraints: np.ndarray, q: np.ndarray) -> NoMarginError:
     proof = task.coefficients(constraints, 2 * q / q.sum())
     rows = np.flatnonzero(proof.any(axis=1))
     return NoMarginError(rows, proof[rows, 0] if task.outputs == 1 else proof[rows])
 
 
-def check_not_cancelled(task: Task, constraints: np.ndarray, q: np.ndarray) -> None:
+def check_for_proof(task: Points, constraints: np.ndarray, q: np.ndarray) -> None:
     """A solver that found no separating weights may still have found the proof that none exist."""
     sizes = abs(task.X).max(axis=0)
-    pull = task.coefficients(constraints, q).T @ task.X
-    if q.any() and (abs(pull) <= 1e-12 * q.sum() * _dense(sizes)).all():
+    g = task.coefficients(constraints, q).T @ task.X
+    if q.any() and (abs(g) <= 1e-12 * q.sum() * _dense(sizes)).all():
         raise _no_margin(task, constraints, q)
 
 
@@ -44,17 +44,17 @@ def _dense(array: Any) -> np.ndarray:
     return array.toarray() if sp.issparse(array) else array
 
 
-class Hulls:
+class HardMarginSolver:
     """The hard-margin SVM: between the two classes, or else between the z and the origin.
 
     Each solve starts from the last, so its constraints should begin with that one's.
     """
 
-    def __init__(self, task: Task, intercept: bool) -> None:
+    def __init__(self, task: Points, intercept: bool) -> None:
         self._task, self._intercept = task, intercept
         self._svm = SVC(kernel="linear", C=math.inf, warm_start=True)
 
-    def solve(self, tol: float, constraints: np.ndarray) -> Answer:
+    def solve(self, tol: float, constraints: np.ndarray) -> PrimalDual:
         task, svm, count = self._task, self._svm.set_params(tol=tol), len(constraints)
         if self._intercept:
             points, sides = task.X, task.labels
@@ -72,5 +72,5 @@ class Hulls:
             raise _no_margin(task, constraints, q[-count:]) from None
         q[svm.support_] = np.abs(_dense(svm.dual_coef_)[0])
         if svm.fit_status_:
-            check_not_cancelled(task, constraints, q[-count:])
-        return Answer(_dense(svm.coef_)[0], svm.intercept_[: self._intercept], q[-count:])
+            check_for_proof(task, constraints, q[-count:])
+        return PrimalDual(_dense(svm.coef_)[0], svm.intercept_[: self._intercept], q[-count:])

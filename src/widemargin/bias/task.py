@@ -65,7 +65,7 @@ def longest_row(X: Matrix, p: float = 2) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class Points:
     X: Matrix
     labels: np.ndarray  # places in `classes`
     classes: np.ndarray

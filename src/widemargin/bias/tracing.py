@@ -9,10 +9,10 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from widemargin.bias import driver, kernels
-from widemargin.bias.margin import Margins, MaxMargin
+from widemargin.bias.margin import MarginSolver, MaxMargin
 from widemargin.bias.norms import NormLike, angle, as_norm
 from widemargin.bias.optimizers import GradientFlow, Limit, Optimizer
-from widemargin.bias.task import Task
+from widemargin.bias.task import Points
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,8 +55,8 @@ class Trace:
     limit: Limit
     norm: str
     loss_name: str
-    widest: Margins
-    test: Task | None = None
+    widest: MarginSolver
+    test: Points | None = None
 
     def __repr__(self) -> str:
         return (
@@ -65,7 +65,7 @@ class Trace:
         )
 
     @property
-    def task(self) -> Task:
+    def task(self) -> Points:
         return self.widest.task
 
     @property
@@ -133,7 +133,7 @@ class Trace:
         logistic = LOSSES[self.loss_name] == kernels.LOGISTIC
         return softmax(-np.logaddexp(0, -self._log_odds) if logistic else self._log_odds, axis=1)
 
-    def _accuracy(self, task: Task) -> np.ndarray:
+    def _accuracy(self, task: Points) -> np.ndarray:
         return np.array([(task.margins(w).min(axis=1) > 0).mean() for w in self.weights])
 
     @cached_property
@@ -216,9 +216,9 @@ class Experiment:
     ) -> None:
         if test is not None and not (isinstance(test, tuple | list) and len(test) == 2):
             raise ValueError("test must be a pair (X, y).")
-        self.task = Task.of(X, y, bool(intercept))
+        self.task = Points.of(X, y, bool(intercept))
         self.test = None if test is None else self.task.held_out(*test)
-        self.widest = Margins(self.task)
+        self.widest = MarginSolver(self.task)
 
     def norm_for(self, optimizer: Optimizer) -> str:
         """The norm in which this optimiser's trace is measured."""
@@ -239,11 +239,11 @@ class Experiment:
         task, optimizer = self.task, check_optimizer(optimizer, len(self.task.labels))
         loss = check_loss(optimizer.default_loss if loss is None else loss)
         start = check_start(start, task.shape)
-        marks = driver.milestones(steps, isinstance(optimizer, GradientFlow))
+        marks = driver.recorded_steps(steps, isinstance(optimizer, GradientFlow))
         if isinstance(optimizer, GradientFlow):
             path = driver.flow(task, LOSSES[loss], optimizer, start, marks, watch)
         else:
-            objective = driver.Objective.of(task, LOSSES[loss])
+            objective = driver.MeanLoss.of(task, LOSSES[loss])
             path = driver.descend(objective, optimizer, start, marks, watch)
         limit, norm = optimizer.limit, self.norm_for(optimizer)
         limit = limit._replace(norm=limit.norm and norm)

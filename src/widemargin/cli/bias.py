@@ -39,7 +39,7 @@ _QUICK_WEIGHTS = 1000  # beyond it, margins other than l2 can take minutes, and 
 _FLOW_HORIZON = 1e100
 
 
-class Loss(StrEnum):
+class LossName(StrEnum):
     logistic = "logistic"
     cross_entropy = "cross-entropy"
     exponential = "exponential"
@@ -97,14 +97,14 @@ def _hold_out(example: "Example", share: float) -> "Example":
 
 def _horizon(experiment: "Experiment", optimizer: "Optimizer", steps: float | None) -> float:
     from widemargin.bias import GradientFlow
-    from widemargin.bias.driver import milestones
+    from widemargin.bias.driver import recorded_steps
 
     task, continuous = experiment.task, isinstance(optimizer, GradientFlow)
     if steps is None:
         products = task.outputs * (task.X.size + 10 * sum(task.X.shape))
         power = min(6, max(3, int(math.log10(_PRODUCTS / products))))
         steps = _FLOW_HORIZON if continuous else 10**power
-    return milestones(steps, continuous)[-1]
+    return recorded_steps(steps, continuous)[-1]
 
 
 def _solve(experiment: "Experiment", norms: list[str]) -> None:
@@ -169,7 +169,7 @@ def bias(
         ),
     ] = None,
     loss: Annotated[
-        Loss | None, Option(help="By default logistic; exponential for normalized and accelerated.")
+        LossName | None, Option(help="By default logistic; for normalized methods, exponential.")
     ] = None,
     report: Annotated[Path | None, Option(help="Write the pictures to this HTML file.")] = None,
     holdout: Annotated[

@@ -74,8 +74,8 @@ def _line(ax: Axes, normal: np.ndarray, level: float, centre: np.ndarray, **styl
     if length := np.hypot(*normal):
         unit = normal / length
         foot = centre + (level / length - unit @ centre) * unit
-        reach = np.ptp(ax.get_xlim()) * np.array([-unit[1], unit[0]])
-        ax.axline(foot, foot + reach, **style)
+        radius = np.ptp(ax.get_xlim()) * np.array([-unit[1], unit[0]])
+        ax.axline(foot, foot + radius, **style)
 
 
 def turning(path: Trace, ax: Axes | None = None) -> Axes:

@@ -31,7 +31,7 @@ _PROBES = {
 Description = dict[str, Any]
 
 
-class _Model(NamedTuple):
+class _Encoder(NamedTuple):
     kind: str
     prepare: Callable[[Any], Any]  # one photo or text, to something small
     run: Callable[[list[Any]], np.ndarray]
@@ -56,7 +56,7 @@ def _loading(name: str) -> Iterator[None]:
 
 
 @lru_cache(maxsize=2)
-def _pretrained(name: str, device: torch.device) -> _Model:
+def _pretrained(name: str, device: torch.device) -> _Encoder:
     """Weights come from safetensors only, and no code of the model's own is run."""
     import transformers
 
@@ -68,7 +68,7 @@ def _pretrained(name: str, device: torch.device) -> _Model:
             texts = SentenceTransformer(
                 name, device=str(device), model_kwargs={"use_safetensors": True}, **safely
             )
-            return _Model("text", str, lambda batch: np.asarray(texts.encode(batch)))
+            return _Encoder("text", str, lambda batch: np.asarray(texts.encode(batch)))
         processor = transformers.AutoImageProcessor.from_pretrained(name, **safely)
         network = transformers.AutoModel.from_pretrained(name, use_safetensors=True, **safely)
     network.to(device).eval()
@@ -85,10 +85,10 @@ def _pretrained(name: str, device: torch.device) -> _Model:
         image = image.crop((x, y, image.width - x, image.height - y))
         return processor(image, return_tensors="pt")["pixel_values"]
 
-    return _Model("image", prepare, run)
+    return _Encoder("image", prepare, run)
 
 
-def _model(description: Description, device: str) -> _Model:
+def _model(description: Description, device: str) -> _Encoder:
     if "name" in description:
         return _pretrained(description["name"], find_device(device))
     shape = description["shape"]
@@ -96,14 +96,14 @@ def _model(description: Description, device: str) -> _Model:
         network = BACKBONES[description["backbone"]](shape[2])
     network.load_state_dict({name: torch.tensor(w) for name, w in description["weights"].items()})
     network.to(find_device(device))
-    return _Model(
+    return _Encoder(
         "image",
         lambda image: photos.fitted(image, shape),
         lambda batch: embed(network, np.stack(batch)).cpu().numpy(),
     )
 
 
-def _probe(model: _Model) -> np.ndarray:
+def _probe(model: _Encoder) -> np.ndarray:
     probe: Any = _PROBES[model.kind]
     return model.run([model.prepare(photos.read_photo(probe) if model.kind == "image" else probe)])
 

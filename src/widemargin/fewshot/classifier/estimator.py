@@ -17,7 +17,7 @@ from widemargin.fewshot.classifier.rules import (
     HEADS,
     MOST_SVM_ENTRIES,
     NORMALISATIONS,
-    Rule,
+    LinearRule,
     fit_rule,
 )
 from widemargin.runtime.blas import serial_blas
@@ -117,19 +117,19 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         order = np.lexsort([X @ np.sin(np.arange(1, X.shape[1] + 1)), codes])
         X, codes = X[order], codes[order]
         with serial_blas():
-            trial = selection.choose(X, codes, candidates) if len(X) > len(classes) else None
-            normalisation, head = candidates[0] if trial is None else trial[:2]
+            result = selection.choose(X, codes, candidates) if len(X) > len(classes) else None
+            normalisation, head = candidates[0] if result is None else result[:2]
             rule = fit_rule(X, codes, normalisation, head)
-        if trial is None:
-            sharpness, self.threshold_ = selection.guess(rule, X, codes)
+        if result is None:
+            inverse_temperature, self.threshold_ = selection.one_shot_priors(rule, X, codes)
             self.accuracy_, self.n_held_out_ = float("nan"), 0
         else:
-            sharpness = trial.sharpness
-            self.threshold_ = selection.threshold(trial, codes, self.reject)
-            self.accuracy_, self.n_held_out_ = float(trial.right.mean()), len(trial.right)
+            inverse_temperature = result.inverse_temperature
+            self.threshold_ = selection.threshold(result, codes, self.reject)
+            self.accuracy_, self.n_held_out_ = float(result.right.mean()), len(result.right)
         self.features_, self.labels_, self.classes_ = features, labels, classes
         self.normalisation_, self.head_ = normalisation, head
-        self.rule_, self.temperature_ = rule._asdict(), 1 / sharpness
+        self.rule_, self.temperature_ = rule._asdict(), 1 / inverse_temperature
         return self
 
     def fit(self, X: Any, y: Any) -> Self:
@@ -167,14 +167,14 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def classify(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """What `predict` and `predict_proba` give, for one pass through the encoder."""
         features = self.encode(X)
-        rule = Rule(**self.rule_)
+        rule = LinearRule(**self.rule_)
         scores = rule.scores(features)
         answers = self.classes_[scores.argmax(1)]
         if self.unknown is not None:
             kinds = {answers.dtype.kind, np.asarray(self.unknown).dtype.kind}
             if not (kinds == {"U"} or kinds <= set("iuf")):
                 answers = answers.astype(object)  # or numbers would turn into strings
-            answers = np.where(rule.strangeness(features) > self.threshold_, self.unknown, answers)
+            answers = np.where(rule.novelty(features) > self.threshold_, self.unknown, answers)
         return answers, special.softmax(scores / self.temperature_, axis=1)
 
     def predict(self, X: Any) -> np.ndarray:

@@ -14,7 +14,7 @@ _RIDGE = 0.5
 _SVM_C = 10.0
 
 
-class Rule(NamedTuple):
+class LinearRule(NamedTuple):
     """Scores are `normalise(X) @ weights + bias`."""
 
     offset: np.ndarray
@@ -28,8 +28,8 @@ class Rule(NamedTuple):
     def scores(self, X: np.ndarray) -> np.ndarray:
         return _normalise(X, self.offset, self.spread, self.unit) @ self.weights + self.bias
 
-    def strangeness(self, X: np.ndarray) -> np.ndarray:
-        """The squared distance to the nearest class mean, allowing for that mean's own error."""
+    def novelty(self, X: np.ndarray) -> np.ndarray:
+        """min over classes of |x - mean|^2 / (1 + 1 / size), which allows for the mean's error."""
         centre = self.means.mean(0)
         X, means = _normalise(X, self.offset, self.spread, self.unit) - centre, self.means - centre
         squares = (X**2).sum(1, keepdims=True) - 2 * X @ means.T + (means**2).sum(1)
@@ -63,7 +63,7 @@ def _svm(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
     return (method.solve(problem, 1e-6).A[0] @ X).T
 
 
-def fit_rule(X: np.ndarray, labels: np.ndarray, normalisation: str, head: str) -> Rule:
+def fit_rule(X: np.ndarray, labels: np.ndarray, normalisation: str, head: str) -> LinearRule:
     """Labels count from 0, and every class has an example."""
     Y = (labels[:, None] == np.arange(labels.max() + 1)).astype(float)
     shares = Y / Y.sum(0)
@@ -84,6 +84,6 @@ def fit_rule(X: np.ndarray, labels: np.ndarray, normalisation: str, head: str) -
     else:
         weights = (_ridge if head == "ridge" else _svm)((X - centre) / size, Y)
         bias = np.zeros(len(means))
-    return Rule(
+    return LinearRule(
         offset, spread, unit, weights / size, bias - centre @ weights / size, means, Y.sum(0)
     )

@@ -1,4 +1,4 @@
-"""What held-out examples say about a rule: which to take, how sure to be, and when to abstain."""
+"""Model selection, calibration and the rejection threshold, all by cross-validation."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,22 +7,22 @@ import numpy as np
 from scipy import optimize, special
 from scipy.spatial import distance
 
-from widemargin.fewshot.classifier.rules import Rule, fit_rule
+from widemargin.fewshot.classifier.rules import LinearRule, fit_rule
 
 _MOST_FOLDS = 5
 _EVIDENCE = 2.0  # standard errors by which a rule must beat the default
 _ONE_SHOT_LEAD = 12.0  # in logits, of an example's own class over the mean of the others
 
 
-class Trial(NamedTuple):
-    """A rule's record on examples that it was not fitted to."""
+class CVResult(NamedTuple):
+    """A rule's results on the examples that it was not fitted to."""
 
     normalisation: str
     head: str
-    sharpness: float  # the inverse of the temperature
+    inverse_temperature: float
     losses: np.ndarray
     right: np.ndarray
-    strangeness: np.ndarray
+    novelty: np.ndarray
 
 
 def _folds(labels: np.ndarray) -> np.ndarray:
@@ -34,7 +34,7 @@ def _folds(labels: np.ndarray) -> np.ndarray:
 
 
 def _calibrate(scores: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
-    """The sharpness with the least cross-entropy, and each example's loss with it.
+    """The inverse temperature with the least cross-entropy, and each example's loss with it.
 
     Targets are softened, much as Platt's are: under Jeffreys' prior, n right answers out of n
     justify a confidence of (n + 1/2) / (n + 1), and not certainty.
@@ -44,47 +44,47 @@ def _calibrate(scores: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarra
     targets = np.where(labels[:, None] == np.arange(classes), 1 - doubt, doubt / (classes - 1))
     size = np.ptp(scores, axis=1).mean() or 1.0
 
-    def losses(log_sharpness: float) -> np.ndarray:
-        return -(targets * special.log_softmax(scores * np.exp(log_sharpness) / size, 1)).sum(1)
+    def losses(logarithm: float) -> np.ndarray:
+        return -(targets * special.log_softmax(scores * np.exp(logarithm) / size, 1)).sum(1)
 
     best = optimize.minimize_scalar(lambda each: losses(each).sum(), bounds=(-3, 8)).x
     return float(np.exp(best) / size), losses(best)
 
 
-def _try(X: np.ndarray, labels: np.ndarray, normalisation: str, head: str) -> Trial:
+def _cross_validate(X: np.ndarray, labels: np.ndarray, normalisation: str, head: str) -> CVResult:
     folds = _folds(labels)
-    scores, strangeness = np.empty((len(X), labels.max() + 1)), np.empty(len(X))
+    scores, novelty = np.empty((len(X), labels.max() + 1)), np.empty(len(X))
     for fold in range(folds.max() + 1):
         out = folds == fold
         rule = fit_rule(X[~out], labels[~out], normalisation, head)
-        scores[out], strangeness[out] = rule.scores(X[out]), rule.strangeness(X[out])
-    scores, strangeness, labels = (each[folds >= 0] for each in (scores, strangeness, labels))
+        scores[out], novelty[out] = rule.scores(X[out]), rule.novelty(X[out])
+    scores, novelty, labels = (each[folds >= 0] for each in (scores, novelty, labels))
     right = scores.argmax(1) == labels
-    return Trial(normalisation, head, *_calibrate(scores, labels), right, strangeness)
+    return CVResult(normalisation, head, *_calibrate(scores, labels), right, novelty)
 
 
-def choose(X: np.ndarray, labels: np.ndarray, candidates: Sequence[tuple[str, str]]) -> Trial:
+def choose(X: np.ndarray, labels: np.ndarray, candidates: Sequence[tuple[str, str]]) -> CVResult:
     """The first candidate, unless another is clearly better. Some class must have two examples.
 
-    With so few examples the best of a dozen scores is mostly luck, so a rule is judged by the
-    pessimistic end of its paired gain in held-out loss.
+    With so few examples the best of a dozen scores is mostly luck, so a rule is judged by a
+    lower confidence bound on its paired gain in held-out loss.
     """
-    trials = [_try(X, labels, *candidate) for candidate in candidates]
+    results = [_cross_validate(X, labels, *candidate) for candidate in candidates]
 
-    def assured_gain(trial: Trial) -> float:
-        gains = trials[0].losses - trial.losses
+    def gain_lower_bound(result: CVResult) -> float:
+        gains = results[0].losses - result.losses
         return gains.mean() - _EVIDENCE * gains.std(ddof=1) / np.sqrt(len(gains))
 
-    return max(trials, key=assured_gain)
+    return max(results, key=gain_lower_bound)
 
 
-def threshold(trial: Trial, labels: np.ndarray, share: float) -> float:
-    """The strangeness that about `share` of new examples of the known classes exceed.
+def threshold(result: CVResult, labels: np.ndarray, share: float) -> float:
+    """The novelty that about `share` of new examples of the known classes exceed.
 
     A class of n examples tells of n - 1 independent distances. Where those are too few to reach
     so far into the tail, Student's prediction bound goes beyond the largest.
     """
-    values, count = trial.strangeness, len(labels) - len(np.unique(labels))
+    values, count = result.novelty, len(labels) - len(np.unique(labels))
     seen = float(np.quantile(values, 1 - share, method="weibull"))
     if count < 2 or (count + 1) * share >= 1:
         return seen
@@ -92,10 +92,10 @@ def threshold(trial: Trial, labels: np.ndarray, share: float) -> float:
     return max(seen, float(values.mean() + reach * values.std()))
 
 
-def guess(rule: Rule, X: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """Sharpness and threshold when every class has one example, so that none can be held out.
+def one_shot_priors(rule: LinearRule, X: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """Inverse temperature and threshold when every class has one example, so none can be held out.
 
-    An input is strange if it is farther from every example than most are from their nearest.
+    An input is unknown if it is farther from every example than most are from their nearest.
     """
     scores = rule.scores(X)
     lead = (scores[np.arange(len(X)), labels] - scores.mean(1)).mean() * len(X) / (len(X) - 1)

@@ -26,8 +26,8 @@ def way_labels(ways: int, each: int, device: torch.device) -> Tensor:
     return torch.arange(ways * each, device=device) // each
 
 
-def _uniform(images: Tensor, reach: float, *shape: int) -> Tensor:
-    return images.new_empty(len(images), *shape).uniform_(-reach, reach)
+def _uniform(images: Tensor, limit: float, *shape: int) -> Tensor:
+    return images.new_empty(len(images), *shape).uniform_(-limit, limit)
 
 
 def _warp(images: Tensor, linear: Tensor, shift: Tensor) -> Tensor:
@@ -53,7 +53,7 @@ def _vary_photos(images: Tensor) -> Tensor:
     return images.clamp(0, 1)
 
 
-class Batch(NamedTuple):
+class EpisodeBatch(NamedTuple):
     examples: Tensor  # (episodes, ways, shots + queries, ...)
     classes: Tensor  # (episodes, ways), each below `Batches.classes`
 
@@ -77,7 +77,7 @@ class Batches:
         self._turns = 4 if augment == "drawing" else 1
         self.classes = len(data.names) * self._turns
 
-    def draw(self, count: int, ways: int, shots: int, queries: int) -> Batch:
+    def draw(self, count: int, ways: int, shots: int, queries: int) -> EpisodeBatch:
         seed = int(torch.randint(2**62, ()))
         rows = np.concatenate(self.data.episodes(count, ways, shots, queries, seed), axis=2)
         examples = as_tensor(self.data.examples[rows.ravel()], self.device)
@@ -88,4 +88,4 @@ class Batches:
             elif self.augment == "photo":
                 examples = _vary_photos(examples)
         labels = torch.tensor(self.data.labels[rows[..., 0]], device=self.device)
-        return Batch(examples.unflatten(0, rows.shape), labels * self._turns + turns)
+        return EpisodeBatch(examples.unflatten(0, rows.shape), labels * self._turns + turns)

@@ -90,12 +90,12 @@ class Adaptive(Learner):
 
     def _descend(self, weights: Weights, loss: Tensor, create_graph: bool = False) -> Weights:
         """One step of gradient descent. Weights that the loss does not use stay as they are."""
-        slopes = torch.autograd.grad(
+        gradients = torch.autograd.grad(
             loss, list(weights.values()), create_graph=create_graph, materialize_grads=True
         )
         return {
-            name: each.sub(slope, alpha=self.inner_rate)
-            for (name, each), slope in zip(weights.items(), slopes, strict=True)
+            name: each.sub(gradient, alpha=self.inner_rate)
+            for (name, each), gradient in zip(weights.items(), gradients, strict=True)
         }
 
     def _start(self) -> Weights:
@@ -183,7 +183,7 @@ class Reptile(Adaptive):
         self.inner_steps, self.test_steps = inner_steps, test_steps
 
     def loss(self, batches: Batches) -> Tensor:
-        """Its gradient is the weights less the tasks' mean; its value is the tasks' last loss."""
+        """A surrogate with the gradient weights - mean(task weights), and the tasks' last loss."""
         examples = self.draw(batches).examples
         labels = way_labels(self.ways, self.shots, examples.device)
         tasks = [start := self._start()] * self.tasks
@@ -196,8 +196,8 @@ class Reptile(Adaptive):
                     loss = loss + self.clustering * filter_distance(tasks[i], centre)
                 tasks[i] = self._descend(tasks[i], loss)
         squares = [(start[name] - end).square().sum() for name, end in _mean(tasks).items()]
-        pull = torch.stack(squares).sum() / 2
-        return torch.stack(losses).mean() + (pull - pull.detach())
+        distance = torch.stack(squares).sum() / 2
+        return torch.stack(losses).mean() + (distance - distance.detach())
 
 
 @torch.no_grad()

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from widemargin.fewshot.data.batches import Batches, way_labels
 from widemargin.fewshot.heads.modules import Head, ProtoHead
-from widemargin.fewshot.learners.optimiser import Muon
+from widemargin.fewshot.learners.optimiser import MuonWithAdam
 
 
 class Learner(nn.Module):
@@ -40,7 +40,7 @@ class Learner(nn.Module):
         raise NotImplementedError
 
     def optimiser(self) -> torch.optim.Optimizer:
-        return Muon(self.parameters(), self.rate)
+        return MuonWithAdam(self.parameters(), self.rate)
 
 
 class Episodic(Learner):

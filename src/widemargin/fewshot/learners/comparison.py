@@ -19,7 +19,7 @@ from widemargin.fewshot.learners.recipes import Trained, named
 from widemargin.fewshot.learners.regularisers import feature_clustering, hyperplane_variation
 
 
-class Measured(NamedTuple):
+class LearnerScores(NamedTuple):
     accuracies: list[Accuracy]
     features: np.ndarray
     clustering: float
@@ -33,7 +33,7 @@ def measure(
     head: str | None = None,
     normalise: bool = False,
     transductive: bool = False,
-) -> Measured:
+) -> LearnerScores:
     """One accuracy for each set of episodes. `normalise` implies the nearest mean by default."""
     learner, head = trained.learner, head or ("proto" if normalise else None)
     chosen = None if head is None else named(HEADS, "head", head)()
@@ -50,10 +50,10 @@ def measure(
         accuracies = [evaluate_features(features, each, chosen) for each in episodes]
     values = features.cpu().numpy()
     scatter = feature_clustering(values, data.labels), hyperplane_variation(values, data.labels)
-    return Measured(accuracies, values, *scatter)
+    return LearnerScores(accuracies, values, *scatter)
 
 
-def table(names: Sequence[str], rows: Sequence[Measured]) -> list[list[str]]:
+def table(names: Sequence[str], rows: Sequence[LearnerScores]) -> list[list[str]]:
     """A header and rows of text. A gain is the paired difference from the first row."""
     shots = [f"{each.episodes.support.shape[2]}-shot" for each in rows[0].accuracies]
     gains = [f"{each} gain" for each in shots if len(rows) > 1]

@@ -1,4 +1,4 @@
-"""The one evaluation: accuracy on given episodes, with its interval."""
+"""Accuracy on given episodes, with its confidence interval."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

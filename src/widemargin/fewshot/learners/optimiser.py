@@ -19,7 +19,7 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
     return matrix
 
 
-class Muon(torch.optim.Optimizer):
+class MuonWithAdam(torch.optim.Optimizer):
     """Orthogonalised momentum for convolutions and matrices, and Adam for the other parameters.
 
     An orthogonalised step has about the size of an Adam step, so one rate serves both. A scalar,

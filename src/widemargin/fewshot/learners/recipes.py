@@ -58,7 +58,7 @@ def check(method: str, backbone: str, settings: dict[str, Any]) -> None:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Config:
     """All that it takes to build a learner again. `settings` go to the learner's constructor."""
 
     method: str
@@ -91,7 +91,7 @@ class Recipe:
 class Trained:
     """A trained learner. `centre` is the mean feature of its training images."""
 
-    recipe: Recipe
+    recipe: Config
     learner: Learner
     centre: Tensor
 
@@ -103,7 +103,7 @@ class Trained:
     def load(cls, path: StrPath) -> Self:
         description, tensors = read_tensors(path, "learner")
         try:
-            recipe, centre = Recipe(**json.loads(description)), tensors.pop("centre")
+            recipe, centre = Config(**json.loads(description)), tensors.pop("centre")
             with seeded(0):
                 learner = recipe.build()
             learner.load_state_dict(tensors)
@@ -128,7 +128,7 @@ def train_method(
     steps = METHODS[method][1] if steps is None else steps
     batches, shape = Batches(data, augment), data.examples.shape[1:]
     usual = _FOR_DRAWINGS.get(method, {}) if batches.augment == "drawing" else {}
-    recipe = Recipe(method, backbone, shape, data.names, batches.classes, usual | (settings or {}))
+    recipe = Config(method, backbone, shape, data.names, batches.classes, usual | (settings or {}))
     with seeded(seed, 0):
         learner = recipe.build()
     train(learner, data, steps, seed=seed, augment=augment, **options)

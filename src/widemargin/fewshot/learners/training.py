@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""The training loop that every learner shares."""
 
 import ctypes
 import json
@@ -21,7 +21,7 @@ from widemargin.fewshot.learners import checkpoints
 from widemargin.fewshot.learners.base import Learner
 from widemargin.io.files import StrPath
 
-_STEPS_BETWEEN_LOOKS = 10  # reading the loss makes a GPU wait
+_READ_LOSS_EVERY = 10  # reading the loss makes a GPU wait
 _NORM_BATCHES = 16
 
 
@@ -57,12 +57,12 @@ def find_device(name: str | torch.device) -> torch.device:
 @contextmanager
 def seeded(*key: int, device: torch.device | None = None) -> Iterator[None]:
     """Inside, torch's random numbers depend on `key` alone. The caller's are left as they were."""
-    cards = [device.index] if device is not None and device.type == "cuda" else []
+    gpus = [device.index] if device is not None and device.type == "cuda" else []
     seed = int(np.random.SeedSequence(key).generate_state(1, np.uint64)[0])
-    with torch.random.fork_rng(cards):
+    with torch.random.fork_rng(gpus):
         for generator in (
             torch.default_generator,
-            *(torch.cuda.default_generators[c] for c in cards),
+            *(torch.cuda.default_generators[c] for c in gpus),
         ):
             generator.manual_seed(seed)
         yield
@@ -92,7 +92,7 @@ def _average(tensors: list[Tensor]) -> None:
         each.copy_(part.view(each.shape))
 
 
-def _settle_batch_norm(learner: Learner, batches: Batches) -> None:
+def _update_batch_norm(learner: Learner, batches: Batches) -> None:
     """Measure the statistics of the final weights; running ones lag, and MAML keeps none."""
     examples = (learner.draw(batches).examples.flatten(0, 2) for _ in range(_NORM_BATCHES))
     torch.optim.swa_utils.update_bn(examples, learner.extractor)
@@ -153,7 +153,7 @@ def train(
                     [unread[-1], *(p.grad for p in learner.parameters() if p.grad is not None)]
                 )
             optimiser.step()
-            if len(unread) < _STEPS_BETWEEN_LOOKS and step + 1 < steps:
+            if len(unread) < _READ_LOSS_EVERY and step + 1 < steps:
                 continue
             losses += torch.stack(unread).tolist()
             unread.clear()
@@ -164,6 +164,6 @@ def train(
                 checkpoints.write(checkpoint, run, learner, optimiser, losses)
                 saved = time.monotonic()
     with seeded(seed, 1 + steps, 0, device=device):
-        _settle_batch_norm(learner, batches)
+        _update_batch_norm(learner, batches)
     learner.eval()
     return losses

@@ -10,7 +10,7 @@ def _substitute(lower: Tensor, right: Tensor) -> Tensor:
 
 
 class BatchedSystem:
-    """A `method.System` for tensors. Shapes are fixed: a bound variable's row is the identity's."""
+    """A `method.KKTSystem` for tensors. Bound variables keep their rows, as the identity's."""
 
     def __init__(self, K: Tensor, D: Tensor, free: Tensor) -> None:
         identity = torch.eye(K.shape[1], dtype=K.dtype, device=K.device)

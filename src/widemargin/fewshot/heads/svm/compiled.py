@@ -131,7 +131,7 @@ def _substitute(T: np.ndarray, width: int, u: np.ndarray) -> None:
 
 
 class CompiledSystem:
-    """A `method.System` for NumPy arrays. Each class's inverse is packed, with padded rows."""
+    """A `method.KKTSystem` for NumPy arrays. Each class's inverse is packed, with padded rows."""
 
     def __init__(self, K: np.ndarray, D: np.ndarray, free: np.ndarray) -> None:
         episodes, classes, n = D.shape

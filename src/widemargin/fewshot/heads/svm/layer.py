@@ -14,7 +14,7 @@ from widemargin.fewshot.heads.svm.compiled import CompiledSystem
 from widemargin.runtime.blas import serial_blas
 
 MOST_ENTRIES = 2**28  # of the inverses, B k n^2: 2 GiB
-_STEPS_BETWEEN_LOOKS = 8
+_CHECK_EVERY = 8
 _THREADED_PRODUCT = 2**18  # NumPy's BLAS wakes its threads from here, and they then fight torch's
 
 
@@ -22,24 +22,24 @@ def _on_host(tensor: Tensor) -> bool:
     return tensor.is_cpu
 
 
-def _serially(problem: method.Problem) -> AbstractContextManager[None]:
+def _serially(problem: method.Duals) -> AbstractContextManager[None]:
     _, k, n = problem.Y.shape
     threaded = isinstance(problem.K, np.ndarray) and k * n * n >= _THREADED_PRODUCT
     return serial_blas() if threaded else nullcontext()
 
 
-class _Weights(torch.autograd.Function):
+class _SVMWeights(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, support: Tensor, Y: Tensor, C: float, ridge: float, tol: float) -> Tensor:
         X, Y = support.double(), Y.mT.double().contiguous()
         K = X @ X.mT
         K.diagonal(0, 1, 2).add_(ridge)
         if _on_host(X):
-            problem, looks = method.pose(K.numpy(), Y.numpy(), C, CompiledSystem), 1
+            problem, check_every = method.pose(K.numpy(), Y.numpy(), C, CompiledSystem), 1
         else:
-            problem, looks = method.pose(K, Y, C, BatchedSystem), _STEPS_BETWEEN_LOOKS
+            problem, check_every = method.pose(K, Y, C, BatchedSystem), _CHECK_EVERY
         with _serially(problem):
-            solution = method.solve(problem, tol, looks)
+            solution = method.solve(problem, tol, check_every)
         W = torch.as_tensor(solution.A) @ X
         ctx.save_for_backward(support)
         ctx.solved = problem, solution, W
@@ -47,9 +47,9 @@ class _Weights(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (support,), (problem, solution, W) = ctx.saved_tensors, ctx.solved
-        X, dW = support.double(), slope.mT.double()
+        X, dW = support.double(), grad.mT.double()
         dA = dW @ X.mT
         with _serially(problem):
             Z = method.differentiate(problem, solution, dA.numpy() if _on_host(X) else dA)
@@ -66,4 +66,4 @@ def svm_weights(support: Tensor, targets: Tensor, C: float, ridge: float, tol: f
             f"The SVM head takes episodes x classes x examples^2 up to {MOST_ENTRIES:,}; got "
             f"{episodes} x {k} x {n}^2. Pass fewer episodes at a time, or use LinearSVC."
         )
-    return _Weights.apply(support, targets, C, ridge, tol)
+    return _SVMWeights.apply(support, targets, C, ridge, tol)

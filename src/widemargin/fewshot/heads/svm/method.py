@@ -7,7 +7,7 @@ For each episode, with one row of A for each of k classes and one column for eac
 With v the multipliers of the sums, those of the bounds are L = Y - A K - v, and A is optimal
 when min(U - A, L) = 0. Newton's method on that equation guesses which variables are free and
 solves for them exactly, usually in a few steps. It can cycle, so an interior-point method, which
-cannot, takes over the episodes that it leaves. Both need one thing of a device: a `System`.
+cannot, takes over the episodes that it leaves. Both need one thing of a device: a `KKTSystem`.
 
 Arrays are float64. Nothing here branches on their values except through `_holds`.
 """
@@ -22,13 +22,13 @@ import numpy as np
 from widemargin.fewshot.arrays import namespace
 
 _NEWTON_STEPS = 24
-_INTERIOR_STEPS, _JUMP_EVERY, _JUMP_STEPS = 80, 6, 3
+_INTERIOR_STEPS, _CROSS_EVERY, _CROSS_STEPS = 80, 6, 3  # CROSS is for the crossover
 # Added to the systems, never to the problem, so a singular K factorises and the answer is unbiased.
 _DAMPING = 1e-10
 _ROUNDING = 1e-14
 
 
-class System(Protocol):
+class KKTSystem(Protocol):
     """Solves `X[c] (K + diag(D[c])) + v = R[c]` on the free variables, with `sum_c X[c] = s`.
 
     Other entries of X are 0. The Hessian is K once for each class, so this takes k inverses of
@@ -41,43 +41,43 @@ class System(Protocol):
         """X (B, k, n) and v (B, 1, n), from R and s of those shapes."""
 
 
-class Problem(NamedTuple):
+class Duals(NamedTuple):
     K: Any  # (B, n, n)
     Y: Any  # (B, k, n)
     U: Any  # (B, k, n)
     scale: Any  # (B, 1, n): turns a distance in A into one in the gradient
     damping: Any  # (B, k, n)
-    system: type[System]
+    system: type[KKTSystem]
 
 
-class Solution(NamedTuple):
+class Optima(NamedTuple):
     A: Any
     free: Any  # the variables that are off their bounds
-    system: System  # factorised for those
+    system: KKTSystem  # factorised for those
 
 
-def pose(K: Any, Y: Any, C: float, system: type[System]) -> Problem:
+def pose(K: Any, Y: Any, C: float, system: type[KKTSystem]) -> Duals:
     scale = K.diagonal(0, 1, 2).clip(min=1 / C)[:, None]
-    return Problem(K, Y, C * Y, scale, 0 * Y + _DAMPING * scale, system)
+    return Duals(K, Y, C * Y, scale, 0 * Y + _DAMPING * scale, system)
 
 
 def _sums(A: Any) -> Any:
     return A.sum(1)[:, None]
 
 
-def _multipliers(problem: Problem, A: Any, v: Any) -> Any:
+def _multipliers(problem: Duals, A: Any, v: Any) -> Any:
     return problem.Y - A @ problem.K - v
 
 
-def _free_variables(problem: Problem, A: Any, L: Any) -> Any:
-    """Those farther from their bound than their multiplier is from 0; at least one a column."""
+def _free_variables(problem: Duals, A: Any, L: Any) -> Any:
+    """The inactive set: where scale (U - A) > L, and at least one variable in each column."""
     room = problem.scale * (problem.U - A) - L
     return (room > 0) | (room == namespace(room).amax(room, 1)[:, None])
 
 
 def _newton(
-    problem: Problem, A: Any, v: Any, free: Any, steps: int, steps_between_looks: int
-) -> tuple[Solution, Any]:
+    problem: Duals, A: Any, v: Any, free: Any, steps: int, check_every: int
+) -> tuple[Optima, Any]:
     """Solve with only the `free` variables off their bounds, until that guess repeats."""
     for step in range(1, steps + 1):
         system = problem.system(problem.K, problem.damping, free)
@@ -86,14 +86,14 @@ def _newton(
         A, v = A + dA, v + dv
         L = _multipliers(problem, A, v)
         guess = _free_variables(problem, A, L)
-        if step == steps or (step % steps_between_looks == 0 and _holds(guess == free)):
+        if step == steps or (step % check_every == 0 and _holds(guess == free)):
             break
         free = guess
     dA, dv = system.solve(L, -_sums(A))  # this removes the damping
-    return Solution(A + dA, free, system), v + dv
+    return Optima(A + dA, free, system), v + dv
 
 
-def _excess(problem: Problem, A: Any, v: Any, tol: float) -> Any:
+def _residual(problem: Duals, A: Any, v: Any, tol: float) -> Any:
     """Each episode's largest violation, in units of `tol`, with shape (B, 1, 1)."""
     xp, (K, _, U, scale, *_), L = namespace(A), problem, _multipliers(problem, A, v)
     violation = xp.maximum(abs(xp.minimum(scale * (U - A), L)), scale * abs(_sums(A)))
@@ -107,7 +107,7 @@ def _holds(condition: Any) -> bool:
     return bool(condition.all())
 
 
-def _central_path(problem: Problem) -> Iterator[tuple[Any, Any, Any]]:
+def _central_path(problem: Duals) -> Iterator[tuple[Any, Any, Any]]:
     """A, v and L after each step of Mehrotra's predictor and corrector."""
     xp, K, U = namespace(problem.K), problem.K, problem.U
     slack = xp.ones_like(U) * _sums(U) / U.shape[1]  # U - A, kept apart so that it stays positive
@@ -135,49 +135,47 @@ def _central_path(problem: Problem) -> Iterator[tuple[Any, Any, Any]]:
         yield A, v, L
 
 
-def _interior(problem: Problem, first: Solution, excess: Any, tol: float) -> Solution:
-    """Follow the central path, and every few steps try to jump from it to the exact solution."""
-    xp, (best, best_free, _) = namespace(excess), first
-    excess = xp.nan_to_num(excess, nan=float("inf"))
-    for A, v, L in islice(_central_path(problem), _JUMP_EVERY, _INTERIOR_STEPS, _JUMP_EVERY):
+def _interior(problem: Duals, first: Optima, residual: Any, tol: float) -> Optima:
+    """Follow the central path, with a crossover to Newton's method every few steps."""
+    xp, (best, best_free, _) = namespace(residual), first
+    residual = xp.nan_to_num(residual, nan=float("inf"))
+    for A, v, L in islice(_central_path(problem), _CROSS_EVERY, _INTERIOR_STEPS, _CROSS_EVERY):
         free = _free_variables(problem, A, L)
-        jump, w = _newton(problem, A, v, free, _JUMP_STEPS, _JUMP_STEPS)
-        for offer in ((jump.A, w, jump.free), (A, v, free)):
-            offered = _excess(problem, offer[0], offer[1], tol)
-            better = (excess > 1) & (offered < excess)  # never true of NaN
-            best, excess = xp.where(better, offer[0], best), xp.where(better, offered, excess)
+        crossed, w = _newton(problem, A, v, free, _CROSS_STEPS, _CROSS_STEPS)
+        for offer in ((crossed.A, w, crossed.free), (A, v, free)):
+            offered = _residual(problem, offer[0], offer[1], tol)
+            better = (residual > 1) & (offered < residual)  # never true of NaN
+            best, residual = xp.where(better, offer[0], best), xp.where(better, offered, residual)
             best_free = xp.where(better, offer[2], best_free)
-        if _holds(excess <= 1):
+        if _holds(residual <= 1):
             break
     else:
         warnings.warn(
-            f"The SVM head stopped at {float(excess.max()):.3g} times its tolerance. "
+            f"The SVM head stopped at {float(residual.max()):.3g} times its tolerance. "
             "Scale the features down, or raise ridge.",
             RuntimeWarning,
             stacklevel=2,
         )
-    return Solution(best, best_free, problem.system(problem.K, problem.damping, best_free))
+    return Optima(best, best_free, problem.system(problem.K, problem.damping, best_free))
 
 
 @np.errstate(all="ignore")  # a step that overflows is rejected, and is no news to the caller
-def solve(problem: Problem, tol: float, steps_between_looks: int = 1) -> Solution:
-    """Solve every episode to `tol`, looking at the progress only every so many steps."""
-    solution, v = _newton(
-        problem, 0 * problem.U, 0, problem.U >= 0, _NEWTON_STEPS, steps_between_looks
-    )
-    excess = _excess(problem, solution.A, v, tol)
-    if _holds(excess <= 1):
+def solve(problem: Duals, tol: float, check_every: int = 1) -> Optima:
+    """Solve every episode to `tol`, testing for convergence once in `check_every` steps."""
+    solution, v = _newton(problem, 0 * problem.U, 0, problem.U >= 0, _NEWTON_STEPS, check_every)
+    residual = _residual(problem, solution.A, v, tol)
+    if _holds(residual <= 1):
         return solution
-    if not _holds(namespace(excess).isfinite(problem.K)):
+    if not _holds(namespace(residual).isfinite(problem.K)):
         raise ValueError("The support features hold NaN or infinity.")
-    return _interior(problem, solution, excess, tol)
+    return _interior(problem, solution, residual, tol)
 
 
-def differentiate(problem: Problem, solution: Solution, slope: Any) -> Any:
-    """Z such that, if a loss has gradient `slope` in A, its gradient in K is -A'Z.
+def differentiate(problem: Duals, solution: Optima, grad: Any) -> Any:
+    """Z such that, if a loss has gradient `grad` in A, its gradient in K is -A'Z.
 
     The optimality conditions of the free variables are linear in A, so Z solves the same
-    equations, with `slope` for Y and the other variables held at 0.
+    equations, with `grad` for Y and the other variables held at 0.
     """
-    Z, v = solution.system.solve(slope, 0 * problem.scale)
-    return Z + solution.system.solve(slope - Z @ problem.K - v, -_sums(Z))[0]  # less the damping
+    Z, v = solution.system.solve(grad, 0 * problem.scale)
+    return Z + solution.system.solve(grad - Z @ problem.K - v, -_sums(Z))[0]  # less the damping
