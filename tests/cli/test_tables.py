@@ -17,7 +17,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from widemargin import SVC, SVCCV, load, save
-from widemargin.tables import batches, table
+from widemargin.tables import batches
+from widemargin.tables.reading import table
 
 
 def customers(n, seed):

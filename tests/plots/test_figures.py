@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 from widemargin import SVC, SVR, LinearSVC, OneClassSVM, plots
 from widemargin.tables import TableModel
-from widemargin.tables.margins import signed_margins
+from widemargin.tables.training.margins import signed_margins
 
 
 @pytest.fixture

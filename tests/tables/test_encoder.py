@@ -12,7 +12,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from widemargin import SVC, SVR, load, save
 from widemargin.tables import TableEncoder, TableModel, read_examples
-from widemargin.tables.targets import read_targets
+from widemargin.tables.preparing.targets import read_targets
 
 
 @pytest.fixture

@@ -7,15 +7,16 @@ from scipy.stats import binomtest
 from sklearn import metrics
 
 from widemargin import SVC, SVCCV
-from widemargin.tables import TableEncoder, TableModel, training
-from widemargin.tables.examples import Examples
-from widemargin.tables.folds import make_folds
-from widemargin.tables.scores import measure
-from widemargin.tables.training import Trainer
+from widemargin.tables import TableEncoder, TableModel
+from widemargin.tables.training import trainer
+from widemargin.tables.training.data import TrainingData
+from widemargin.tables.training.scores import measure
+from widemargin.tables.training.splits import make_folds
+from widemargin.tables.training.trainer import TableTrainer
 
 
 def examples(X, y, groups=None):
-    return Examples(pd.DataFrame(X), y, "classification", TableModel(None), [], groups)
+    return TrainingData(pd.DataFrame(X), y, "classification", TableModel(None), [], groups)
 
 
 def test_scores_agree_with_scikit_learn_and_scipy():
@@ -58,7 +59,7 @@ def test_folds_keep_groups_whole_and_classes_even():
 
 @pytest.mark.parametrize("nested", [True, False])
 def test_scored_rows_reach_neither_the_preparation_nor_the_search(monkeypatch, cancer, nested):
-    monkeypatch.setattr(training, "NESTED_ROWS", 1000 * nested)
+    monkeypatch.setattr(trainer, "NESTED_ROWS", 1000 * nested)
     X, y = cancer[0][:150, :3], cancer[1][:150]
     seen, searched = [], []
     fit, search, predict = TableEncoder.fit, SVCCV.fit, TableModel.predict
@@ -79,7 +80,7 @@ def test_scored_rows_reach_neither_the_preparation_nor_the_search(monkeypatch, c
     monkeypatch.setattr(TableEncoder, "fit", spy_on_fit)
     monkeypatch.setattr(SVCCV, "fit", spy_on_search)
     monkeypatch.setattr(TableModel, "predict", spy_on_predict)
-    outcome = Trainer(examples(X, y), SVC(), SVCCV([1, 10], [0.1])).run()
+    outcome = TableTrainer(examples(X, y), SVC(), SVCCV([1, 10], [0.1])).run()
     assert (len(outcome.rows), len(seen[-1])) == (150 if nested else 30, 150)
 
 
@@ -88,5 +89,5 @@ def test_copies_and_groups_do_not_make_noise_look_learnable(jitter):
     random, groups = np.random.default_rng(0), np.tile(np.arange(150), 3)
     X = random.normal(size=(150, 6))[groups] + jitter * random.normal(size=(450, 6))
     given = examples(X, random.integers(2, size=150)[groups], groups if jitter else None)
-    accuracy = Trainer(given, SVC(C=100, gamma=2)).run().scores[0]
+    accuracy = TableTrainer(given, SVC(C=100, gamma=2)).run().scores[0]
     assert accuracy.low < 0.5 < accuracy.high

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from widemargin.tables.spellings import read_date, read_number
-from widemargin.tables.values import Interpreter, infer_kinds
+from widemargin.tables.reading.spellings import read_date, read_number
+from widemargin.tables.reading.values import ValueParser, infer_kinds
 
 
 @given(st.integers(-(10**12), 10**12), st.sampled_from([",.", ".,", " ,", "'."]))
@@ -59,14 +59,14 @@ def test_what_only_resembles_numbers_or_dates_is_text(texts):
 
 
 def test_a_later_chunk_follows_an_earlier_one_or_exposes_it():
-    def convert(interpreter, text):
-        return interpreter.convert(pd.DataFrame({"a": [text]}), {"a": "date"})["a"][0]
+    def convert(parser, text):
+        return parser.convert(pd.DataFrame({"a": [text]}), {"a": "date"})["a"][0]
 
-    interpreter = Interpreter(habits={"date": False})
-    convert(interpreter, "13/02/2024")
-    assert convert(interpreter, "01/02/2024") == pd.Timestamp(2024, 2, 1)
+    parser = ValueParser(habits={"date": False})
+    convert(parser, "13/02/2024")
+    assert convert(parser, "01/02/2024") == pd.Timestamp(2024, 2, 1)
 
-    interpreter = Interpreter(habits={"date": False})
-    assert convert(interpreter, "01/02/2024") == pd.Timestamp(2024, 1, 2)
+    parser = ValueParser(habits={"date": False})
+    assert convert(parser, "01/02/2024") == pd.Timestamp(2024, 1, 2)
     with pytest.raises(ValueError, match="'01/02/2024' can be read in two ways"):
-        convert(interpreter, "13/02/2024")
+        convert(parser, "13/02/2024")

@@ -84,7 +84,7 @@ def load_model(path: Path, jobs: int | None = None, device: str = "cpu") -> Any:
     from widemargin import load
     from widemargin.cuda import find_card
     from widemargin.svm.parameters import RULES, check_values
-    from widemargin.tables.margins import inner_estimator
+    from widemargin.tables.training.margins import inner_estimator
 
     model = load(path)
     if not hasattr(model, "predict"):

@@ -12,8 +12,8 @@ _MOST_CLASSES = 30
 
 
 def _answers(model: Any, task: str, batch: Any, data: Path) -> Any:
-    from widemargin.tables.table import naming
-    from widemargin.tables.targets import REGRESSION, match_classes
+    from widemargin.tables.preparing.targets import REGRESSION, match_classes
+    from widemargin.tables.reading.table import naming
 
     if batch.answers is None:
         target = getattr(model, "target", None)
@@ -22,7 +22,7 @@ def _answers(model: Any, task: str, batch: Any, data: Path) -> Any:
     if task != REGRESSION:
         return match_classes(batch.answers, model.classes_)
     with naming(data):
-        column = batch.interpreter.convert(batch.answers.to_frame(), {batch.answers.name: "number"})
+        column = batch.parser.convert(batch.answers.to_frame(), {batch.answers.name: "number"})
     return column.to_numpy()[:, 0]
 
 
@@ -55,8 +55,8 @@ def evaluate(
     import pandas as pd
 
     from widemargin.tables.batches import read_batches
-    from widemargin.tables.scores import by_class, measure
-    from widemargin.tables.targets import CLASSIFICATION, OUTLIERS, task_of
+    from widemargin.tables.preparing.targets import CLASSIFICATION, OUTLIERS, task_of
+    from widemargin.tables.training.scores import by_class, measure
 
     fitted = load_model(model, jobs, device)
     task, parts = task_of(fitted), []

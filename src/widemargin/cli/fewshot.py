@@ -225,8 +225,8 @@ def train(
 def _score_classifier(path: Path, data: Path, device: str) -> None:
     from widemargin import load
     from widemargin.fewshot import files
-    from widemargin.tables.options import Options
-    from widemargin.tables.targets import match_classes
+    from widemargin.tables.preparing.targets import match_classes
+    from widemargin.tables.reading.options import ReadOptions as Options
 
     model, right, total = load(path), 0, 0
     classifier = files.classifier_of(model).set_params(device=device)

@@ -21,12 +21,12 @@ def _setting(estimator: Any) -> dict[str, Any]:
 
 def info(model: options.ModelPath) -> None:
     """Describe a model: what it predicts, from what, and how well."""
-    from widemargin.io.prepared import PreparedModel
     from widemargin.tables.cells import listed, shown
-    from widemargin.tables.margins import inner_estimator
-    from widemargin.tables.scores import Score
-    from widemargin.tables.targets import OUTLIERS, task_of
-    from widemargin.tables.training import describe_setting
+    from widemargin.tables.preparing.model import PreparedModel
+    from widemargin.tables.preparing.targets import OUTLIERS, task_of
+    from widemargin.tables.training.margins import inner_estimator
+    from widemargin.tables.training.scores import Score
+    from widemargin.tables.training.trainer import describe_setting
 
     fitted = load_model(model)
     estimator, task = inner_estimator(fitted), task_of(fitted)

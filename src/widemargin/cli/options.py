@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, BadParameter, Option
 
 if TYPE_CHECKING:
-    from widemargin.tables.options import Options
+    from widemargin.tables.reading.options import ReadOptions
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -40,8 +40,8 @@ Jobs = Annotated[int | None, Option("--jobs", "-j", help="Threads; by default, a
 Device = Annotated[str, Option(help="'cpu', or 'cuda' or 'cuda:N' for a GPU.")]
 
 
-def file_options(arguments: dict[str, Any]) -> "Options":
+def file_options(arguments: dict[str, Any]) -> "ReadOptions":
     """From a command's `locals()`."""
-    from widemargin.tables.options import Options
+    from widemargin.tables.reading.options import ReadOptions
 
-    return Options(*(arguments[name] for name in Options._fields))
+    return ReadOptions(*(arguments[name] for name in ReadOptions._fields))

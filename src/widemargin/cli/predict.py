@@ -13,7 +13,7 @@ from widemargin.cli.common import check_output, describe_accuracy, load_model, p
 
 
 def _rows(model: Any, batches: Iterator[Any], proba: bool, tally: Counter[str]) -> Iterator[Any]:
-    from widemargin.tables.targets import CLASSIFICATION, OUTLIERS, match_classes, task_of
+    from widemargin.tables.preparing.targets import CLASSIFICATION, OUTLIERS, match_classes, task_of
 
     task = task_of(model)
     for batch in progress(batches):
@@ -60,7 +60,7 @@ def predict(
         check_output(output, model, data)
 
     from widemargin.tables.batches import read_batches
-    from widemargin.tables.targets import CLASSIFICATION, OUTLIERS, task_of
+    from widemargin.tables.preparing.targets import CLASSIFICATION, OUTLIERS, task_of
 
     fitted, names = load_model(model, jobs, device), [*(keep or []), "prediction"]
     if proba:

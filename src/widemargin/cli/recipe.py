@@ -10,7 +10,7 @@ from sklearn.metrics import get_scorer_names
 from widemargin import SVC, SVCCV, SVR, SVRCV, OneClassSVM
 from widemargin.svm.parameters import check_values
 from widemargin.tables.cells import listed
-from widemargin.tables.targets import CLASSIFICATION, OUTLIERS, REGRESSION
+from widemargin.tables.preparing.targets import CLASSIFICATION, OUTLIERS, REGRESSION
 
 _OUTLIER_SHARE = 0.05
 _NEEDS_PROBABILITIES = re.compile("log_loss|brier|roc_auc_ov")

@@ -16,7 +16,7 @@ from widemargin.extras import require
 _MOST_COLUMNS = 60
 
 
-class Kernel(StrEnum):
+class KernelName(StrEnum):
     rbf = "rbf"
     linear = "linear"
     poly = "poly"
@@ -113,7 +113,7 @@ def train(
     ] = None,
     scale: Annotated[bool, Option(help="Bring the features to one scale.")] = True,
     kernel: Annotated[
-        list[Kernel] | None, Option(case_sensitive=False, help="Default: rbf.")
+        list[KernelName] | None, Option(case_sensitive=False, help="Default: rbf.")
     ] = None,
     cost: Annotated[
         list[float] | None, Option("-C", "-c", "--C", help="The price of a margin error.")
@@ -174,22 +174,26 @@ def train(
 
     from widemargin import save
     from widemargin.cli.recipe import Recipe
-    from widemargin.tables.examples import load_examples
-    from widemargin.tables.table import naming
-    from widemargin.tables.training import Trainer
+    from widemargin.tables.reading.table import naming
+    from widemargin.tables.training.data import load_data
+    from widemargin.tables.training.trainer import TableTrainer
 
     recipe = Recipe(*(given[name] for name in Recipe._fields))
     named = {"text": categorical, "number": numeric, "unused": ignore}
     kinds = {name: kind for kind, names in named.items() for name in names or []}
     aim = Task.outliers.value if outliers else task and task.value
-    examples = load_examples(data, target, aim, scale, options.file_options(given), kinds, group)
+    examples = load_data(data, target, aim, scale, options.file_options(given), kinds, group)
     is_table = hasattr(examples.model, "encoder")
-    if is_table and examples.task == Task.classification and Kernel.linear not in (kernel or []):
+    if (
+        is_table
+        and examples.task == Task.classification
+        and KernelName.linear not in (kernel or [])
+    ):
         examples.model.set_params(encoder__damp=True)
     # LIBSVM text with its parameters given is a request for one fit, and nothing slower.
     thorough = recipe.searches(examples.task) or is_table
     estimator = recipe.estimator(examples.task, thorough if proba is None else proba)
-    trainer = Trainer(examples, estimator, recipe.search(examples.task), seed, say)
+    trainer = TableTrainer(examples, estimator, recipe.search(examples.task), seed, say)
     with naming(data):
         _describe(examples)
     with _cluster(scheduler):

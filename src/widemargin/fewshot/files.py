@@ -13,12 +13,12 @@ from widemargin import fewshot
 from widemargin.fewshot.classifier import EMBEDDING_WIDTH, FewShotClassifier
 from widemargin.tables.batches import read_batches
 from widemargin.tables.cells import listed, shown
-from widemargin.tables.encoder import TableEncoder, match_names
-from widemargin.tables.examples import load_examples
-from widemargin.tables.options import Options
-from widemargin.tables.source import Source
-from widemargin.tables.table import Table, find_column, naming
-from widemargin.tables.targets import CLASSIFICATION
+from widemargin.tables.preparing.encoder import TableEncoder, match_names
+from widemargin.tables.preparing.targets import CLASSIFICATION
+from widemargin.tables.reading.options import ReadOptions
+from widemargin.tables.reading.source import DataFile
+from widemargin.tables.reading.table import Table, find_column, naming
+from widemargin.tables.training.data import load_data
 
 _FILE_NAME = re.compile(r"[^\s@:]+\.(csv|tsv|txt|xlsx?|ods|parquet|gz|zip)", re.IGNORECASE)
 
@@ -73,7 +73,7 @@ def _text_column(X: pd.DataFrame, wanted: bool) -> Any:
 def fit_path(
     classifier: FewShotClassifier,
     path: Path,
-    options: Options,
+    options: ReadOptions,
     target: str | None = None,
     text: str | None = None,
     ignore: Sequence[str] = (),
@@ -83,7 +83,7 @@ def fit_path(
         classifier.encoder = classifier.encoder or "image"
         return classifier.fit(*fewshot.read_folder(path)), []
     kinds = dict.fromkeys(ignore, "unused") | ({} if text is None else {text: "text"})
-    X, y, _, model, notes, *_ = load_examples(path, target, CLASSIFICATION, True, options, kinds)
+    X, y, _, model, notes, *_ = load_data(path, target, CLASSIFICATION, True, options, kinds)
     assert y is not None
     with naming(path):
         if not isinstance(X, pd.DataFrame):
@@ -113,10 +113,10 @@ def _is_embedding(X: pd.DataFrame) -> bool:
     return len(sizes) >= EMBEDDING_WIDTH and sizes.quantile(0.95) <= 10 * sizes.quantile(0.25)
 
 
-def _texts(model: Any, path: Path, options: Options) -> Inputs:
+def _texts(model: Any, path: Path, options: ReadOptions) -> Inputs:
     """A .txt file has a text on each line; a table has them in the column that was learned from."""
     column, target = getattr(model, "columns_", ("text", "label"))
-    with naming(path), Source(path, options.encoding) as source:
+    with naming(path), DataFile(path, options.encoding) as source:
         if path.suffix.lower() == ".txt":
             texts = [line.strip() for line in source.lines()]
             return Inputs(texts, texts)
@@ -128,7 +128,7 @@ def _texts(model: Any, path: Path, options: Options) -> Inputs:
 
 
 def read_inputs(
-    model: Any, inputs: Sequence[str], options: Options, labelled: bool = False
+    model: Any, inputs: Sequence[str], options: ReadOptions, labelled: bool = False
 ) -> Iterator[Inputs]:
     """Photos and folders of them; texts and files of them; or tables: as the model takes."""
     kind = (classifier_of(model).encoder_ or {}).get("kind")

@@ -26,9 +26,9 @@ FORMAT = 1
 _CLASSES = {
     **dict.fromkeys(("SVC", "NuSVC", "BudgetSVC", "SVR", "NuSVR", "OneClassSVM"), "widemargin"),
     **dict.fromkeys(("LinearSVC", "LinearSVR", "SVCCV", "SVRCV"), "widemargin"),
-    "FileModel": "widemargin.io.file_model",
-    "TableModel": "widemargin.tables.model",
-    "TableEncoder": "widemargin.tables.encoder",
+    "FileModel": "widemargin.tables.preparing.file_model",
+    "TableModel": "widemargin.tables.preparing.table_model",
+    "TableEncoder": "widemargin.tables.preparing.encoder",
     "FewShotClassifier": "widemargin.fewshot.classifier",
     "Pipeline": "sklearn.pipeline",
     "MaxAbsScaler": "sklearn.preprocessing",

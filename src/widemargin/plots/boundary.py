@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
 from widemargin.plots.axes import axes_or_new, plain
-from widemargin.tables.margins import inner_estimator, signed_margins
+from widemargin.tables.training.margins import inner_estimator, signed_margins
 
 _STEPS = 200
 

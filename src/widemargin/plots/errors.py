@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from widemargin.plots.axes import axes_or_new, plain
-from widemargin.tables.margins import signed_margins
+from widemargin.tables.training.margins import signed_margins
 
 _MOST_NUMBERED, _MOST_NAMED = 15, 40
 

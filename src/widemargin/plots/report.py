@@ -12,10 +12,10 @@ from widemargin.io.files import StrPath
 from widemargin.plots.errors import confusion_matrix, margin_histogram, residuals, signed_histogram
 from widemargin.plots.page import Section, write_page
 from widemargin.plots.search import search_map
-from widemargin.tables.examples import Examples
-from widemargin.tables.scores import by_class
-from widemargin.tables.targets import CLASSIFICATION, OUTLIERS, REGRESSION
-from widemargin.tables.training import Outcome, describe_setting
+from widemargin.tables.preparing.targets import CLASSIFICATION, OUTLIERS, REGRESSION
+from widemargin.tables.training.data import TrainingData
+from widemargin.tables.training.scores import by_class
+from widemargin.tables.training.trainer import TrainingResult, describe_setting
 
 _ROWS, _COLUMNS = 20, 30
 _UNSEEN = "Each row is judged by a model that was trained without it."
@@ -27,7 +27,7 @@ def _figure(draw: Callable[..., Any], size: tuple[float, float] = (7, 3.8)) -> F
     return figure
 
 
-def _summary(examples: Examples, outcome: Outcome) -> Section:
+def _summary(examples: TrainingData, outcome: TrainingResult) -> Section:
     estimator = outcome.model.estimator_
     verdict = "did NOT converge" if estimator.fit_status_ else "is certified"
     lines = [
@@ -49,7 +49,9 @@ def _summary(examples: Examples, outcome: Outcome) -> Section:
     return Section("How good it is", "\n\n".join(lines), table=table.iloc[:, : 3 + bool(constant)])
 
 
-def _worst(examples: Examples, outcome: Outcome, order: np.ndarray, **first: Any) -> pd.DataFrame:
+def _worst(
+    examples: TrainingData, outcome: TrainingResult, order: np.ndarray, **first: Any
+) -> pd.DataFrame:
     """Some of the held-out rows: where they are in the file, `first`, and their own values."""
     order = order[:_ROWS]
     rows, X = outcome.rows[order], examples.X
@@ -63,7 +65,9 @@ def _worst(examples: Examples, outcome: Outcome, order: np.ndarray, **first: Any
     return pd.concat([table, X.iloc[rows][shown]], axis=1)
 
 
-def _classification(examples: Examples, outcome: Outcome, y: np.ndarray) -> Iterator[Section]:
+def _classification(
+    examples: TrainingData, outcome: TrainingResult, y: np.ndarray
+) -> Iterator[Section]:
     predicted, margins = outcome.predicted, outcome.margins
     classes = by_class(y, predicted)
     side = float(
@@ -96,7 +100,9 @@ def _classification(examples: Examples, outcome: Outcome, y: np.ndarray) -> Iter
     )
 
 
-def _regression(examples: Examples, outcome: Outcome, y: np.ndarray) -> Iterator[Section]:
+def _regression(
+    examples: TrainingData, outcome: TrainingResult, y: np.ndarray
+) -> Iterator[Section]:
     yield Section(
         "Residuals",
         f"{_UNSEEN} A curve or a funnel shows a pattern that the model misses.",
@@ -114,7 +120,7 @@ def _regression(examples: Examples, outcome: Outcome, y: np.ndarray) -> Iterator
     )
 
 
-def _outliers(examples: Examples, outcome: Outcome) -> Iterator[Section]:
+def _outliers(examples: TrainingData, outcome: TrainingResult) -> Iterator[Section]:
     yield Section(
         "Scores",
         f"{_UNSEEN} Rows with a score below zero are outliers.",
@@ -124,7 +130,7 @@ def _outliers(examples: Examples, outcome: Outcome) -> Iterator[Section]:
     yield Section("The most unusual rows", table=table)
 
 
-def _sections(examples: Examples, outcome: Outcome) -> Iterator[Section]:
+def _sections(examples: TrainingData, outcome: TrainingResult) -> Iterator[Section]:
     yield _summary(examples, outcome)
     if outcome.results is not None:
         yield Section(
@@ -147,7 +153,7 @@ def _sections(examples: Examples, outcome: Outcome) -> Iterator[Section]:
         yield Section("The features", f"There are {examples.X.shape[1]:,}. {done}")
 
 
-def write_report(path: StrPath, data: str, examples: Examples, outcome: Outcome) -> None:
+def write_report(path: StrPath, data: str, examples: TrainingData, outcome: TrainingResult) -> None:
     target = getattr(outcome.model, "target", None) or "the label"
     aim = "Outliers" if examples.task == OUTLIERS else f"Predicting {target}"
     write_page(path, f"{aim} in {data}", _sections(examples, outcome))

@@ -1,8 +1,8 @@
 """Tables as people save them, and their preparation for an SVM."""
 
-from widemargin.tables.encoder import TableEncoder
-from widemargin.tables.examples import read_examples
-from widemargin.tables.model import TableModel
-from widemargin.tables.table import read_table
+from widemargin.tables.preparing.encoder import TableEncoder
+from widemargin.tables.preparing.table_model import TableModel
+from widemargin.tables.reading.table import read_table
+from widemargin.tables.training.data import read_examples
 
 __all__ = ["TableEncoder", "TableModel", "read_examples", "read_table"]

@@ -12,22 +12,22 @@ from widemargin.io.columns import from_indices, with_width
 from widemargin.io.files import StrPath
 from widemargin.io.libsvm_data import parse
 from widemargin.tables.cells import listed, place, shown
-from widemargin.tables.encoder import match_names, select_columns
-from widemargin.tables.model import TableModel
-from widemargin.tables.options import Options
-from widemargin.tables.source import Source
-from widemargin.tables.table import Table, find_column, naming
-from widemargin.tables.values import Interpreter
+from widemargin.tables.preparing.encoder import match_names, select_columns
+from widemargin.tables.preparing.table_model import TableModel
+from widemargin.tables.reading.options import ReadOptions
+from widemargin.tables.reading.source import DataFile
+from widemargin.tables.reading.table import Table, find_column, naming
+from widemargin.tables.reading.values import ValueParser
 
 CHUNK_CHARACTERS = 1 << 23
 _MOST_REMEMBERED = 1000
 
 
-class Batch(NamedTuple):
+class InputBatch(NamedTuple):
     X: Any
     answers: pd.Series | None  # the target's cells, if the file has them
     kept: list[list[Any]]  # by column
-    interpreter: Interpreter
+    parser: ValueParser
 
 
 def _input_steps(model: Any) -> list[Any]:
@@ -67,7 +67,7 @@ def _pieces(lines: Iterator[str]) -> Iterator[tuple[int, str]]:
     yield start, "".join(piece)
 
 
-def _libsvm_batches(model: Any, source: Source) -> Iterator[Batch]:
+def _libsvm_batches(model: Any, source: DataFile) -> Iterator[InputBatch]:
     rows = pairs = 0
     for first_line, text in _pieces(source.lines()):
         leading, X = parse(source.name, text.encode(), first_line=first_line)
@@ -78,12 +78,12 @@ def _libsvm_batches(model: Any, source: Source) -> Iterator[Batch]:
             if isinstance(model, TableModel):
                 raise ValueError("this is LIBSVM text, but the model was trained on a table")
             answers = pd.Series(leading[:, 0], name="label") if leading.size else None
-            yield Batch(_fitted_rows(model, X, source.name), answers, [], Interpreter())
+            yield InputBatch(_fitted_rows(model, X, source.name), answers, [], ValueParser())
     if not rows:
         raise ValueError("the file has no rows")
 
 
-def _plain_rows(model: Any, cells: pd.DataFrame, interpreter: Interpreter) -> Any:
+def _plain_rows(model: Any, cells: pd.DataFrame, parser: ValueParser) -> Any:
     """For a model with no encoder: numbers only, by name if it has names and else in order."""
     first = _input_steps(model)[0]
     names = getattr(first, "feature_names_in_", None)
@@ -93,13 +93,13 @@ def _plain_rows(model: Any, cells: pd.DataFrame, interpreter: Interpreter) -> An
             f"the table has {cells.shape[1]} columns, but the model takes {first.n_features_in_} "
             "numbers; if one column holds the answers, name it with --target"
         )
-    values = interpreter.convert(cells, dict.fromkeys(cells, "number"))
+    values = parser.convert(cells, dict.fromkeys(cells, "number"))
     for row, column in np.argwhere(values.isna().to_numpy())[:1]:
         raise ValueError(f"{place(values.iloc[:, column], row)}: this model needs a number here")
     return values.to_numpy() if names is None else values
 
 
-def _open_table(model: Any, source: Source, options: Options) -> Table:
+def _open_table(model: Any, source: DataFile, options: ReadOptions) -> Table:
     if isinstance(model, TableModel):
         names = [plan["name"] for plan in model.encoder_.plans_ if plan["kind"] != "unused"]
         expected, habits = [] if model.positions else names, model.encoder_.habits_
@@ -112,8 +112,8 @@ def _open_table(model: Any, source: Source, options: Options) -> Table:
 
 
 def _table_batches(
-    model: Any, source: Source, options: Options, target: str | None, keep: Sequence[str]
-) -> Iterator[Batch]:
+    model: Any, source: DataFile, options: ReadOptions, target: str | None, keep: Sequence[str]
+) -> Iterator[InputBatch]:
     table, usual = _open_table(model, source, options), getattr(model, "target", None)
     new: Counter[tuple[Any, str]] = Counter()
     for chunk in table.chunks():
@@ -123,15 +123,15 @@ def _table_batches(
         else:
             column = find_column(cells, target)
         if isinstance(model, TableModel):
-            X = model.encoder_.read(cells, table.interpreter)
+            X = model.encoder_.read(cells, table.parser)
             new = Counter(
                 dict((new + model.encoder_.new_categories(X)).most_common(_MOST_REMEMBERED))
             )
         else:
-            X = _plain_rows(model, cells.loc[:, cells.columns != column], table.interpreter)
+            X = _plain_rows(model, cells.loc[:, cells.columns != column], table.parser)
         kept = [chunk[find_column(chunk, name)] for name in keep]
         texts = [part.to_numpy(object, na_value="").tolist() for part in kept]
-        yield Batch(X, None if column is None else cells[column], texts, table.interpreter)
+        yield InputBatch(X, None if column is None else cells[column], texts, table.parser)
     for note in table.notes:
         warnings.warn(f"{source.name}: {note[0].lower()}{note[1:]}", stacklevel=1)
     for name in dict.fromkeys(name for name, _ in new):
@@ -144,11 +144,15 @@ def _table_batches(
 
 
 def read_batches(
-    model: Any, path: StrPath, options: Options, target: str | None = None, keep: Sequence[str] = ()
-) -> Iterator[Batch]:
+    model: Any,
+    path: StrPath,
+    options: ReadOptions,
+    target: str | None = None,
+    keep: Sequence[str] = (),
+) -> Iterator[InputBatch]:
     """Every row of the file, in order. `keep` names columns to pass through untouched."""
     habits = model.encoder_.habits_ if isinstance(model, TableModel) else {}
-    with naming(path), Source(path, options.encoding, habits.get("encoding")) as source:
+    with naming(path), DataFile(path, options.encoding, habits.get("encoding")) as source:
         if source.format != "libsvm":
             yield from _table_batches(model, source, options, target, keep)
         elif target is not None or keep:

@@ -1,7 +1,7 @@
 """The ways in which people write numbers and dates.
 
 "1,234" and "01/02/2024" can each be read in two ways, so a text gets both of its readings, and
-NaN for one that is impossible. `values.Interpreter` chooses between them.
+NaN for one that is impossible. `values.ValueParser` chooses between them.
 """
 
 import calendar

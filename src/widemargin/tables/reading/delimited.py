@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from widemargin.tables.layout import Row
-from widemargin.tables.source import Source
-from widemargin.tables.spellings import is_value
+from widemargin.tables.reading.layout import Row
+from widemargin.tables.reading.source import DataFile
+from widemargin.tables.reading.spellings import is_value
 
 # In order of preference: where both commas and semicolons would do, the commas are decimal.
 _SEPARATORS = "\t;|,"
@@ -21,7 +21,7 @@ def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Itera
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def find_separator(source: Source) -> str:
+def find_separator(source: DataFile) -> str:
     """The one that splits most of the first lines into equally many fields."""
     lines = [line for line in islice(source.lines(), 200) if line.strip()]
 
@@ -40,7 +40,7 @@ def find_separator(source: Source) -> str:
     return best
 
 
-def read_rows(source: Source, separator: str) -> Iterator[Row]:
+def read_rows(source: DataFile, separator: str) -> Iterator[Row]:
     line, taken = 1, []
 
     def lines() -> Iterator[str]:

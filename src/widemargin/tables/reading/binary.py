@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from widemargin.tables.cells import listed, shown
-from widemargin.tables.layout import Row
+from widemargin.tables.reading.layout import Row
 
 _DUCKDB_VECTOR = 2048
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_regressor
 
-from widemargin.tables.categories import NEW, count_categories, encode_categories
 from widemargin.tables.cells import shown, tidy
+from widemargin.tables.preparing.categories import NEW, count_categories, encode_categories
 
 CLASSIFICATION, REGRESSION, OUTLIERS = "classification", "regression", "outliers"
 _FEW = 20

@@ -25,7 +25,7 @@ _REMARK = re.compile(r"\s*([#%].*|[-+]?[\d.]+)?\s*", re.DOTALL)  # or a label al
 _PAIRS = re.compile(r"\s*([^\s:]+\s+)?(qid:\S+\s+)?-?\d+:[^\s:,;]*(,\d+)?(\s+\S*:|\s*#|\s*$)")
 
 
-class Source:
+class DataFile:
     """`format` is "text", "libsvm", "arff", "parquet" or "workbook", whatever the file's name.
 
     The file can be read any number of times, even if it came through a pipe. Its text is in

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from itertools import chain, islice, pairwise
 
 from widemargin.tables.cells import fold, fold_name, has_no_value, tidy
-from widemargin.tables.spellings import is_value, read_number
+from widemargin.tables.reading.spellings import is_value, read_number
 
 Row = tuple[int, list[str]]  # a line number, and cells
 
@@ -99,7 +99,7 @@ class _Sample:
         return is_run or (len(cells) >= 10 and self._rises(cells))
 
 
-class Layout:
+class TableLayout:
     """`header` is a row of names or None, and `rows()` are the rows of data, `width` cells each.
 
     `expected` holds the names that the header should have, if they are known; it is empty if

@@ -8,8 +8,8 @@ from sklearn.base import is_regressor
 from sklearn.utils import check_array
 
 from widemargin.io.columns import column_ranges, dense_deviations
-from widemargin.io.prepared import PreparedModel
 from widemargin.kernels.layout import keep_columns, subtract_row
+from widemargin.tables.preparing.model import PreparedModel
 
 
 class FileModel(PreparedModel):

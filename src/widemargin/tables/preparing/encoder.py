@@ -9,10 +9,10 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.tables.categories import NEW, encode_categories
 from widemargin.tables.cells import fold_name, listed, shown
-from widemargin.tables.columns import Plan, apply_plans, feature_names, make_plans, unused
-from widemargin.tables.values import Interpreter, infer_kinds
+from widemargin.tables.preparing.categories import NEW, encode_categories
+from widemargin.tables.preparing.columns import Plan, apply_plans, feature_names, make_plans, unused
+from widemargin.tables.reading.values import ValueParser, infer_kinds
 
 KINDS = ("number", "date", "text", "unused")
 
@@ -57,7 +57,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     kinds : dict or None, default=None
         By column name, "number", "date", "text" or "unused", in place of what is inferred.
     habits : dict or None, default=None
-        How the file that the frame came from spelled its values; see `Interpreter`.
+        How the file that the frame came from spelled its values; see `ValueParser`.
     damp : bool, default=False
         Whether scaling first draws in long tails, which suits classifiers with curved boundaries.
 
@@ -88,14 +88,14 @@ class TableEncoder(TransformerMixin, BaseEstimator):
                 raise ValueError(f"kinds maps columns to {listed(KINDS)}, not {name!r} to {kind!r}")
         kinds = infer_kinds(frame.drop(columns=list(given))) | given
         kinds = {name: kinds[name] for name in frame if kinds[name] != "unused"}
-        interpreter = Interpreter(habits=self.habits)
-        values = interpreter.convert(frame, kinds)
+        parser = ValueParser(habits=self.habits)
+        values = parser.convert(frame, kinds)
         made = make_plans(values, kinds, self.scale, self.damp, given)
         plans = [made.get(name) or unused(name, "as asked") for name in frame]
         if all(plan["kind"] == "unused" for plan in plans):
             causes = "".join(f"; {shown(plan['name'])} was {plan['note']}" for plan in plans[:5])
             raise ValueError(f"no column is left to learn from{causes}")
-        self.plans_, self.habits_ = plans, interpreter.habits
+        self.plans_, self.habits_ = plans, parser.habits
         return self
 
     @property
@@ -103,13 +103,13 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         return [plan for plan in self.plans_ if plan["kind"] != "unused"]
 
-    def read(self, X: Any, interpreter: Interpreter | None = None) -> pd.DataFrame:
+    def read(self, X: Any, parser: ValueParser | None = None) -> pd.DataFrame:
         """The columns in use, found by name, with their cells read as in training."""
         kinds = {plan["name"]: plan["kind"] for plan in self._used}
         if not isinstance(X, pd.DataFrame) and np.shape(X)[1:] == (len(self.plans_),):
             X = pd.DataFrame(X, columns=[plan["name"] for plan in self.plans_])
         frame = select_columns(_as_frame(X), kinds)
-        return (interpreter or Interpreter(habits=self.habits_)).convert(frame, kinds)
+        return (parser or ValueParser(habits=self.habits_)).convert(frame, kinds)
 
     def transform(self, X: Any) -> np.ndarray:
         return apply_plans(self._used, self.read(X))

@@ -9,30 +9,30 @@ import pandas as pd
 import scipy.sparse as sp
 
 from widemargin.io.columns import from_indices
-from widemargin.io.file_model import FileModel
 from widemargin.io.files import StrPath
 from widemargin.io.libsvm_data import parse
 from widemargin.tables.cells import distinct, fold_name, listed, shown
-from widemargin.tables.encoder import TableEncoder
-from widemargin.tables.model import TableModel
-from widemargin.tables.options import Options
-from widemargin.tables.source import Source
-from widemargin.tables.table import Table, find_column, naming
-from widemargin.tables.targets import (
+from widemargin.tables.preparing.encoder import TableEncoder
+from widemargin.tables.preparing.file_model import FileModel
+from widemargin.tables.preparing.table_model import TableModel
+from widemargin.tables.preparing.targets import (
     CLASSIFICATION,
     OUTLIERS,
     REGRESSION,
     could_be_either,
     read_targets,
 )
-from widemargin.tables.values import CellError
+from widemargin.tables.reading.options import ReadOptions
+from widemargin.tables.reading.source import DataFile
+from widemargin.tables.reading.table import Table, find_column, naming
+from widemargin.tables.reading.values import CellError
 
 _TARGET_NAMES = ("target", "label", "class", "y")
 _DECORATED = re.compile(r"^0\d|[^-+.,\de]")  # labels such as 007 and 5G keep their spelling
 _DENSE_ENTRIES = 1 << 27
 
 
-class Examples(NamedTuple):
+class TrainingData(NamedTuple):
     X: Any  # a data frame of values, or sparse rows
     y: np.ndarray | None
     task: str
@@ -41,7 +41,7 @@ class Examples(NamedTuple):
     groups: np.ndarray | None = None
 
 
-def _from_libsvm(source: Source, task: str | None, scale: bool) -> Examples:
+def _from_libsvm(source: DataFile, task: str | None, scale: bool) -> TrainingData:
     leading, X = parse(source.name, "".join(source.lines()).encode())
     if not len(leading):
         raise ValueError("the file has no rows")
@@ -54,7 +54,7 @@ def _from_libsvm(source: Source, task: str | None, scale: bool) -> Examples:
         labels = pd.Series(leading[:, 0], pd.RangeIndex(1, len(leading) + 1, name="data row"))
         task, y = read_targets(labels.rename("label"), task)
     first = min(1, int(X.indices.min()))
-    return Examples(from_indices(X, first), y, task, FileModel(None, scale, first), [])
+    return TrainingData(from_indices(X, first), y, task, FileModel(None, scale, first), [])
 
 
 def _usual_target(names: list[str], is_last: bool) -> str:
@@ -65,14 +65,14 @@ def _usual_target(names: list[str], is_last: bool) -> str:
 
 
 def _from_table(
-    source: Source,
+    source: DataFile,
     target: str | int | None,
     task: str | None,
     scale: bool,
-    options: Options,
+    options: ReadOptions,
     given: Mapping[str, str],
     group: str | None,
-) -> Examples:
+) -> TrainingData:
     table = Table(source, options)
     cells = table.cells()
     names, notes = list(cells.columns), table.notes
@@ -96,7 +96,7 @@ def _from_table(
     if target is not None and task is not None:
         kinds[target] = "number" if task == REGRESSION else "text"
     try:
-        X = table.interpreter.convert(cells, kinds)
+        X = table.parser.convert(cells, kinds)
     except CellError as error:
         raise ValueError(f"{error}; or see --categorical and --ignore") from None
 
@@ -110,24 +110,24 @@ def _from_table(
         if task == CLASSIFICATION and any(map(_DECORATED.search, distinct(labels)[1])):
             task, y = read_targets(labels.astype(object), task)
     groups = None if group is None else pd.factorize(X[group], use_na_sentinel=False)[0]
-    encoder = TableEncoder(scale, forced, table.interpreter.habits)
+    encoder = TableEncoder(scale, forced, table.parser.habits)
     model = TableModel(None, encoder, target, None if table.has_header else names)
     X = X if target is None else X.drop(columns=[target])
-    return Examples(X, y, task, model, notes, groups)
+    return TrainingData(X, y, task, model, notes, groups)
 
 
-def load_examples(
+def load_data(
     path: StrPath,
     target: str | int | None = None,
     task: str | None = None,
     scale: bool = True,
-    options: Options | None = None,
+    options: ReadOptions | None = None,
     kinds: Mapping[str, str] | None = None,
     group: str | None = None,
-) -> Examples:
+) -> TrainingData:
     """Read the values, and learn nothing from them. Columns are named as for `find_column`."""
-    options = options or Options()
-    with naming(path), Source(path, options.encoding) as source:
+    options = options or ReadOptions()
+    with naming(path), DataFile(path, options.encoding) as source:
         if source.format != "libsvm":
             examples = _from_table(source, target, task, scale, options, kinds or {}, group)
         else:
@@ -156,7 +156,7 @@ def read_examples(
     for regression. The preparation is learned from all the rows. `options` are as for
     `read_table`.
     """
-    X, y, _, model, *_ = load_examples(path, target, task, scale, Options(**options))
+    X, y, _, model, *_ = load_data(path, target, task, scale, ReadOptions(**options))
     with naming(path):
         features = model.fit_features(X)
     if not sp.issparse(features):

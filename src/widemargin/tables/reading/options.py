@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Options(NamedTuple):
+class ReadOptions(NamedTuple):
     """Whatever is None is found from the file."""
 
     encoding: str | None = None

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from widemargin.io.prepared import PreparedModel
 from widemargin.kernels.supplied import take
+from widemargin.tables.preparing.model import PreparedModel
 
 
 def inner_estimator(model: Any) -> Any:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from widemargin.tables.cells import shown
-from widemargin.tables.layout import Row
-from widemargin.tables.source import Source
+from widemargin.tables.reading.layout import Row
+from widemargin.tables.reading.source import DataFile
 
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\{{.*|\w+)", re.IGNORECASE)
@@ -25,7 +25,7 @@ def _fields(text: str) -> list[str]:
 class Arff:
     """`nominal` names the columns that are declared to hold categories or strings."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: DataFile) -> None:
         self.names: list[str] = []
         self.nominal: set[int] = set()
         self._zeros: list[str] = []  # what a sparse row leaves out
@@ -38,7 +38,7 @@ class Arff:
         raise ValueError("the file has no @data line")
 
     @staticmethod
-    def _read(source: Source) -> Iterator[tuple[int, str]]:
+    def _read(source: DataFile) -> Iterator[tuple[int, str]]:
         for line, text in enumerate(source.lines(), 1):
             if "%" in text and (match := _BEFORE_COMMENT.match(text)):
                 text = match[0]

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from widemargin.io.files import StrPath
-from widemargin.tables import binary, delimited
-from widemargin.tables.arff import Arff
 from widemargin.tables.cells import fold_name, listed, shown
-from widemargin.tables.layout import Layout, Row
-from widemargin.tables.options import Options
-from widemargin.tables.source import Source
-from widemargin.tables.values import Interpreter, infer_kinds
+from widemargin.tables.reading import binary, delimited
+from widemargin.tables.reading.arff import Arff
+from widemargin.tables.reading.layout import Row, TableLayout
+from widemargin.tables.reading.options import ReadOptions
+from widemargin.tables.reading.source import DataFile
+from widemargin.tables.reading.values import ValueParser, infer_kinds
 
 CHUNK_CELLS = 250_000
 
@@ -65,17 +65,17 @@ def find_column(names: Iterable[Any], wanted: str | int) -> Any:
 class Table:
     """The cells of a file, to be read once. A frame's index holds the line numbers.
 
-    `expected` is as for `Layout`, and `habits` as for `Interpreter`.
+    `expected` is as for `TableLayout`, and `habits` as for `ValueParser`.
     """
 
     def __init__(
         self,
-        source: Source,
-        options: Options | None = None,
+        source: DataFile,
+        options: ReadOptions | None = None,
         expected: Collection[str] | None = None,
         habits: Mapping[str, Any] | None = None,
     ) -> None:
-        options = options or Options()
+        options = options or ReadOptions()
         self.has_header = True
         self.notes: list[str] = []
         self._nominal: list[str] = []
@@ -96,11 +96,11 @@ class Table:
                 separator = options.separator or delimited.find_separator(source)
                 rows = delimited.read_rows(source, separator)
                 options = options._replace(separator=separator)
-            layout = Layout(rows, options.header, expected)
+            layout = TableLayout(rows, options.header, expected)
             self.has_header, self.notes = layout.header is not None, layout.notes
             names = _unique(layout.header or numbered(layout.width))
             self._chunks = self._framing(layout.rows(), names)
-        self.interpreter = Interpreter(options, {**(habits or {}), "encoding": source.encoding})
+        self.parser = ValueParser(options, {**(habits or {}), "encoding": source.encoding})
 
     @staticmethod
     def _framing(rows: Iterator[Row], names: list[str]) -> Iterator[pd.DataFrame]:
@@ -132,10 +132,10 @@ def read_table(path: StrPath, **options: Any) -> pd.DataFrame:
     """A file of CSV, TSV, ARFF or Parquet, or a workbook, as a data frame.
 
     Its columns have the types float64, datetime64 and category. Whatever the file leaves in
-    doubt is refused with a ValueError; the fields of `Options`, as keywords, settle it.
+    doubt is refused with a ValueError; the fields of `ReadOptions`, as keywords, settle it.
     """
-    given = Options(**options)
-    with naming(path), Source(path, given.encoding) as source:
+    given = ReadOptions(**options)
+    with naming(path), DataFile(path, given.encoding) as source:
         table = Table(source, given)
         cells = table.cells()
-        return table.interpreter.convert(cells, table.kinds(cells)).reset_index(drop=True)
+        return table.parser.convert(cells, table.kinds(cells)).reset_index(drop=True)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from widemargin.tables.targets import CLASSIFICATION, OUTLIERS
+from widemargin.tables.preparing.targets import CLASSIFICATION, OUTLIERS
 
 _Z = 1.959964
 

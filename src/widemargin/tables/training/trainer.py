@@ -9,11 +9,11 @@ import numpy as np
 from sklearn.base import clone
 
 from widemargin.kernels.supplied import take
-from widemargin.tables.examples import Examples
-from widemargin.tables.folds import Split, can_fold, find_copies, make_folds
-from widemargin.tables.margins import signed_margins
-from widemargin.tables.scores import Score, measure
-from widemargin.tables.targets import CLASSIFICATION, OUTLIERS
+from widemargin.tables.preparing.targets import CLASSIFICATION, OUTLIERS
+from widemargin.tables.training.data import TrainingData
+from widemargin.tables.training.margins import signed_margins
+from widemargin.tables.training.scores import Score, measure
+from widemargin.tables.training.splits import Split, can_fold, find_copies, make_folds
 from widemargin.tuning import SearchInterrupted
 
 # Up to this many rows, a fifth of them is too few for a good estimate, and searching is cheap.
@@ -21,7 +21,7 @@ NESTED_ROWS = 2500
 
 
 @dataclass
-class Outcome:
+class TrainingResult:
     """`predicted` and `margins` are for `rows`, each from a model that did not train on it."""
 
     model: Any = None
@@ -41,7 +41,7 @@ def describe_setting(setting: dict[str, Any]) -> str:
     return ", ".join(f"{name} = {value}" for name, value in shown.items() if name != "tol")
 
 
-class Trainer:
+class TableTrainer:
     """`search` is an unfitted SVCCV or SVRCV that chooses parameters for `estimator`, or None.
 
     Every model that is scored, with its preparation and its search, is made from other rows.
@@ -49,7 +49,7 @@ class Trainer:
 
     def __init__(
         self,
-        examples: Examples,
+        examples: TrainingData,
         estimator: Any,
         search: Any = None,
         seed: int = 0,
@@ -90,7 +90,7 @@ class Trainer:
         is_outliers = self.examples.task == OUTLIERS
         return [split[1], predicted, model.decision_function(X) if is_outliers else y - predicted]
 
-    def _tune(self, outcome: Outcome, rows: np.ndarray) -> None:
+    def _tune(self, outcome: TrainingResult, rows: np.ndarray) -> None:
         self.say(f"Searching for the best setting, by cross-validation on {len(rows):,} rows")
         try:
             search = self._choose(rows)
@@ -103,7 +103,9 @@ class Trainer:
         tried = len(search.cv_results_["params"])
         self.say(f"Chose {describe_setting(outcome.setting)}, of {tried:,} settings")
 
-    def _estimate(self, outcome: Outcome, splits: list[Split], nested: bool, every: bool) -> None:
+    def _estimate(
+        self, outcome: TrainingResult, splits: list[Split], nested: bool, every: bool
+    ) -> None:
         self.say("Estimating the score on new rows")
         searches = nested and self.search is not None
         parts = []
@@ -125,7 +127,7 @@ class Trainer:
             np.concatenate, zip(*parts, strict=True)
         )
 
-    def _validate(self, outcome: Outcome, estimate: bool, every_row: bool) -> None:
+    def _validate(self, outcome: TrainingResult, estimate: bool, every_row: bool) -> None:
         if self.examples.groups is None:
             self.groups = find_copies(self._model({}).fit_features(self.examples.X))
         labels = self._labels(self.everything)
@@ -141,12 +143,12 @@ class Trainer:
         if estimate:
             self._estimate(outcome, splits, nested, every_row)
 
-    def run(self, estimate: bool = True, every_row: bool = False) -> Outcome:
+    def run(self, estimate: bool = True, every_row: bool = False) -> TrainingResult:
         """With `every_row`, rows that the estimate does not need are held out in turn too.
 
         After Ctrl-C, the model is still fitted if a setting is known by then.
         """
-        outcome = Outcome()
+        outcome = TrainingResult()
         try:
             if estimate or self.search is not None:
                 self._validate(outcome, estimate, every_row)

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from widemargin.tables.categories import MISSING, count_categories, encode_categories
-from widemargin.tables.values import as_days
+from widemargin.tables.preparing.categories import MISSING, count_categories, encode_categories
+from widemargin.tables.reading.values import as_days
 
 Plan = dict[str, Any]
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from widemargin.tables.cells import distinct, has_no_value, is_missing, place, shown
-from widemargin.tables.options import Options
-from widemargin.tables.spellings import read_date, read_number
+from widemargin.tables.reading.options import ReadOptions
+from widemargin.tables.reading.spellings import read_date, read_number
 
 _READERS = {"number": read_number, "date": read_date}
 _CHOICES = {"number": "--decimal-point or --decimal-comma", "date": "--month-first or --day-first"}
@@ -115,7 +115,7 @@ def _as_text(column: pd.Series) -> pd.Categorical:
     return pd.Categorical([None if is_missing(text) else text for text in texts])[codes]
 
 
-class Interpreter:
+class ValueParser:
     """Reads the values of one table, whole or a chunk at a time.
 
     A text with two readings gets the one in `options`, or else the one that the rest of its
@@ -124,9 +124,9 @@ class Interpreter:
     """
 
     def __init__(
-        self, options: Options | None = None, habits: Mapping[str, Any] | None = None
+        self, options: ReadOptions | None = None, habits: Mapping[str, Any] | None = None
     ) -> None:
-        options = options or Options()
+        options = options or ReadOptions()
         self.habits = {**(habits or {})}
         self._given = {"number": options.decimal_comma, "date": options.day_first}
         self._separator = options.separator

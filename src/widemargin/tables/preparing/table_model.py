@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from widemargin.io.prepared import PreparedModel
-from widemargin.tables.encoder import TableEncoder
+from widemargin.tables.preparing.encoder import TableEncoder
+from widemargin.tables.preparing.model import PreparedModel
 
 
 class TableModel(PreparedModel):

@@ -1,0 +1,1 @@
+"""The steps of `widemargin train`: load, split, search, estimate and fit."""
