@@ -12,7 +12,9 @@ from sklearn.svm import LinearSVC
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from widemargin.fewshot import ProtoHead, RidgeHead, SVMHead
+from widemargin.fewshot.heads.modules import Head
 from widemargin.fewshot.heads.svm import layer, method
+from widemargin.fewshot.learners.training import seeded
 
 PATHS = ["compiled", "batched", *["cuda"] * torch.cuda.is_available()]
 
@@ -112,6 +114,8 @@ def test_svm_head_is_optimal_on_degenerate_episodes(
     support = torch.tensor(X[None], device=device, requires_grad=True)
     basis = torch.eye(width, dtype=torch.float64, device=device)[None]
     W = SVMHead(C, ridge)(support, torch.tensor(labels[None], device=device), basis, k)[0]
+    present, labels = np.unique(labels, return_inverse=True)
+    W, k = W[:, present], len(present)
     W.square().sum().backward()
     assert support.grad.isfinite().all()
     W, oracle = (
@@ -135,10 +139,40 @@ def test_the_interior_point_method_finishes_what_newton_leaves(device, monkeypat
     [(ProtoHead(), 4), (RidgeHead(2.0), 4), (SVMHead(), 4), (SVMHead(0.7, ridge=0), 2)],
     ids=["proto", "ridge", "svm", "singular svm"],
 )
-def test_gradients_match_finite_differences(device, head, width):
+def test_first_and_second_derivatives_match_finite_differences(device, head, width):
     support, labels, query = episodes(width=width, device=device)
     inputs = support.requires_grad_(), query.requires_grad_()
-    assert torch.autograd.gradcheck(lambda s, q: head(s, labels, q), inputs, fast_mode=True)
+    for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
+        with seeded(0):
+            assert check(lambda s, q: head(s, labels, q), inputs, fast_mode=True)
+
+
+def test_the_svm_head_has_third_derivatives_with_variables_at_their_bounds(device):
+    support, labels, query = episodes(sizes=(4, 4, 3), width=3, device=device)
+
+    def gradient(support):
+        loss = SVMHead(0.3, 0.1)(support, labels, query).sin().sum()
+        return torch.autograd.grad(loss, support, create_graph=True)[0]
+
+    with seeded(0):
+        assert torch.autograd.gradgradcheck(gradient, support.requires_grad_(), fast_mode=True)
+
+
+class Contrary(Head):
+    """A user's head, whose scores for the classes that have examples are all below zero."""
+
+    def scores(self, support, targets, query):
+        return -torch.cdist(query, support) @ targets
+
+
+@pytest.mark.parametrize("head", [ProtoHead(), RidgeHead(), SVMHead(), SVMHead(5, 0), Contrary()])
+def test_a_class_without_examples_has_no_chance_and_changes_no_other_logit(device, head):
+    support, labels, query = episodes(device=device)
+    names = torch.tensor([[1, 4, 5], [0, 1, 3]], device=device)  # each episode lacks other classes
+    logits = head(support, names.gather(1, labels), query, ways=7)
+    columns = names[:, None].expand(-1, 3, -1)
+    torch.testing.assert_close(logits.gather(2, columns), head(support, labels, query))
+    assert not logits.softmax(2).scatter(2, columns, 0).any()
 
 
 def test_an_episodes_answer_does_not_depend_on_its_batch(device):

@@ -1,6 +1,7 @@
 import copy
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 from scipy import stats
 from torch import nn
 from torch.nn.functional import cross_entropy
+from torch.utils.checkpoint import checkpoint
 
 from widemargin import fewshot
 from widemargin.fewshot import MAML, Batches, Dataset, Episodic, Reptile, evaluate, train
@@ -40,10 +42,10 @@ def buried():
     ]
 
 
-def learner_of(method):
+def learner_of(method, *first):
     kind, _, settings = METHODS[method]
     with seeded(0):
-        extractor = nn.Sequential(nn.Linear(20, 8), nn.BatchNorm1d(8))
+        extractor = nn.Sequential(*first, nn.Linear(20, 8), nn.BatchNorm1d(8))
         if kind is Episodic:
             return Episodic(extractor, HEADS[method](), ways=20, rate=0.1)
         if kind is fewshot.Classical:
@@ -93,6 +95,86 @@ def test_maml_has_the_true_gradient_and_first_order_maml_does_not(buried):
         values.append(loss(second).item())
     assert exact == pytest.approx((values[0] - values[1]) / 2e-6, rel=1e-5)
     assert rough != pytest.approx(exact, rel=1e-2)
+
+
+class OnTokens(nn.Module):
+    """Reads 20 features as 5 tokens of 4, and passes them through `use(layer, tokens)`."""
+
+    def __init__(self, layer, use=lambda layer, tokens: layer(tokens)):
+        super().__init__()
+        self.first, self.layer, self.use, self.last = nn.Linear(4, 4), layer, use, nn.Linear(20, 3)
+
+    def forward(self, examples):
+        tokens = self.first(examples.double().view(-1, 5, 4))
+        return self.last(self.use(self.layer, tokens).flatten(1))
+
+
+FUSED = {
+    "transformer": lambda: OnTokens(nn.TransformerEncoderLayer(4, 2, 8, 0.0, batch_first=True)),
+    "attention": lambda: OnTokens(
+        None, lambda _, x: nn.functional.scaled_dot_product_attention(*[x[:, None]] * 3)
+    ),
+    "lstm": lambda: OnTokens(nn.LSTM(4, 4, batch_first=True), lambda layer, x: layer(x)[0]),
+    "hardsigmoid": lambda: OnTokens(nn.Hardsigmoid()),
+    "weight norm": lambda: OnTokens(nn.utils.parametrizations.weight_norm(nn.Linear(4, 4))),
+    "distances": lambda: OnTokens(nn.Linear(4, 4), lambda layer, x: torch.cdist(x, layer.weight)),
+}
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_maml_has_the_true_gradient_through_fused_operations(name, buried):
+    def loss():
+        with seeded(1):
+            return learner.loss(Batches(buried[0]))
+
+    with seeded(0):
+        learner = MAML(FUSED[name]().double(), inner_steps=2, inner_rate=0.5, tasks=1, ways=3)
+    X = as_tensor(buried[1].examples[:6])
+    torch.testing.assert_close(learner._run({}, X), learner.model(X))
+    weight = learner.model.first.weight
+    exact, values = torch.autograd.grad(loss(), weight)[0].sum().item(), []
+    for change in (1e-6, -2e-6):
+        weight.data += change
+        values.append(loss().item())
+    assert exact == pytest.approx((values[0] - values[1]) / 2e-6, rel=1e-6)
+
+
+def test_adaptation_refuses_to_recompute_activations_with_the_wrong_weights(buried):
+    model = OnTokens(nn.Linear(4, 4), partial(checkpoint, use_reentrant=False)).double()
+    with pytest.raises(RuntimeError, match="Turn it off for MAML and Reptile"):
+        train(Reptile(model, **SMALL), buried[0], 1)
+
+
+@pytest.mark.parametrize("transductive", [False, True])
+def test_adaptation_never_answers_a_class_without_examples(transductive, buried):
+    model, X = nn.Linear(20, 4), as_tensor(buried[1].examples)
+    model.bias.data[1] = 100
+    logits = MAML(model).classify(X[:4], torch.tensor([0, 2, 0, 2]), X, transductive)
+    assert not logits.softmax(1)[:, [1, 3]].any()
+
+
+FREEZE = {
+    "weights": lambda part: part.requires_grad_(False),
+    "weights and mode": lambda part: part.requires_grad_(False).eval(),
+    "mode": lambda part: part.eval(),
+}
+
+
+@pytest.mark.parametrize("freeze", FREEZE)
+@pytest.mark.parametrize("method", ["svm", "classical", "maml", "reptile"])
+def test_a_frozen_part_computes_what_it_did_before_training(method, freeze, buried):
+    part = nn.Sequential(nn.BatchNorm1d(20, affine=False), nn.Dropout(), nn.BatchNorm1d(20))
+    part[0].running_mean += 2
+    before, seen = copy.deepcopy(part).eval(), []
+    learner = learner_of(method, FREEZE[freeze](part))
+    part[1].register_forward_hook(lambda _, __, output: seen.append(output))
+    part.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    for _ in range(2):  # the first run leaves everything in evaluation mode
+        train(learner, buried[0], 1)
+    assert all(map(torch.equal, before.buffers(), part.buffers()))
+    torch.testing.assert_close(seen[1], (seen[0] - 2) / (1 + 1e-5) ** 0.5)
+    assert torch.equal(part[2].weight, before[2].weight) == (freeze != "mode")
+    assert learner.extractor[-1].running_mean.all()
 
 
 def test_reptile_moves_to_the_mean_of_ordinary_training_runs(buried):
@@ -200,6 +282,26 @@ def test_a_stopped_run_resumes_to_the_same_weights(buried, tmp_path):
     assert train(resumed, buried[0], 30, **saving) == expected
     assert len(calls) == 25 + 10
     assert same(whole.state_dict(), resumed.state_dict())
+
+
+@pytest.mark.parametrize("steps", [20, 25])
+def test_a_finished_run_leaves_nothing_for_the_next_to_resume(steps, buried, tmp_path):
+    first, second, alone = (learner_of("proto") for _ in range(3))
+    for learner in (second, alone):
+        learner.extractor[0].weight.data *= -1
+    for learner in (first, second):
+        train(learner, buried[0], steps, checkpoint=tmp_path / "run", checkpoint_seconds=0)
+    train(alone, buried[0], steps)
+    assert same(second.state_dict(), alone.state_dict())
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_checkpoint_does_not_replace_frozen_weights(buried, tmp_path):
+    first, second = (learner_of("proto", nn.PReLU(20, a).requires_grad_(False)) for a in (0, 1))
+    saving = {"checkpoint": tmp_path / "run", "checkpoint_seconds": 0}
+    train(first, buried[0], 11, keep_checkpoint=True, **saving)
+    with pytest.raises(ValueError, match="other frozen weights"):
+        train(second, buried[0], 11, **saving)
 
 
 def test_resnet_trains_on_photos_in_mixed_precision(drawings):

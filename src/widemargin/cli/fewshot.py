@@ -215,6 +215,7 @@ def train(
         device=device,
         mixed_precision=mixed_precision,
         checkpoint=checkpoint,
+        keep_checkpoint=True,
     )
     if first:
         trained.save(output)

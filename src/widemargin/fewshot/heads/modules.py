@@ -8,13 +8,17 @@ from torch import Tensor, nn
 
 from widemargin.fewshot.heads.svm.layer import svm_weights
 
+# The logit of a class without examples. Minus infinity would make label smoothing's loss infinite.
+ABSENT = -1e30
+
 
 class Head(nn.Module):
     """`head(support, labels, query)` gives logits, times a learned `scale` that starts at 1.
 
     Shapes are (B, n, d), (B, n) and (B, m, d) in, and (B, m, k) out. Labels count from 0, and
-    classes may differ in size. k is `ways`, or else the largest label plus one; giving `ways`
-    saves a GPU from waiting while the labels are read and checked.
+    classes may differ in size. One without examples has probability 0, and changes no other logit.
+    k is `ways`, or else the largest label plus one; giving `ways` saves a GPU from waiting while
+    the labels are read and checked.
     """
 
     def __init__(self) -> None:
@@ -50,7 +54,8 @@ class Head(nn.Module):
         device = support.device.type
         mixed = torch.is_autocast_enabled(device)  # asking is quicker than entering
         with torch.autocast(device, enabled=False) if mixed else nullcontext():
-            return self.scale * self.scores(support.to(dtype), targets.to(dtype), query.to(dtype))
+            scores = self.scores(support.to(dtype), targets.to(dtype), query.to(dtype))
+        return torch.where(targets.any(1, keepdim=True), self.scale * scores, ABSENT)
 
 
 def _positive(name: str, value: float, or_zero: bool = False) -> float:
@@ -65,11 +70,9 @@ class ProtoHead(Head):
     def scores(self, support: Tensor, targets: Tensor, query: Tensor) -> Tensor:
         centre = support.mean(1, keepdim=True).detach()  # so that the squares below do not cancel
         support, query = support - centre, query - centre
-        sizes = targets.sum(1, keepdim=True)
-        means = support.mT @ (targets / sizes.clamp(min=1))
+        means = support.mT @ (targets / targets.sum(1, keepdim=True).clamp(min=1))
         squares = query.square().sum(2, keepdim=True) + means.square().sum(1, keepdim=True)
-        # A class without examples is never chosen; infinity would make the scale's gradient NaN.
-        return (2 * query @ means - squares).masked_fill(sizes == 0, -1e30)
+        return 2 * query @ means - squares
 
 
 class RidgeHead(Head):
@@ -95,7 +98,7 @@ class SVMHead(Head):
     With K the support set's Gram matrix and Y its one-hot labels, A minimises
     `tr(A'(K + ridge I)A) / 2 - <Y, A>` subject to `A <= C Y` and rows that sum to 0; the logits
     are `K(query, support) A`. No optimality condition is violated by more than `tol`, and the
-    gradient is that of the exact solution. `ridge=1` is the authors' code, and 0 their paper.
+    derivatives are those of the exact solution. `ridge=1` is the authors' code, and 0 their paper.
     """
 
     def __init__(self, C: float = 0.1, ridge: float = 1.0, tol: float = 1e-6) -> None:

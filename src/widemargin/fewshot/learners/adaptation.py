@@ -1,38 +1,20 @@
 """Learners that adapt every weight to a new task: MAML and Reptile, on any `nn.Module`.
 
-The model maps examples to `ways` logits. Batch norm takes its statistics from the support set
-alone, so no query can influence another, and the model's buffers never change.
+The model maps examples to `ways` logits. Batch norm, unless it is frozen, takes its statistics from
+the support set alone, so no query can influence another. The model's buffers never change.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from widemargin.fewshot.data.batches import Batches, way_labels
+from widemargin.fewshot.heads.modules import ABSENT
+from widemargin.fewshot.learners import stateless
 from widemargin.fewshot.learners.base import Learner
-
-Weights = dict[str, Tensor]
-
-
-class _BatchNormAs(TorchFunctionMode):
-    """Send every batch norm to `normalise(inputs, weight, bias, eps)`, whatever module calls it."""
-
-    def __init__(self, normalise: Callable[..., Tensor]) -> None:
-        self.normalise = normalise
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is functional.batch_norm:
-            return self.normalise(args[0], kwargs["weight"], kwargs["bias"], kwargs["eps"])
-        return func(*args, **kwargs or {})
-
-
-def _by_batch(inputs: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
-    return functional.batch_norm(inputs, None, None, weight, bias, training=True, eps=eps)
+from widemargin.fewshot.learners.stateless import Normalise, Weights, by_batch
 
 
 class Adaptive(Learner):
@@ -62,8 +44,13 @@ class Adaptive(Learner):
         """Logits (m, ways) for one task. `transductive` normalises by the queries' statistics."""
         with torch.enable_grad():
             weights = self.adapt(support, labels)
-        if transductive:
-            return self._run(weights, query)
+        normalise = by_batch if transductive else self._by_support(weights, support)
+        logits = self._run(weights, query, normalise)
+        present = labels[:, None] == torch.arange(logits.shape[1], device=labels.device)
+        return torch.where(present.any(0), logits, max(ABSENT, torch.finfo(logits.dtype).min))
+
+    def _by_support(self, weights: Weights, support: Tensor) -> Normalise:
+        """Batch norm with the support set's statistics, for one pass through the model."""
         statistics: list[tuple[Tensor, Tensor]] = []
 
         def record(inputs: Tensor, weight: Any, bias: Any, eps: float) -> Tensor:
@@ -74,19 +61,17 @@ class Adaptive(Learner):
                 1 if weight is None else weight
             )
             statistics.append((scale, (0 if bias is None else bias) - mean * scale))
-            return _by_batch(inputs, weight, bias, eps)
+            return by_batch(inputs, weight, bias, eps)
 
         def replay(inputs: Tensor, *_: Any) -> Tensor:
             scale, shift = statistics.pop(0)
             return shift.addcmul(inputs.movedim(1, -1), scale).movedim(-1, 1)
 
         self._run(weights, support, record)
-        return self._run(weights, query, replay)
+        return replay
 
-    def _run(self, weights: Weights, examples: Tensor, normalise: Any = _by_batch) -> Tensor:
-        buffers = {name: buffer.clone() for name, buffer in self.model.named_buffers()}
-        with _BatchNormAs(normalise):
-            return functional_call(self.model, (weights, buffers), examples)
+    def _run(self, weights: Weights, examples: Tensor, normalise: Normalise = by_batch) -> Tensor:
+        return stateless.call(self.model, weights, examples, normalise, self.frozen())
 
     def _descend(self, weights: Weights, loss: Tensor, create_graph: bool = False) -> Weights:
         """One step of gradient descent. Weights that the loss does not use stay as they are."""

@@ -1,7 +1,7 @@
 """Learners that keep the extractor fixed on a new task, and what every learner has in common."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,13 @@ from torch.nn import functional
 from widemargin.fewshot.data.batches import Batches, way_labels
 from widemargin.fewshot.heads.modules import Head, ProtoHead
 from widemargin.fewshot.learners.optimiser import MuonWithAdam
+
+
+def _untrainable(module: nn.Module) -> set[nn.Module]:
+    """The modules within those that have parameters, none of which requires a gradient."""
+    if any(each.requires_grad for each in module.parameters()):
+        return {each for child in module.children() for each in _untrainable(child)}
+    return set(module.modules()) if list(module.parameters()) else set()
 
 
 class Learner(nn.Module):
@@ -23,6 +30,24 @@ class Learner(nn.Module):
             raise ValueError(f"The learning rate must be positive; got {rate}.")
         self.tasks, self.ways, self.shots, self.queries = tasks, ways, shots, queries
         self.rate = rate
+        self._kept_in_eval: set[nn.Module] = set()
+
+    def frozen(self) -> set[nn.Module]:
+        """The modules that training leaves in evaluation mode, so that their statistics stay.
+
+        They are those with no trainable parameter, with all that is in them, and any part of the
+        extractor that the user put in evaluation mode while the rest was in training mode.
+        """
+        return self._kept_in_eval | _untrainable(self)
+
+    def train(self, mode: bool = True) -> Self:
+        if self.extractor.training:
+            resting = {module for module in self.extractor.modules() if not module.training}
+            self._kept_in_eval = resting - _untrainable(self)
+        super().train(mode)
+        for module in self.frozen():
+            module.training = False
+        return self
 
     def extra_repr(self) -> str:
         """The settings; a checkpoint is resumed only by a learner that shows the same."""

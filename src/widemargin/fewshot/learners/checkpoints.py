@@ -48,16 +48,18 @@ def resume(
 ) -> list[float]:
     """Restore the learner and its optimiser, and return the losses of the steps already taken."""
     written_by, tensors = read_tensors(path, "checkpoint")
-    if written_by != run:
-        raise ValueError(
-            f"{path} is the checkpoint of a run with other settings or data. Repeat that run to "
-            "resume it, or delete the file to start this one."
-        )
     parts: dict[str, dict[str, Tensor]] = {}
     for key, tensor in tensors.items():
         owner, name = key.split("/", 1)
         parts.setdefault(owner, {})[name] = tensor
-    learner.load_state_dict(parts.pop("learner"))
+    weights = parts.pop("learner")
+    frozen = ((name, p) for name, p in learner.named_parameters() if not p.requires_grad)
+    if written_by != run or not all(torch.equal(weights[name], p.cpu()) for name, p in frozen):
+        raise ValueError(
+            f"{path} is the checkpoint of a run with other settings or data, or other frozen "
+            "weights. Repeat that run to resume it, or delete the file to start this one."
+        )
+    learner.load_state_dict(weights)
     losses = parts.pop("run")["losses"].tolist()
     state = {int(index): part for index, part in parts.items()}
     optimiser.load_state_dict(optimiser.state_dict() | {"state": state})

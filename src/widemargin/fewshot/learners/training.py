@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, distributed
+from torch.nn.modules.batchnorm import _BatchNorm
 from tqdm.auto import tqdm
 
 from widemargin.fewshot.data.batches import Batches
@@ -92,10 +93,23 @@ def _average(tensors: list[Tensor]) -> None:
         each.copy_(part.view(each.shape))
 
 
+@torch.no_grad()
 def _update_batch_norm(learner: Learner, batches: Batches) -> None:
-    """Measure the statistics of the final weights; running ones lag, and MAML keeps none."""
-    examples = (learner.draw(batches).examples.flatten(0, 2) for _ in range(_NORM_BATCHES))
-    torch.optim.swa_utils.update_bn(examples, learner.extractor)
+    """Measure the statistics of the final weights; running ones lag, and MAML keeps none.
+
+    torch's `update_bn` would also reset the frozen layers, which are those in evaluation mode.
+    """
+    layers = [m for m in learner.extractor.modules() if isinstance(m, _BatchNorm) and m.training]
+    momenta = [layer.momentum for layer in layers]
+    try:
+        for layer in layers:
+            layer.reset_running_stats()
+            layer.momentum = None  # the plain mean over batches
+        for _ in range(_NORM_BATCHES if layers else 0):
+            learner.extractor(learner.draw(batches).examples.flatten(0, 2))
+    finally:
+        for layer, momentum in zip(layers, momenta, strict=True):
+            layer.momentum = momentum
 
 
 def train(
@@ -109,15 +123,17 @@ def train(
     mixed_precision: bool = False,
     checkpoint: StrPath | None = None,
     checkpoint_seconds: float = 30.0,
+    keep_checkpoint: bool = False,
     progress: bool = True,
 ) -> list[float]:
     """Train `learner` in place, and return the loss of every step.
 
     The learning rate rises for a twentieth of the steps, then falls in a line to 0. A step's
     random numbers depend only on the seed, the step and the process, so a run that resumes from
-    `checkpoint` ends with the same weights as one that was never stopped. Under `torchrun`,
-    each process draws its own batch and the gradients are averaged. `mixed_precision` runs the
-    networks in bfloat16, which pays only on hardware that has it.
+    `checkpoint` ends with the same weights as one that was never stopped. A run that finishes
+    deletes the file; `keep_checkpoint` leaves that to a caller who first saves the result. Under
+    `torchrun`, each process draws its own batch and the gradients are averaged. `mixed_precision`
+    runs the networks in bfloat16, which pays only on hardware that has it.
     """
     if steps < 1 or seed < 0:
         raise ValueError(f"steps must be at least 1 and seed at least 0; got {steps} and {seed}.")
@@ -160,10 +176,15 @@ def train(
             if not math.isfinite(losses[-1]):
                 raise ValueError(f"Training diverged by step {step + 1}; lower the learning rate.")
             bar.set_postfix(loss=f"{np.mean(losses[-50:]):.3f}", refresh=False)
-            if checkpoint and rank == 0 and time.monotonic() - saved >= checkpoint_seconds:
+            due = time.monotonic() - saved >= checkpoint_seconds and step + 1 < steps
+            if checkpoint and rank == 0 and due:
                 checkpoints.write(checkpoint, run, learner, optimiser, losses)
                 saved = time.monotonic()
-    with seeded(seed, 1 + steps, 0, device=device):
-        _update_batch_norm(learner, batches)
+        with seeded(seed, 1 + steps, 0, device=device):
+            _update_batch_norm(learner, batches)
+        if checkpoint and rank == 0 and not keep_checkpoint:
+            Path(checkpoint).unlink(missing_ok=True)
+        if processes > 1:
+            distributed.barrier()  # or another process could begin its next run from the file
     learner.eval()
     return losses

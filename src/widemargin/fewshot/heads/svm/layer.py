@@ -1,4 +1,4 @@
-"""The SVM's weights as a differentiable function of its support set."""
+"""The SVM's weights as a function of its support set, differentiable any number of times."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from widemargin.fewshot.heads.svm import method
 from widemargin.fewshot.heads.svm.batched import BatchedSystem
@@ -16,6 +15,8 @@ from widemargin.runtime.blas import serial_blas
 MOST_ENTRIES = 2**28  # of the inverses, B k n^2: 2 GiB
 _CHECK_EVERY = 8
 _THREADED_PRODUCT = 2**18  # NumPy's BLAS wakes its threads from here, and they then fight torch's
+
+_Solved = tuple[method.Duals, method.Optima]
 
 
 def _on_host(tensor: Tensor) -> bool:
@@ -28,10 +29,33 @@ def _serially(problem: method.Duals) -> AbstractContextManager[None]:
     return serial_blas() if threaded else nullcontext()
 
 
-class _SVMWeights(torch.autograd.Function):
+class _KKTSolve(torch.autograd.Function):
+    """Z = P R, where P is the inverse of K on the free variables, with columns that sum to 0.
+
+    P is symmetric and dP = -P dK P, so the backward pass is this function again. K = X X' + ridge I
+    is already factorised in `solved`; X is an argument only so that it gets its gradient.
+    """
+
     @staticmethod
-    def forward(ctx: Any, support: Tensor, Y: Tensor, C: float, ridge: float, tol: float) -> Tensor:
-        X, Y = support.double(), Y.mT.double().contiguous()
+    def forward(ctx: Any, X: Tensor, R: Tensor, solved: _Solved) -> Tensor:
+        with _serially(solved[0]):
+            Z = torch.as_tensor(method.differentiate(*solved, R.numpy() if _on_host(R) else R))
+        ctx.save_for_backward(X, Z)
+        ctx.solved = solved
+        return Z
+
+    @staticmethod
+    def backward(ctx: Any, dZ: Tensor) -> tuple[Tensor | None, ...]:
+        X, Z = ctx.saved_tensors
+        dR = _KKTSolve.apply(X, dZ, ctx.solved)
+        return -Z.mT @ (dR @ X) - dR.mT @ (Z @ X), dR, None
+
+
+class _SVMSolve(torch.autograd.Function):
+    """The weights W = A X and the dual variables A. While the active set holds, dA = -P (A dK)."""
+
+    @staticmethod
+    def forward(ctx: Any, X: Tensor, Y: Tensor, C: float, ridge: float, tol: float) -> Any:
         K = X @ X.mT
         K.diagonal(0, 1, 2).add_(ridge)
         if _on_host(X):
@@ -40,22 +64,16 @@ class _SVMWeights(torch.autograd.Function):
             problem, check_every = method.pose(K, Y, C, BatchedSystem), _CHECK_EVERY
         with _serially(problem):
             solution = method.solve(problem, tol, check_every)
-        W = torch.as_tensor(solution.A) @ X
-        ctx.save_for_backward(support)
-        ctx.solved = problem, solution, W
-        return W.mT.to(support.dtype, copy=True)
+        A = torch.as_tensor(solution.A).clone()  # an output that ctx holds would never be freed
+        ctx.save_for_backward(X, A, W := A @ X)
+        ctx.solved = problem, solution
+        return W, A
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (support,), (problem, solution, W) = ctx.saved_tensors, ctx.solved
-        X, dW = support.double(), grad.mT.double()
-        dA = dW @ X.mT
-        with _serially(problem):
-            Z = method.differentiate(problem, solution, dA.numpy() if _on_host(X) else dA)
-        A, Z = torch.as_tensor(solution.A), torch.as_tensor(Z)
-        dX = torch.baddbmm(A.mT @ (dW - Z @ X), Z.mT, W, alpha=-1)
-        return dX.to(support.dtype), None, None, None, None
+    def backward(ctx: Any, dW: Tensor, dA: Tensor) -> tuple[Tensor | None, ...]:
+        X, A, W = ctx.saved_tensors
+        Z = _KKTSolve.apply(X, torch.baddbmm(dA, dW, X.mT), ctx.solved)
+        return torch.baddbmm(A.mT @ (dW - Z @ X), Z.mT, W, alpha=-1), None, None, None, None
 
 
 def svm_weights(support: Tensor, targets: Tensor, C: float, ridge: float, tol: float) -> Tensor:
@@ -66,4 +84,5 @@ def svm_weights(support: Tensor, targets: Tensor, C: float, ridge: float, tol: f
             f"The SVM head takes episodes x classes x examples^2 up to {MOST_ENTRIES:,}; got "
             f"{episodes} x {k} x {n}^2. Pass fewer episodes at a time, or use LinearSVC."
         )
-    return _SVMWeights.apply(support, targets, C, ridge, tol)
+    W, _ = _SVMSolve.apply(support.double(), targets.mT.double().contiguous(), C, ridge, tol)
+    return W.mT.to(support.dtype, copy=True)

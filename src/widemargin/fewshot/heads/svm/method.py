@@ -57,8 +57,9 @@ class Optima(NamedTuple):
 
 
 def pose(K: Any, Y: Any, C: float, system: type[KKTSystem]) -> Duals:
-    scale = K.diagonal(0, 1, 2).clip(min=1 / C)[:, None]
-    return Duals(K, Y, C * Y, scale, 0 * Y + _DAMPING * scale, system)
+    """A class without examples is no rival. As v <= 1, a Y of 2 holds its row of A at U = 0."""
+    scale, absent = K.diagonal(0, 1, 2).clip(min=1 / C)[:, None], Y.sum(2)[..., None] == 0
+    return Duals(K, Y + 2 * absent, C * Y, scale, 0 * Y + _DAMPING * scale, system)
 
 
 def _sums(A: Any) -> Any:
