@@ -43,7 +43,10 @@ def kernel_product(X, support, weights, kernel, **parameters):
     )
 
 
-def _product(model, X, weights):
+def expansion(model, X, weights):
+    """K(X, support vectors) @ weights, unless the model comes with these `scores`."""
+    if hasattr(model, "scores"):
+        return model.scores
     gamma = getattr(model, "gamma_", model.gamma)
     parameters = {"gamma": gamma, "degree": model.degree, "coef0": model.coef0}
     return kernel_product(X, np.asarray(model.support_), weights, model.kernel, **parameters)
@@ -72,7 +75,7 @@ def judge_classifier(model, X, y, weights=None):
     by_pair = np.zeros((len(support), len(pairs)))
     for p, (a, c) in enumerate(pairs):
         by_pair[:, p] = coef[c - 1] * (labels[support] == a) + coef[a] * (labels[support] == c)
-    scores, verdicts = _product(model, X, by_pair), []
+    scores, verdicts = expansion(model, X, by_pair), []
     for p, (a, c) in enumerate(pairs):
         rows, b = (labels == a) | (labels == c), np.zeros(len(y))
         b[support] = by_pair[:, p]
@@ -98,7 +101,7 @@ def judge_classifier(model, X, y, weights=None):
 def _expanded(model, X):
     b, coef = np.zeros(X.shape[0]), dense(model.dual_coef_).ravel()
     b[np.asarray(model.support_)] = coef
-    return b, _product(model, X, coef)
+    return b, expansion(model, X, coef)
 
 
 def judge_regressor(model, X, y, weights=None):

@@ -1,38 +1,23 @@
-"""Seeded random problems, each of which must be right or say that it is not.
-
-Kernel models are judged in extended precision. A linear model's objective must be within its
-tolerance of that of every rival: scikit-learn's, and our own at a far smaller tolerance.
-"""
+"""Seeded random problems, each of which must be right or say truly why it is not."""
 
 import signal
 import sys
 import time
 import warnings
 from collections import Counter
-from types import SimpleNamespace
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn import svm
-from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import widemargin
-from benchmarks import evaluator
+from benchmarks import stress_checks as checks
 from benchmarks.timing import print_header, print_row
 
-PROBLEMS = 10_000
-SECONDS = 60  # of processor time; no problem here should come near it
+SMALL, LARGE = 10_000, 270  # problems; the seeds of the large ones follow those of the small
+SECONDS = 60  # of processor time, for a fit
 KINDS = "SVC", "hard", "NuSVC", "BudgetSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR"
-_REFUSALS = (
-    "overflow",
-    "infeasible",
-    "not separable",
-    "budget",
-    "any weight",
-    "one class",
-    "1 class",
-)
+_FILL_VALUES = -9999, 1e10, 1e20, -9.96921e36, 1e99
 
 
 def _data(random):
@@ -54,8 +39,22 @@ def _data(random):
     return X, y, quantity, weights
 
 
-def _estimator(kind, random):
-    C, nu = 10 ** random.uniform(-3, 5), random.uniform(0.02, 0.9)
+def _large_data(random):
+    """Enough rows for blocks, shrinking and warm starts from samples, and tame enough to judge."""
+    n, d = int(random.integers(3000, 15_001)), int(random.choice([2, 5, 20]))
+    shares = random.dirichlet(np.full(random.choice([2, 2, 3, 7]), 5))
+    y = random.choice(len(shares), n, p=shares)
+    X = random.normal(size=(n, d)) + random.choice([0.3, 1, 6]) * random.normal(size=(7, d))[y]
+    quantity = (np.sin(X[:, 0]) + random.normal(size=n) / 5) * 10 ** random.uniform(-1, 1)
+    X = np.round(X, 1) if random.random() < 0.2 else X
+    if random.random() < 0.3:
+        X *= 10 ** random.uniform(-1, 1, size=d)
+    weights = 10 ** random.uniform(-1, 1, n) if random.random() < 0.2 else np.ones(n)
+    return X, y, quantity, weights
+
+
+def _estimator(kind, random, most_digits):
+    C, nu = 10 ** random.uniform(-3, most_digits), random.uniform(0.02, 0.9)
     if kind == "LinearSVR":
         loss = random.choice(["epsilon_insensitive", "squared_epsilon_insensitive"])
         return widemargin.LinearSVR(C=C, epsilon=random.choice([0, 0.1]), loss=str(loss))
@@ -78,117 +77,54 @@ def _estimator(kind, random):
     )
 
 
-def _kernel_matrix(model, X):
-    X = X.astype(np.longdouble)
-    if model.kernel == "rbf":
-        return np.exp(-model.gamma_ * sum((column[:, None] - column) ** 2 for column in X.T))
-    inner = X @ X.T
-    if model.kernel == "linear":
-        return inner
-    inner = model.gamma_ * inner + model.coef0
-    return inner**model.degree if model.kernel == "poly" else np.tanh(inner)
-
-
-def _primal_fault(model, X, y, weights):
-    """For a linear kernel that kept w: is any rival's objective lower by more than tol allows?"""
-    if len(model.intercept_) > 1 or type(model) not in (widemargin.SVC, widemargin.SVR):
-        return "unchecked"
-
-    def objective(fitted):
-        scores = X.astype(np.longdouble) @ evaluator.dense(fitted.coef_)[0] + fitted.intercept_[0]
-        if hasattr(model, "classes_"):
-            losses = 1 - np.where(y == model.classes_[1], scores, -scores)
-        else:
-            losses = abs(y - scores) - model.epsilon
-        return (evaluator.dense(fitted.coef_) ** 2).sum() / 2 + model.C * weights @ losses.clip(0)
-
-    rival = getattr(svm, type(model).__name__)(kernel="linear", C=model.C, max_iter=10**5)
-    sizes = X.std(axis=0) + 1e-300
-    rival.fit((X - X.mean(axis=0)) / sizes, y, weights)
-    w = rival.coef_ / sizes
-    rival = SimpleNamespace(coef_=w, intercept_=rival.intercept_ - w @ X.mean(axis=0))
-    excess = objective(model) - objective(rival)
-    return (
-        f"objective too high by {excess:.3g}"
-        if excess > model.tol * model.C * weights.sum()
-        else None
-    )
-
-
-def _kernel_fault(model, X, y, weights):
-    if hasattr(model, "normals_"):
-        return _primal_fault(model, X, y, weights)
-    if np.any(getattr(model, "C_", 1) == 0):  # the budget allows w = 0
-        return "unchecked"
-    centred = model.kernel == "linear" and not isinstance(model, widemargin.OneClassSVM)
-    centre = np.median(X, axis=0).astype(np.longdouble) * centred
-    K, view = _kernel_matrix(model, X - centre), SimpleNamespace(**vars(model))
-    view.kernel = "precomputed"
-    if centred:
-        view.intercept_ = model.intercept_ + evaluator.dense(model.coef_) @ centre
-    if hasattr(model, "classes_"):
-        judge = evaluator.judge_classifier
-    else:
-        judge = evaluator.judge_regressor if hasattr(model, "C") else evaluator.judge_one_class
-    verdict = judge(view, K, y, weights)
-    if not verdict.violation <= 1.5 * model.tol:
-        return f"violation {verdict.violation:.3g}, but it claims {model.kkt_violation_:.3g}"
-    if getattr(model, "C", np.inf) < np.inf and not hasattr(model, "nu"):
-        limit = 2 * model.tol * model.C * weights.sum()  # a wrong intercept would exceed it
-        return None if verdict.gap <= limit else f"gap {verdict.gap:.3g} above {limit:.3g}"
-    return None
-
-
-def _linear_fault(model, X, y, weights):
-    peer = getattr(svm, type(model).__name__)()
-    settings = {name: getattr(model, name) for name in peer.get_params()}
-    rivals = [clone(model).set_params(tol=1e-10)]
-    if settings.get("multi_class") != "crammer_singer" and abs(X).max() < 1e4:  # or it may hang
-        weights = weights + 1e-300  # LIBLINEAR complains of a class that has none
-        rivals.append(peer.set_params(**settings | {"max_iter": 200, "random_state": 0}))
-    ours, *theirs = (
-        evaluator.linear_objective(each, X, y, weights)
-        for each in (model, *(rival.fit(X, y, weights) for rival in rivals))
-    )
-    return (
-        None
-        if ours <= min(theirs) * (1 + 2 * model.tol) + 1e-12
-        else f"{ours:.6g} > {min(theirs):.6g}"
-    )
-
-
-def attempt(seed):
-    """The kind of problem, how it ended, and the seconds that it took."""
+def _problem(seed):
     random, kind = np.random.default_rng(seed), KINDS[seed % len(KINDS)]
-    X, labels, quantity, weights = _data(random)
-    model, y = _estimator(kind, random), quantity if kind.endswith("SVR") else labels
-    given, began = sp.csr_array(X) if random.random() < 0.2 else X, time.process_time()
+    X, labels, quantity, weights = (_data if seed < SMALL else _large_data)(random)
+    model = _estimator(kind, random, 5 if seed < SMALL else 2)
+    given = sp.csr_array(X) if random.random() < 0.2 else X
+    if random.random() < 0.2:
+        quantity[random.integers(len(X), size=1 + len(X) // 100)] = random.choice(_FILL_VALUES)
+    if kind == "BudgetSVC" and seed >= SMALL:
+        model.budget *= len(X) / 100
+    return kind, model, given, X, quantity if kind.endswith("SVR") else labels, weights
+
+
+def _judge(model, data, error, warning):
+    """How a fit ended, and any fault in that."""
+    if error is not None:
+        return "refused", checks.refusal_fault(model, *data, error)
+    X = data[0]
+    if not np.isfinite(checks.decisions(model, X)).all():
+        return "warned", "not finite"
+    if fault := checks.export_fault(model, X, certified=not warning):
+        return "warned", fault
+    if warning:
+        return "warned", checks.advice_fault(model, *data, warning)
+    check = checks.kernel_fault if hasattr(model, "kernel") else checks.linear_fault
+    return "confirmed", check(model, *data)
+
+
+def attempt(seed, before_judging=lambda: None):
+    """The kind of problem, how it ended, and the seconds that it took."""
+    kind, model, given, *data = _problem(seed)
+    began, error = time.process_time(), None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("error")
         warnings.simplefilter("always", ConvergenceWarning)
         try:
-            outputs = getattr(model.fit(given, y, weights), "decision_function", model.predict)(
-                given
-            )
-        except Exception as error:
-            refused = isinstance(error, ValueError) and any(
-                word in str(error) for word in _REFUSALS
-            )
-            return kind, "refused" if refused else f"FAULT: {error!r}", time.process_time() - began
-        seconds, warned = time.process_time() - began, bool(caught)
+            model.fit(given, *data[1:])
+        except ValueError as refusal:
+            error = refusal
+        except Exception as crash:
+            return kind, f"FAULT: {crash!r}", time.process_time() - began
+        seconds, warning = time.process_time() - began, caught and str(caught[0].message)
         warnings.simplefilter("ignore")
-        if not np.isfinite(outputs).all():
-            return kind, "FAULT: not finite", seconds
-        if warned:
-            return kind, "warned", seconds
-        fault = (_linear_fault if kind.startswith("Linear") else _kernel_fault)(
-            model, X, y, weights
-        )
-    return (
-        kind,
-        {None: "confirmed", "unchecked": "unchecked"}.get(fault, f"FAULT: {fault}"),
-        seconds,
-    )
+        before_judging()
+        try:
+            ending, fault = _judge(model, data, error, warning)
+        except ValueError as crash:
+            fault = f"in the checks, {crash!r}"
+    return kind, ending if fault is None else f"FAULT: {fault}", seconds
 
 
 def _give_up(*_):
@@ -196,20 +132,23 @@ def _give_up(*_):
 
 
 def stress(folder, wanted):
-    """`--cases` takes seeds. Exits with status 1 if any problem shows a fault."""
+    """`--cases` takes seeds, "small" or "large". Exits with status 1 on any fault."""
     counts, slowest = Counter(), Counter()
     signal.signal(signal.SIGPROF, _give_up)
-    for seed in filter(lambda seed: wanted(str(seed)), range(PROBLEMS)):
+    for seed in range(SMALL + LARGE):
+        size = "small" if seed < SMALL else "large"
+        if not (wanted(str(seed)) or wanted(size)):
+            continue
         signal.setitimer(signal.ITIMER_PROF, SECONDS)
-        kind, ending, seconds = attempt(seed)
+        kind, ending, seconds = attempt(seed, lambda: signal.setitimer(signal.ITIMER_PROF, 0))
         signal.setitimer(signal.ITIMER_PROF, 0)
         if ending.startswith("FAULT"):
             print(f"seed {seed}, {kind}: {ending}", flush=True)
-        counts[kind, ending.split(":")[0]] += 1
-        slowest[kind] = max(slowest[kind], seconds)
-    endings = "confirmed", "unchecked", "warned", "refused", "FAULT"
-    print_header("kind", *endings, "slowest, s")
-    for kind in slowest:
-        print_row(kind, *(counts[kind, ending] for ending in endings), f"{slowest[kind]:.2f}")
-    if any(counts[kind, "FAULT"] for kind in KINDS):
+        counts[size, kind, ending.split(":")[0]] += 1
+        slowest[size, kind] = max(slowest[size, kind], seconds)
+    endings = "confirmed", "warned", "refused", "FAULT"
+    print_header("size", "kind", *endings, "slowest, s")
+    for row in slowest:
+        print_row(*row, *(counts[*row, ending] for ending in endings), f"{slowest[row]:.2f}")
+    if any(counts[*row, "FAULT"] for row in slowest):
         sys.exit(1)

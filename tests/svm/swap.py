@@ -22,7 +22,6 @@ EXCUSED = {
     ],
     "sparse rows may go to a model trained dense": ["test_bad_input"],
     "a callable's shape is checked in fit": ["test_svr_errors"],
-    "a callable sees only the support vectors": ["test_custom_kernel_not_array_input"],
     "overflow is refused before training": ["test_svc_nonfinite_params"],
     "the l1 optimum is not unique there": ["test_linearsvm_liblinear_sample_weight"],
     "dual has no effect": ["test_linearsvc_parameters"],

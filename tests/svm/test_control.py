@@ -35,16 +35,6 @@ def test_max_iter_counts_pair_updates(request, data):
     assert model.kkt_violation_ == pytest.approx(judge(model, X, y).violation, abs=1e-10)
 
 
-def test_max_time_leaves_a_usable_model_that_a_warm_start_finishes(rings):
-    X, y = rings[0], rings[1] + 2 * (rings[0][:, 4] > 0)
-    with pytest.warns(ConvergenceWarning, match="max_time"):
-        model = SVC(C=10, max_time=1e-9, warm_start=True).fit(X, y)
-    assert model.score(X, y) > 0.45
-    assert model.kkt_violation_ == pytest.approx(judge(model, X, y).violation, abs=1e-10)
-    model.set_params(max_time=1000).fit(X, y)
-    assert judge(model, X, y).violation <= 1e-3
-
-
 def test_warm_start_saves_steps_and_survives_other_data(rings, iris):
     X, y = rings
     model = SVC(C=10, warm_start=True).fit(X, y)

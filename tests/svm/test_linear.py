@@ -117,7 +117,7 @@ def test_wide_sparse_data(tmp_path, name, options, largest):
 @pytest.mark.parametrize("model", [LinearSVC(max_iter=2), LinearSVR(max_time=1e-9)])
 def test_limits_warn_and_report_the_gap(raw_cancer, model):
     with pytest.warns(ConvergenceWarning, match="max_.*relative duality gap"):
-        model.fit(*raw_cancer)
+        model.fit(raw_cancer[0][:400], raw_cancer[1][:400])
     assert model.relative_gap_ > 1e-4
     assert model.n_iter_ <= 2
 

@@ -5,7 +5,7 @@ from benchmarks.stress import attempt
 
 def test_the_first_stress_problems_are_right_or_say_that_they_are_not():
     endings = [attempt(seed)[1] for seed in range(90)]
-    assert set(endings) <= {"confirmed", "unchecked", "warned", "refused"}
+    assert set(endings) <= {"confirmed", "warned", "refused"}
     assert endings.count("confirmed") > 60
 
 
@@ -31,3 +31,8 @@ def test_problems_that_must_end_without_a_fault(seed):
 )
 def test_problems_that_must_end_with_a_warning(seed):
     assert attempt(seed)[1] == "warned"
+
+
+@pytest.mark.parametrize("seed", [10_003, 10_004, 10_008])
+def test_large_problems(seed):
+    assert attempt(seed)[1] == "confirmed"

@@ -200,20 +200,20 @@ def test_data_frames_are_checked_by_name(iris):
 @pytest.mark.parametrize("cache_size", [200, 1])
 def test_precomputed_and_callable_kernels(rings, cache_size):
     X, y = rings[0][::4], rings[1][::4]
-    expected, widths = SVC(gamma=0.5, tol=1e-6).fit(X, y).decision_function(X[:50]), []
+    expected, shapes = SVC(gamma=0.5, tol=1e-6).fit(X, y).decision_function(X[:50]), []
 
     def kernel(A, B):
-        widths.append(len(B))
+        shapes.append((len(A), len(B)))
         return rbf_kernel(A, B, gamma=0.5)
 
     K = rbf_kernel(X, gamma=0.5)
     stored = SVC(kernel="precomputed", tol=1e-6, cache_size=cache_size).fit(K, y)
     np.testing.assert_allclose(stored.decision_function(K[:50]), expected, atol=1e-4)
     called = SVC(kernel=kernel, tol=1e-6, cache_size=cache_size).fit(X, y)
-    assert (max(widths) == len(X)) == (cache_size == 200)
-    widths.clear()
+    assert ((len(X), len(X)) in shapes) == (cache_size == 200)
+    shapes.clear()
     np.testing.assert_allclose(called.decision_function(X[:50]), expected, atol=1e-4)
-    assert sum(widths) == len(called.support_)
+    assert shapes == [(50, len(X))]
 
 
 def test_a_callable_kernel_takes_strings():

@@ -151,7 +151,7 @@ def svm_train(context: Context) -> None:
                 if svm_type.endswith("svr") and options.probability:
                     print(f"{_NOISE} {model.probA[0]:g}")
     if advice := options.settings.advice(
-        np.concatenate(trainer.training.reports), "soften the margin"
+        np.concatenate(trainer.training.reports), "soften the margin", trainer.largest_nu
     ):
         warnings.warn(advice.replace("StandardScaler or MinMaxScaler", "svm-scale"), stacklevel=1)
 

@@ -13,6 +13,7 @@ import numpy as np
 from widemargin.fitting.classification import Answers, Batch, soft_margin
 from widemargin.solvers.problem import (
     GAP,
+    LEAST_FEASIBLE,
     LEVEL,
     NORM,
     REPORT_COLUMNS,
@@ -116,16 +117,16 @@ def _search(solver: Solver, batch: Batch, budget: float) -> Answers:
         chosen = within or trial
         chosen.answers.report[0, STATUS] = Status.STALLED
 
-    fills, report = chosen.answers.fills, chosen.answers.report
+    fills, _, report, _, normals = chosen.answers
     report[0, STEPS], fullest = steps, float(np.abs(fills).max()) or 1.0
     if fullest < 1 and not report[0, STATUS]:  # the least C that gives this hard margin
-        return Answers(fills / fullest, chosen.C * fullest, report, kernel_values)
+        return Answers(fills / fullest, chosen.C * fullest, report, kernel_values, normals)
     report[0, GAP] += chosen.C * max(0.0, budget - chosen.slack)
-    return Answers(fills, chosen.C, report, kernel_values)
+    return Answers(fills, chosen.C, report, kernel_values, normals)
 
 
 def budget_margin(solver: Solver, batch: Batch, budget: float) -> Answers:
-    """A problem that cannot meet the budget gets, in place of its C, minus its least budget."""
+    """A problem that cannot meet the budget gets w = 0, and a report of the least that it can."""
     solver, parts = replace(solver, limits=solver.limits._replace(primal=False)), []
     for problem in range(len(batch.starts) - 1):
         one = batch.only(problem)
@@ -134,6 +135,10 @@ def budget_margin(solver: Solver, batch: Batch, budget: float) -> Answers:
         except BudgetError as error:
             report = np.zeros((1, REPORT_COLUMNS))
             report[0, STATUS] = Status.CONVERGED if error.proven else Status.UNRESOLVED
-            parts.append(Answers(0 * one.signs, -error.smallest, report, 0))
-    fills, bounds, reports, counts, _ = zip(*parts, strict=True)
-    return Answers(np.concatenate(fills), np.array(bounds), np.concatenate(reports), sum(counts))
+            report[0, LEAST_FEASIBLE] = error.smallest
+            parts.append(Answers(0 * one.signs, 0.0, report, 0))
+    fills, bounds, reports, counts, found = zip(*parts, strict=True)
+    normals = {problem: each[0] for problem, each in enumerate(found) if each}
+    return Answers(
+        np.concatenate(fills), np.array(bounds), np.concatenate(reports), sum(counts), normals
+    )

@@ -10,10 +10,13 @@ import numpy as np
 
 from widemargin.kernels.base import Gram
 from widemargin.kernels.linear import LinearGram
+from widemargin.runtime.team import Team
 from widemargin.solvers.problem import (
+    FREE_WIDTH,
     GAP,
     GROUP,
     HIGH,
+    LEAST_FEASIBLE,
     LEVEL,
     LOW,
     NORM,
@@ -23,6 +26,7 @@ from widemargin.solvers.problem import (
     B,
     G,
     Problems,
+    Solutions,
     Status,
 )
 from widemargin.solvers.solver import Solver
@@ -30,6 +34,9 @@ from widemargin.solvers.start import balance
 
 _MANY = 4000  # examples, beyond which a sample is solved first
 _STRIDE = 5
+_PATIENCE = 300  # steps for each variable; a margin that takes longer to appear is far too thin
+_MODEST_C = 10.0  # for unit weights and kernel values of unit size
+_TOUCHING = 1e-6  # |w|^2, as a share of the kernel's values, at which two hulls count as meeting
 _STOPPED = Status.OUT_OF_STEPS, Status.OUT_OF_TIME
 
 
@@ -47,8 +54,8 @@ class NotSeparableError(ValueError):
     def __str__(self) -> str:
         shown = ", ".join(map(str, self.rows[:12])) + (", ..." if len(self.rows) > 12 else "")
         return (
-            "The classes are not separable with this kernel, to the precision of float64: the "
-            f"convex hulls of two of them meet, as these {len(self.rows)} rows prove: {shown} "
+            "The classes are not separable with this kernel: the convex hulls of two of them "
+            f"meet, or come too close to tell, as these {len(self.rows)} rows prove: {shown} "
             "(see this error's `rows` and `weights`). Use a finite C."
         )
 
@@ -110,7 +117,7 @@ class Answers(NamedTuple):
     bounds: np.ndarray | float  # by problem, C
     report: np.ndarray
     kernel_values: int
-    normals: Mapping[int, np.ndarray] = MappingProxyType({})
+    normals: Mapping[int, Any] = MappingProxyType({})
 
 
 Formulation = Callable[[Solver, Batch], Answers]
@@ -159,16 +166,57 @@ def _guess_from_a_sample(solver: Solver, batch: Batch, box: np.ndarray, mass: fl
     return b
 
 
+def _margins(report: np.ndarray, tol: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """By problem: r; whether it is clearly not zero; and whether b / r meets the tolerance."""
+    r, violations = (report[:, LEVEL + 1] - report[:, LEVEL]) / 2, report[:, VIOLATION]
+    clear = abs(r) > 2 * violations  # an indefinite kernel can make r negative
+    return r, clear, clear & (violations <= tol * abs(r))
+
+
+def _solve_for_margins(solver: Solver, problems: Problems, wanted: np.ndarray) -> Solutions:
+    """Tighten the tolerance until it holds for b / r in the `wanted` problems.
+
+    Where r is lost in the violation, each gain of three digits takes far longer than the last,
+    and r may be zero. If one takes more than `_PATIENCE`, the problem ends with NO_MARGIN.
+    """
+    tol, most = solver.limits.tol, solver.limits.max_steps
+    scale = min(1.0, float(solver.gram.magnitudes[problems.rows].max(initial=0)) or 1.0)
+    limits = solver.limits._replace(primal=False, tol=tol * scale)
+    b, report, kernel_values, normals = replace(solver, limits=limits).solve(problems)
+    patience = _PATIENCE * (int(np.diff(problems.starts).max()) + 1000)
+    while True:
+        (r, clear, done), status = _margins(report, tol), report[:, STATUS]
+        paused = (status == Status.OUT_OF_STEPS) & (report[:, STEPS] < most)
+        status[paused] = np.where(clear, Status.CONVERGED, Status.NO_MARGIN)[paused]
+        again = wanted & ~done & (status == Status.CONVERGED) & (report[:, VIOLATION] > 0)
+        if not again.any():
+            return Solutions(b, report, kernel_values, normals)
+        blindly = 1e-3 * np.maximum(report[:, VIOLATION], 1e-3 * limits.tol)
+        finer = float(np.where(clear, 0.7 * tol * abs(r), blindly)[again].min())
+        steps = report[again, STEPS]
+        left = max(0, most - int(steps.min()))
+        limits = limits._replace(
+            tol=min(finer, limits.tol / 2),
+            max_steps=left if clear[again].all() else min(left, patience),
+        )
+        problems.state[B] = b
+        some, variables = problems.select(again)
+        b[variables], report[again], count, newer = replace(solver, limits=limits).solve(some)
+        normals = {p: w for p, w in normals.items() if not again[p]}
+        normals |= {int(np.flatnonzero(again)[p]): w for p, w in newer.items()}
+        report[again, STEPS] += steps
+        kernel_values += count
+
+
 def _nearest_points(
     solver: Solver, batch: Batch, box: np.ndarray, masses: np.ndarray
 ) -> tuple[Answers, np.ndarray]:
     """Minimise |w| when each class's alphas, within `box`, sum to the problem's mass.
 
     The two classes' margins then lie r above and below the boundary, and b / r solves a C-SVC
-    whose bounds are box / r. As r may be tiny, the tolerance tightens until it holds for b / r.
-    Also returns which problems have an r that is clearly above zero.
+    whose bounds are box / r. Also returns which problems have an r that is clearly above zero.
     """
-    problems, tol = batch.pose(box, groups=2), solver.limits.tol
+    problems = batch.pose(box, groups=2)
     problems.state[GROUP] = batch.signs < 0
     if batch.start is not None:
         ratios = 2 * masses / np.maximum(batch.totals(np.abs(batch.start)), 1e-300)
@@ -176,61 +224,75 @@ def _nearest_points(
     elif len(masses) == 1 and len(box) > _MANY and masses[0] > 10 * box.mean():
         problems.state[B] = _guess_from_a_sample(solver, batch, box, masses[0])
     balance(problems, np.column_stack([masses, -masses]))
-    limits, steps, kernel_values = solver.limits._replace(primal=False), np.zeros(len(masses)), 0
-    while True:
-        b, report, count, _ = replace(solver, limits=limits).solve(problems)
-        steps, kernel_values = steps + report[:, STEPS], kernel_values + count
-        r, violations = (report[:, LEVEL + 1] - report[:, LEVEL]) / 2, report[:, VIOLATION]
-        clear = abs(r) > 2 * violations  # an indefinite kernel can make r negative
-        rough = (masses > 0) & ~(clear & (violations <= tol * abs(r)))
-        again = rough & (report[:, STATUS] == Status.CONVERGED) & (violations > 0)
-        if not again.any():
-            break
-        problems.state[B] = b
-        finer = np.where(
-            clear, 0.7 * tol * abs(r), 1e-3 * np.maximum(violations, 1e-3 * limits.tol)
-        )
-        left = max(0, solver.limits.max_steps - int(steps.max()))
-        limits = limits._replace(tol=min(float(finer[again].min()), limits.tol / 2), max_steps=left)
-
+    b, report, kernel_values, normals = _solve_for_margins(solver, problems, masses > 0)
+    r, clear, done = _margins(report, solver.limits.tol)
+    rough, violations = (masses > 0) & ~done, report[:, VIOLATION]
     r = np.where(clear, r, violations) * (masses > 0)
-    r[abs(r) < 1e-150] = 1.0  # w is zero, so any scale will do
+    r[~(abs(r) >= 1e-150)] = 1.0  # w is zero, so any scale will do
     stopped = np.isin(report[:, STATUS], _STOPPED)
     failures = np.where(
         stopped, report[:, STATUS], np.where(clear, Status.UNRESOLVED, Status.NO_MARGIN)
     )
-    report[:, STATUS], report[:, STEPS] = np.where(rough, failures, Status.CONVERGED), steps
+    report[:, STATUS] = np.where(rough, failures, Status.CONVERGED)
     report[(r < 0) & ~stopped, STATUS] = Status.NO_MARGIN
     middles = (report[:, LEVEL] + report[:, LEVEL + 1]) / 2 / r
     report[:, LEVEL] = np.where(masses > 0, middles, np.sign(batch.totals(batch.signs)))
     report[:, VIOLATION] /= abs(r)
+    report[:, FREE_WIDTH] /= abs(r)
     report[:, GAP] /= r * r
     report[:, NORM] /= r * r
-    return Answers(b / box, 1 / r, report, kernel_values), (clear & (r > 0)) | (masses == 0)
+    normals = {p: w / r[p] for p, w in normals.items()}
+    return Answers(b / box, 1 / r, report, kernel_values, normals), (clear & (r > 0)) | (
+        masses == 0
+    )
 
 
-def check_nu(nu: float, totals: np.ndarray) -> None:
-    """Refuse a nu that some pair of classes, of these total weights, cannot meet."""
+def check_nu(nu: float, totals: np.ndarray) -> float:
+    """The largest nu that every pair of classes, of these total weights, can meet. Refuse more."""
     lightest = totals[totals > 0].min()
-    largest = 2 * lightest / (lightest + totals.max())
+    largest = float(2 * lightest / (lightest + totals.max()))
     if nu > largest * (1 + 1e-12):
         unit = 10.0 ** (math.floor(math.log10(largest)) - 3)
         raise ValueError(
             f"specified nu is infeasible: with classes this unequal, nu={nu:g} is above the "
             f"largest feasible nu, {math.floor(largest / unit + 1e-9) * unit:.4g}."
         )
+    return largest
 
 
 def nu_margin(solver: Solver, batch: Batch, nu: float) -> Answers:
     # An inner fold may lose more of one class than nu allows for; it gets the nearest nu.
     masses = np.minimum(nu * batch.totals(batch.weights) / 2, batch.lighter_side())
-    return _nearest_points(solver, batch, batch.weights, masses)[0]
+    answers = _nearest_points(solver, batch, batch.weights, masses)[0]
+    fills, bounds, report = answers.fills, np.array(answers.bounds), answers.report
+    kernel_values, normals = answers.kernel_values, dict(answers.normals)
+    for problem in np.flatnonzero(report[:, STATUS] == Status.NO_MARGIN).tolist():
+        # With too small a nu, w is zero and the boundary is noise. Every C-SVC solves the problem
+        # for some larger nu, so one of those takes its place.
+        one, part = batch.only(problem), slice(*batch.starts[problem : problem + 2])
+        size = float(solver.gram.magnitudes[one.rows].mean() * one.weights.mean())
+        bounds[problem] = C = _MODEST_C / max(size, 1e-100)
+        other = soft_margin(solver, one, C)
+        normals.pop(problem, None)
+        if other.normals:
+            normals[problem] = other.normals[0]
+        fills[part], own = other.fills, other.report[0]
+        has_w = own[NORM] > 1e-9 * C * one.weights.mean()
+        own[LEAST_FEASIBLE] = np.average(abs(fills[part]), weights=one.weights) if has_w else np.inf
+        own[[VIOLATION, GAP, STATUS]] = np.nan, np.nan, Status.NO_MARGIN
+        own[STEPS] += report[problem, STEPS]
+        report[problem], kernel_values = own, kernel_values + other.kernel_values
+    return Answers(fills, bounds, report, kernel_values, normals)
 
 
-def _cancels(gram: Gram, rows: np.ndarray, b: np.ndarray, population: np.ndarray) -> bool:
-    """|w| may be lost in the rounding of a large feature, while a small one parts the classes."""
+def _cancels(
+    gram: Gram, rows: np.ndarray, b: np.ndarray, population: np.ndarray, team: Team
+) -> bool:
+    """Whether these coefficients make w zero, as nearly as can be told."""
     if not isinstance(gram, LinearGram):
-        return True
+        norm = b @ gram.product(rows, rows, b, np.float64, team)
+        return bool(norm <= _TOUCHING * gram.magnitudes[rows].max())
+    # |w| may be lost in the rounding of a large feature, while a small one parts the classes.
     sizes = np.sqrt(gram.design.squares(population, np.full(len(population), 1 / len(population))))
     return bool((abs(b @ gram.design.matrix(rows)) <= 1e-4 * sizes).all())
 
@@ -243,7 +305,7 @@ def hard_margin(solver: Solver, batch: Batch) -> Answers:
     for problem in np.flatnonzero(~apart & ~np.isin(hulls.report[:, STATUS], _STOPPED)):
         proof = np.flatnonzero((owners == problem) & (b != 0))
         rows = batch.rows[batch.members[proof]]
-        if _cancels(solver.gram, rows, b[proof], batch.rows):
+        if _cancels(solver.gram, rows, b[proof], batch.rows, solver.team):
             raise NotSeparableError(np.sort(rows), b[proof][rows.argsort()])
         hulls.report[problem, STATUS] = Status.UNRESOLVED
 
@@ -254,11 +316,11 @@ def hard_margin(solver: Solver, batch: Batch) -> Answers:
     warm = batch._replace(start=b * scales[owners], start_norms=hulls.report[:, NORM])
     left = max(0, solver.limits.max_steps - int(hulls.report[:, STEPS].max()))
     solver = replace(solver, limits=solver.limits._replace(max_steps=left, primal=False))
-    fills, C, report, kernel_values, _ = soft_margin(solver, warm, 100 * scales / lightest)
+    fills, C, report, kernel_values, normals = soft_margin(solver, warm, 100 * scales / lightest)
     report[:, STEPS] += hulls.report[:, STEPS]
     report[:, STATUS] = np.where(apart, report[:, STATUS], hulls.report[:, STATUS])
     # Every margin is at least 1 - violation, so w divided by that is feasible.
     alphas = C * batch.totals(np.abs(fills) * batch.weights)
     stretch = np.maximum(1 - report[:, VIOLATION], 1e-50) ** -2.0
     report[:, GAP] = np.maximum(report[:, NORM] * (stretch + 1) / 2 - alphas, 0)
-    return Answers(fills, C, report, kernel_values + hulls.kernel_values)
+    return Answers(fills, C, report, kernel_values + hulls.kernel_values, normals)

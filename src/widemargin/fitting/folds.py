@@ -12,6 +12,7 @@ from widemargin.kernels.rows import Design
 
 FOLDS = 5
 _MOSTLY_REPEATS = 4  # rows for each distinct one; with fewer, keeping copies together costs little
+_SAME_POINT = 1e-12  # squared distance over squared length, in the kernel's feature space
 _CHANCE_TWINS = 0.01  # twins a row would have by chance, above which repeats are no surprise
 
 
@@ -27,7 +28,7 @@ def deal_folds(
     _, firsts, owners, sizes = np.unique(
         groups, return_index=True, return_inverse=True, return_counts=True
     )
-    order = random.permutation(len(firsts))
+    order = firsts.argsort()[random.permutation(len(firsts))]  # whatever the groups' numbers
     order = order[(-sizes[order]).argsort(kind="stable")]
     if labels is not None:
         order = order[labels[firsts[order]].argsort(kind="stable")]
@@ -41,6 +42,10 @@ def join_groups(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     a, b = (np.unique(each, return_inverse=True)[1] for each in (first, second))
     links = sp.coo_array((np.ones(len(a)), (a, len(a) + b)), (2 * len(a), 2 * len(a)))
     return connected_components(links, directed=False)[1][a]
+
+
+def _mostly_repeats(groups: np.ndarray) -> bool:
+    return _MOSTLY_REPEATS * len(np.unique(groups)) < len(groups)
 
 
 def _chance_of_a_match(X: Matrix) -> float:
@@ -61,5 +66,15 @@ def find_copies(X: Matrix) -> np.ndarray:
     """
     n, design = X.shape[0], Design(X, centre=False)
     groups = duplicates.representatives(design.source, n, design.width)
-    mostly_repeats = _MOSTLY_REPEATS * np.count_nonzero(groups == np.arange(n)) < n
-    return np.arange(n) if mostly_repeats and n * _chance_of_a_match(X) > _CHANCE_TWINS else groups
+    natural = _mostly_repeats(groups) and n * _chance_of_a_match(X) > _CHANCE_TWINS
+    return np.arange(n) if natural else groups
+
+
+def find_copies_by_kernel(K: np.ndarray) -> np.ndarray:
+    """As `find_copies`, from the kernel matrix. Where most rows repeat, that is natural."""
+    n = len(K)
+    order = np.einsum("ij,j", K[:, :n], np.random.default_rng(0).random(n)).argsort()
+    a, b = order[:-1], order[1:]  # copies are now neighbours
+    apart = abs(K[a, a] + K[b, b] - 2 * K[a, b]) > _SAME_POINT * abs(K[a, a])
+    groups = np.append(0, apart.cumsum())[order.argsort()]
+    return np.arange(n) if _mostly_repeats(groups) else groups

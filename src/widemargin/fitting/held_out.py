@@ -28,9 +28,9 @@ def _entries(models: Sequence[Model]) -> tuple[np.ndarray, ...]:
 
 def _expansion(training: KernelTraining, models: Sequence[Model]) -> Expansion:
     """A support vector that several models share is evaluated once."""
-    if len(models) == 1 and models[0].normals is not None:
-        return LinearExpansion(models[0].normals)
-    if any(model.normals is not None for model in models):
+    if len(models) == 1 and models[0].coef is not None:
+        return LinearExpansion(models[0].coef)
+    if any(model.coef is not None for model in models):
         each = [_expansion(training, [model]) for model in models]
         return lambda X, team, threshold=None: np.hstack([one(X, team) for one in each])
     rows, outputs, values = _entries(models)
@@ -40,7 +40,8 @@ def _expansion(training: KernelTraining, models: Sequence[Model]) -> Expansion:
     weights = Terms(
         joined.data, joined.indices.astype(np.intp), joined.indptr.astype(np.intp), width
     )
-    vectors = None if training.function.kind == "precomputed" else take(training.X, support)
+    kind = training.function.kind
+    vectors = training.X if callable(kind) or kind == "precomputed" else take(training.X, support)
     return expand(training.function, vectors, support, weights, training.settings.device)
 
 

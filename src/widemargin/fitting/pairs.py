@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, cast
+from itertools import chain
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from widemargin.solvers.solver import Solver, largest_block
 
 Runs = tuple[range, range]
 
+_GATHERED = 1 << 19  # coefficients at a time
 _CARD_BATCH = 1 << 21  # variables
 
 
@@ -60,7 +62,7 @@ class _Piece(NamedTuple):
     slots: np.ndarray
     fills: np.ndarray
     kernel_values: int
-    normals: dict[int, np.ndarray]
+    normals: dict[int, Any]
 
 
 class _Pairs:
@@ -96,27 +98,37 @@ class _Pairs:
             start=None if start is None else self._table[slots, self._columns[members]],
             start_norms=None if start is None else start.norms[pairs],
         )
-        return batch, pairs, members, slots
+        return batch, pairs, members.astype(np.int32), slots.astype(np.int16)
 
     def gather(self, training: KernelTraining, pieces: Sequence[_Piece]) -> Model:
-        labels, classes, fields = self._labels, self._classes, list(zip(*pieces, strict=True))
-        pairs, report, bounds, members, slots, fills = map(np.concatenate, fields[:6])
+        labels, classes = self._labels, self._classes
+        pairs, report, bounds = (np.concatenate([piece[i] for piece in pieces]) for i in range(3))
         order = pairs.argsort()
         report, bounds = report[order], bounds[order]
         normals = {pair: w for piece in pieces for pair, w in piece.normals.items()}
 
-        source, rows, amounts = self._examples.spread(members, fills)
-        slots, own = slots[source], labels[rows]
-        support = np.bincount(rows).nonzero()[0]
+        def spread(some: Sequence[_Piece]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            members, slots, fills = map(np.concatenate, list(zip(*some, strict=True))[3:6])
+            source, rows, amounts = self._examples.spread(members, fills)
+            return rows, slots[source].astype(np.intp), amounts
+
+        # With many classes, the work on all coefficients at once would be many times the model.
+        step = _GATHERED * len(pieces) // (sum(len(piece.fills) for piece in pieces) + 1) + 1
+        lots = [pieces[first : first + step] for first in range(0, len(pieces), step)]
+        used = np.zeros(len(labels), bool)
+        for lot in lots:
+            used[(last := spread(lot))[0]] = True
+        support = used.nonzero()[0]
         support = support[labels[support].argsort(kind="stable")]
         places = np.empty(len(labels), np.intp)
         places[support] = np.arange(len(support))
         coefficients = np.zeros((classes - 1, len(support)))
-        coefficients[slots, places[rows]] = amounts * bounds[pairs_of(own, slots, classes)]
+        for rows, slots, amounts in chain([last], map(spread, lots[:-1])):
+            own = pairs_of(labels[rows], slots, classes)
+            coefficients[slots, places[rows]] = amounts * bounds[own]
         counts = np.bincount(labels[support], minlength=classes)
-        return training.model(
-            support, counts, coefficients, report, bounds, sum(fields[6]), normals
-        )
+        values = sum(piece.kernel_values for piece in pieces)
+        return training.model(support, counts, coefficients, report, bounds, values, normals)
 
 
 def _solve_part(

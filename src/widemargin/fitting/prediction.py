@@ -9,6 +9,7 @@ from widemargin.cuda import card_expansion
 from widemargin.kernels import make_expansion
 from widemargin.kernels.base import Expansion, KernelFunction, Terms
 from widemargin.kernels.supplied import count_rows, take
+from widemargin.runtime.simd import WIDE_BYTES
 from widemargin.runtime.team import Team
 
 _PIECE_INPUTS = 1 << 22
@@ -36,7 +37,8 @@ def decide(
     threshold = -intercepts[0] if signs_only and len(intercepts) == 1 else None
 
     def piece(part: Any) -> np.ndarray:
-        decisions = expansion(part, team, threshold) + intercepts
+        decisions = expansion(part, team, threshold)
+        decisions += intercepts
         if not np.isfinite(decisions).all():
             raise ValueError(
                 "The kernel overflows on X, whose values are far beyond the training data's."
@@ -45,7 +47,8 @@ def decide(
 
     n = count_rows(X)
     entries = getattr(X, "size", n)  # of a sparse matrix, those stored
-    step = max(64, min(_PIECE_OUTPUTS // len(intercepts), _PIECE_INPUTS * n // (entries + 1)))
+    step = min(_PIECE_OUTPUTS // len(intercepts), _PIECE_INPUTS * n // (entries + 1))
+    step = max(step, WIDE_BYTES // 8)  # fewer rows would not fill a vector
     if n <= step:
         return piece(X)
     return np.concatenate([piece(take(X, slice(i, i + step))) for i in range(0, n, step)])

@@ -1,20 +1,23 @@
 """Probabilities from pairwise decision values: Platt's sigmoids, then pairwise coupling."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import combinations
 
 import numpy as np
-import scipy.sparse as sp
 
 from widemargin.fitting.classification import Formulation
-from widemargin.fitting.cross_validation import leave_out, weighted_folds
-from widemargin.fitting.folds import FOLDS, find_copies, join_groups
+from widemargin.fitting.cross_validation import FitFolds, leave_out, weighted_folds
+from widemargin.fitting.folds import FOLDS, find_copies, find_copies_by_kernel, join_groups
 from widemargin.fitting.held_out import decide_rows
 from widemargin.fitting.kernel_training import KernelTraining, Model, Start
 from widemargin.fitting.pairs import fit_pairs
-from widemargin.fitting.slots import pairs_of
+from widemargin.fitting.slots import pair_number, pairs_of
 from widemargin.solvers.direct import MAX_ROWS
 from widemargin.solvers.problem import NORM
 
+_MOST_CLASSES = 128  # whose folds are fitted together; memory grows as rows times classes
+_COUPLED_ENTRIES = 1 << 20  # of the systems that are solved at a time
 _EDGE = 1e-7  # pairwise probabilities stay this far from 0 and 1, as in LIBSVM
 
 
@@ -66,11 +69,50 @@ def fit_sigmoids(
 
 def _relatives(training: KernelTraining, groups: np.ndarray | None) -> np.ndarray:
     """Groups that hold the given ones, and the copies of a row."""
-    X, kind = training.X, training.function.kind
-    has_features = kind != "precomputed" and not callable(kind)
-    on_host = isinstance(X, np.ndarray) or sp.issparse(X)
-    copies = find_copies(X) if has_features and on_host else training.gram.representatives()
+    X = training.X
+    if training.function.kind == "precomputed":
+        copies = find_copies_by_kernel(X)
+    elif getattr(X, "ndim", 0) == 2 and getattr(X, "dtype", None) in (np.float32, np.float64):
+        copies = find_copies(X)
+    else:  # a tensor, or whatever a callable takes
+        copies = training.gram.representatives()
     return copies if groups is None else join_groups(groups, copies)
+
+
+def _class_sets(classes: int) -> list[np.ndarray]:
+    """Sets of at most `_MOST_CLASSES`, such that every pair of classes is in one."""
+    if classes <= _MOST_CLASSES:
+        return [np.arange(classes)]
+    halves = np.array_split(np.arange(classes), -(-2 * classes // _MOST_CLASSES))
+    return [np.concatenate(two) for two in combinations(halves, 2)]
+
+
+def _held_out_sigmoids(
+    training: KernelTraining,
+    fit: FitFolds,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    class_weights: np.ndarray,
+    folds: Sequence[np.ndarray],
+) -> tuple[np.ndarray, np.ndarray]:
+    classes, slots = len(class_weights), np.arange(len(class_weights) - 1)
+
+    def own_pairs(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return values[np.arange(len(rows))[:, None], pairs_of(labels[rows, None], slots, classes)]
+
+    scored, decisions = [np.zeros(0, np.intp)], [np.zeros((0, classes - 1))]
+    for held, _, inner in leave_out(training, fit, weights * class_weights[labels], folds, classes):
+        scored.append(held)
+        decisions.append(decide_rows(training, [inner], held, own_pairs))
+    rows = np.concatenate(scored)
+    own = labels[rows, None]
+    return fit_sigmoids(
+        pairs_of(own, slots, classes).ravel(),
+        np.concatenate(decisions).ravel(),
+        (slots >= own).ravel(),
+        weights[rows].repeat(classes - 1),
+        classes * (classes - 1) // 2,
+    )
 
 
 def calibrate(
@@ -85,30 +127,29 @@ def calibrate(
     groups: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sigmoids of `model`'s pairs, from the decision values of rows held out in turn."""
-    classes, slots = len(class_weights), np.arange(len(class_weights) - 1)
     folds = weighted_folds(labels, weights, _relatives(training, groups), FOLDS, random)
+    sets, sigmoids = _class_sets(len(class_weights)), np.zeros((2, len(model.report)))
     start = Start(model.support, model.counts, model.coefficients, model.report[:, NORM])
+    warm = len(sets) == 1 and len(labels) > MAX_ROWS  # a small fit is quicker from nothing
 
-    def fit(bounds: Sequence[np.ndarray]) -> list[list[Model]]:
-        warm = start if len(labels) > MAX_ROWS else None  # a small fit is quicker from nothing
-        part = share * len(bounds) / FOLDS
-        return fit_pairs(training, [solve], labels, bounds, classes, warm, part)
+    def fit(places: np.ndarray, classes: int, bounds: Sequence[np.ndarray]) -> list[list[Model]]:
+        part = share * len(bounds) / FOLDS / len(sets)
+        return fit_pairs(training, [solve], places, bounds, classes, start if warm else None, part)
 
-    def own_pairs(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return values[np.arange(len(rows))[:, None], pairs_of(labels[rows, None], slots, classes)]
-
-    decisions, seen = np.zeros((len(labels), classes - 1)), np.zeros(len(labels), bool)
-    for held, _, inner in leave_out(training, fit, weights * class_weights[labels], folds, classes):
-        decisions[held], seen[held] = decide_rows(training, [inner], held, own_pairs), True
-    counted = np.flatnonzero(seen)
-    own = labels[counted, None]
-    return fit_sigmoids(
-        pairs_of(own, slots, classes).ravel(),
-        decisions[counted].ravel(),
-        (slots >= own).ravel(),
-        weights[counted].repeat(classes - 1),
-        len(model.report),
-    )
+    for chosen in sets:
+        places = np.minimum(chosen.searchsorted(labels), len(chosen) - 1)
+        inside = chosen[places] == labels
+        own_folds = [fold[inside[fold]] for fold in folds if inside[fold].any()]
+        lower, higher = (chosen[side] for side in np.triu_indices(len(chosen), 1))
+        sigmoids[:, pair_number(lower, higher, len(class_weights))] = _held_out_sigmoids(
+            training,
+            partial(fit, places, len(chosen)),
+            places,
+            weights * inside,
+            class_weights[chosen],
+            own_folds,
+        )
+    return sigmoids[0], sigmoids[1]
 
 
 def couple(decisions: np.ndarray, A: np.ndarray, B: np.ndarray, present: np.ndarray) -> np.ndarray:
@@ -116,6 +157,9 @@ def couple(decisions: np.ndarray, A: np.ndarray, B: np.ndarray, present: np.ndar
 
     r[a, b] is the sigmoid's probability of a within the pair. Classes not `present` get zero.
     """
+    if len(decisions) > (step := _COUPLED_ENTRIES // len(present) ** 2 + 1):
+        pieces = (decisions[first : first + step] for first in range(0, len(decisions), step))
+        return np.concatenate([couple(piece, A, B, present) for piece in pieces])
     pairwise = np.clip(_sigmoid(A * decisions + B), _EDGE, 1 - _EDGE)
     if len(present) == 2 and present.all():
         return np.hstack([pairwise, 1 - pairwise])

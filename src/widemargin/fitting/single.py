@@ -14,30 +14,58 @@ import numpy as np
 from widemargin.fitting.classification import Answers
 from widemargin.fitting.examples import Examples
 from widemargin.fitting.kernel_training import KernelTraining, Model, Start
-from widemargin.solvers.problem import GROUP, HIGH, LEVEL, LOW, STATUS, B, G, Problems, Status
+from widemargin.fitting.wild_targets import clipped_targets, middle
+from widemargin.solvers.certificate import allow_for_rounding
+from widemargin.solvers.problem import (
+    EPSILON,
+    GROUP,
+    HIGH,
+    LEVEL,
+    LOW,
+    STATUS,
+    STEPS,
+    B,
+    G,
+    Problems,
+    Status,
+)
 from widemargin.solvers.solver import Solver
 from widemargin.solvers.start import balance
+
+_UNREACHABLE = 1e100  # a C that stands for infinity
 
 Formulation = Callable[[Solver, Examples, np.ndarray], Answers]  # the array is b to start from
 
 
 def _pose_tube(examples: Examples, start: np.ndarray, C: float, groups: int) -> Problems:
+    """The tube has no width yet, and no targets."""
     n, box = len(start), C * examples.weights + 1e-300
     state = np.zeros((5, 2 * n))
-    state[HIGH, ::2], state[LOW, 1::2], state[G] = box, -box, examples.labels.repeat(2)
+    state[HIGH, ::2], state[LOW, 1::2] = box, -box
     state[GROUP, 1::2] = groups - 1
     state[B, ::2], state[B, 1::2] = np.maximum(start, 0), np.minimum(start, 0)
     return Problems(examples.rows, np.array([0, 2 * n]), np.arange(n).repeat(2), state, groups)
 
 
-def _solve_tube(solver: Solver, problems: Problems, C: float) -> Answers:
-    centre = problems.state[G].mean()  # taking it out moves only the levels
-    problems.state[G] -= centre
-    b, report, kernel_values, normals = solver.solve(problems)
+def _solve_tube(solver: Solver, problems: Problems, y: np.ndarray, C: float) -> Answers:
+    """Add the targets y to the problem, and solve it."""
+    state, centre = problems.state, middle(y)  # taking the centre out moves only the levels
+    edges, steps, kernel_values = state[G].copy(), 0, 0
+    for targets in clipped_targets(y) if C < _UNREACHABLE else [y]:
+        state[G] = edges + (targets - centre).repeat(2)
+        b, report, count, normals = solver.solve(problems)
+        steps, kernel_values = steps + int(report[0, STEPS]), kernel_values + count
+        fills, clipped = (b[::2] + b[1::2]) / state[HIGH, ::2], np.sign(y - targets)
+        # A row at its bound stays there if its target moves further out, so the report holds.
+        if (clipped * fills == abs(clipped)).all():
+            break
+        state[B] = b
+        left = solver.limits.max_steps - int(report[0, STEPS])
+        solver = replace(solver, limits=solver.limits._replace(max_steps=left), trail=None)
+    report[0, STEPS] = steps
     report[:, LEVEL:] += centre
-    return Answers(
-        (b[::2] + b[1::2]) / problems.state[HIGH, ::2], C, report, kernel_values, normals
-    )
+    allow_for_rounding(report, np.spacing(abs(report[0, LEVEL:]).max()), solver.limits.tol)
+    return Answers(fills, C, report, kernel_values, normals)
 
 
 def epsilon_tube(
@@ -45,33 +73,33 @@ def epsilon_tube(
 ) -> Answers:
     if math.isinf(C):  # solve with bounds out of reach, then certify with ones that are just so
         solver = replace(solver, limits=solver.limits._replace(primal=False))
-        loose = epsilon_tube(solver, examples, start, 1e100, epsilon)
+        loose = epsilon_tube(solver, examples, start, _UNREACHABLE, epsilon)
         if loose.report[0, STATUS] >= Status.UNRESOLVED:
             raise ValueError(
                 f"No function keeps every error within epsilon={epsilon:g}, to the precision of "
                 "float64. Use a finite C."
             )
-        b = loose.fills * 1e100
+        b = loose.fills * _UNREACHABLE
         return epsilon_tube(
             solver, examples, b * examples.weights, 2 * abs(b).max() or 1.0, epsilon
         )
     problems = _pose_tube(examples, start, C, groups=1)
-    problems.state[G, ::2] -= epsilon
-    problems.state[G, 1::2] += epsilon
+    problems.state[G, ::2], problems.state[G, 1::2] = -epsilon, epsilon
     if start.any():
         balance(problems, np.zeros((1, 1)))
-    return _solve_tube(solver, problems, C)
+    return _solve_tube(solver, problems, examples.labels, C)
 
 
 def nu_tube(solver: Solver, examples: Examples, start: np.ndarray, C: float, nu: float) -> Answers:
-    """The report's second level is replaced by the half-width of the tube."""
+    """The two levels are the edges of the tube."""
     problems, mass = _pose_tube(examples, start, C, groups=2), C * nu * examples.weights.sum() / 2
     balance(problems, np.array([[mass, -mass]]))
     if not start.any():  # twins that cancel leave g at the target, with no kernel values spent
         problems.state[B, 1::2] = -problems.state[B, ::2]
-    answers = _solve_tube(solver, problems, C)
-    upper, lower = answers.report[0, LEVEL:]
-    answers.report[0, LEVEL:] = (upper + lower) / 2, max(0.0, (upper - lower) / 2)
+    answers = _solve_tube(solver, problems, examples.labels, C)
+    report = answers.report[0]
+    upper, lower = report[LEVEL:]
+    report[LEVEL], report[EPSILON] = (upper + lower) / 2, max(0.0, (upper - lower) / 2)
     return answers
 
 

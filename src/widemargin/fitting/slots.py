@@ -10,6 +10,7 @@ from widemargin.kernels.base import Terms
 from widemargin.runtime.jit import compiled
 
 MAX_CLASSES = 2000
+_PIECE = 1 << 19  # coefficients that are rearranged at a time
 
 
 def pair_number(a: np.ndarray, b: np.ndarray, classes: int) -> np.ndarray:
@@ -28,10 +29,20 @@ def output_weights(coefficients: np.ndarray, counts: np.ndarray) -> Terms:
     if classes <= 2:
         values = np.array(coefficients[0], np.float64)
         return Terms(values, np.zeros(len(values), np.intp), np.arange(len(values) + 1), 1)
-    vectors, slots = coefficients.T.nonzero()
-    pairs = pairs_of(np.arange(classes).repeat(counts)[vectors], slots, classes)
-    starts = vectors.searchsorted(np.arange(coefficients.shape[1] + 1))
-    return Terms(coefficients[slots, vectors], pairs, starts, classes * (classes - 1) // 2)
+    starts, labels = (
+        np.append(0, np.count_nonzero(coefficients, axis=0).cumsum()),
+        np.arange(classes).repeat(counts),
+    )
+    values, pairs, step = np.empty(starts[-1]), np.empty(starts[-1], np.intp), _PIECE // classes
+    for first in range(0, len(labels), step):
+        piece = coefficients[:, first : first + step].T
+        vectors, slots = piece.nonzero()
+        place = slice(starts[first], starts[first + len(piece)])
+        values[place], pairs[place] = (
+            piece[vectors, slots],
+            pairs_of(labels[first + vectors], slots, classes),
+        )
+    return Terms(values, pairs, starts, classes * (classes - 1) // 2)
 
 
 @compiled

@@ -60,11 +60,16 @@ class Training:
     """Runs the parts of a fit. Their shares of the time and the bar go by size squared."""
 
     def __init__(
-        self, limits: Limits, threads: Team | int | None, label: str | None, measure: str
+        self,
+        limits: Limits,
+        threads: Team | int | None,
+        label: str | None,
+        measure: str,
+        cutoff: float,
     ) -> None:
         """`threads` is `n_jobs`, or the team of some larger work that this is part of."""
         self._borrowed = isinstance(threads, Team)
-        self.team = threads if isinstance(threads, Team) else Team(threads)
+        self.team = threads if isinstance(threads, Team) else Team(threads, cutoff)
         self._limits, self._progress, self._measure = limits, Progress(label), measure
         self._seconds = max(0.0, limits.deadline - time.perf_counter())
         self._not_started = 1.0

@@ -4,11 +4,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from widemargin.kernels.base import Expansion, Gram, KernelFunction, Matrix, Terms
+from widemargin.kernels.base import Expansion, Gram, KernelFunction, Terms
+from widemargin.kernels.differences import careful_rbf
 from widemargin.kernels.fused import FusedExpansion, FusedGram
-from widemargin.kernels.linear import LinearExpansion, LinearGram
+from widemargin.kernels.linear import LinearExpansion, LinearGram, normals
 from widemargin.kernels.supplied import (
     FunctionExpansion,
     FunctionGram,
@@ -16,6 +16,7 @@ from widemargin.kernels.supplied import (
     StoredGram,
     call,
     count_rows,
+    is_pairwise,
 )
 
 # Beyond this gamma |x - median|^2, distances from dot products keep under nine digits.
@@ -25,17 +26,6 @@ _MAX_MAGNITUDE = 1e140  # squares of sums of kernel values must stay finite
 
 class OverflowingKernelError(ValueError):
     """Kernel values are too large for float64 to work with."""
-
-
-def _rbf_by_differences(gamma: float, A: Matrix, B: Matrix) -> np.ndarray:
-    from scipy.spatial.distance import cdist
-
-    if sp.issparse(A) or sp.issparse(B):
-        A, B = sp.csr_array(A), sp.csr_array(B)
-        used = np.union1d(A.indices, B.indices)
-        A, B = A[:, used].toarray(), B[:, used].toarray()
-    with np.errstate(over="ignore"):
-        return np.exp(-gamma * cdist(A, B, "sqeuclidean"))
 
 
 def _too_spread(function: KernelFunction, magnitudes: np.ndarray) -> bool:
@@ -48,15 +38,15 @@ def needs_care(function: KernelFunction, magnitudes: np.ndarray) -> bool:
 
 
 def make_gram(function: KernelFunction, X: Any, memory: float) -> Gram:
-    """The Gram matrix of X. A callable's is computed once if it fits in `memory` bytes."""
+    """The Gram matrix of X. A callable's is stored if it fits in `memory` bytes, or must be."""
     if callable(function.kind):
-        if 8 * count_rows(X) ** 2 <= memory:
+        if 8 * count_rows(X) ** 2 <= memory or not is_pairwise(function.kind, X):
             return StoredGram(call(function.kind, X, X))
         return FunctionGram(function.kind, X)
     fused = LinearGram if function.kind == "linear" else FusedGram
     gram = StoredGram(X) if function.kind == "precomputed" else fused(function, X)
     if _too_spread(function, gram.magnitudes):
-        return FunctionGram(partial(_rbf_by_differences, function.gamma), X)
+        return FunctionGram(partial(careful_rbf, function.gamma), X)
     if not gram.magnitudes.max() <= _MAX_MAGNITUDE:
         raise OverflowingKernelError(
             f"The {function.kind} kernel overflows on this data. Scale the features, for example "
@@ -69,15 +59,18 @@ def make_gram(function: KernelFunction, X: Any, memory: float) -> Gram:
 def make_expansion(
     function: KernelFunction, vectors: Any, support: np.ndarray, weights: Terms
 ) -> Expansion:
-    """X -> K(X, vectors) @ weights, where `vectors` are the training rows numbered `support`."""
+    """X -> K(X, vectors) @ weights, where `vectors` are the training rows numbered `support`.
+
+    For a callable, `vectors` are all the training rows, as it has them in scikit-learn.
+    """
     if callable(function.kind):
-        return FunctionExpansion(function.kind, vectors, weights.matrix())
+        return FunctionExpansion(function.kind, vectors, support, weights.matrix())
     if function.kind == "precomputed":
         return StoredExpansion(support, weights.matrix())
     if function.kind == "linear":
-        return LinearExpansion.of(function, vectors, weights)
+        return LinearExpansion(normals(vectors, weights))
     expansion = FusedExpansion(function, vectors, weights)
     if _too_spread(function, expansion.magnitudes):
-        exact = partial(_rbf_by_differences, function.gamma)
-        return FunctionExpansion(exact, vectors, weights.matrix())
+        exact = partial(careful_rbf, function.gamma)
+        return FunctionExpansion(exact, vectors, np.arange(len(support)), weights.matrix())
     return expansion

@@ -4,6 +4,7 @@ import math
 from functools import cached_property
 
 import numpy as np
+import scipy.sparse as sp
 
 from widemargin.kernels import duplicates
 from widemargin.kernels.base import Gram, KernelFunction, Matrix, Precision, Terms, tile_width
@@ -29,6 +30,7 @@ Columns = DenseColumns | SparseColumns
 _SECONDS_PER_SWEEP = 0.05  # between chances to notice Ctrl-C
 _COLUMN_ENTRIES = 1 << 19  # packed at a time: they are read once a panel, so they should be cached
 _MIN_COLUMNS = 512  # fewer would not repay filling the panels
+_DENSE_ENTRIES = 1 << 22  # of sparse rows that are made dense at a time
 _BAND = 160  # sparse features, about as many as the nearest cache holds vectors
 _BAND_COST = 64  # the least work in a column's band that repays taking it up
 _ORIGIN = DenseRows(frozen(np.zeros((1, 1))), frozen(np.zeros(1)))
@@ -173,6 +175,10 @@ class FusedGram(_Sweeper, Gram):
         return out.reshape(-1)[: len(rows)]
 
     def representatives(self) -> np.ndarray:
+        return self._representatives.copy()
+
+    @cached_property
+    def _representatives(self) -> np.ndarray:
         return duplicates.representatives(self._source, len(self.magnitudes), self._layout.width)
 
 
@@ -214,6 +220,10 @@ class FusedExpansion(_Sweeper):
         return self._sums(_ORIGIN, np.zeros(1, np.intp), known, team)
 
     def __call__(self, X: Matrix, team: Team, threshold: float | None = None) -> np.ndarray:
+        step = max(WIDE_BYTES // 4, _DENSE_ENTRIES // self._layout.width)
+        if X.shape[0] > step and sp.issparse(X) and not self._layout.sparse:  # it becomes dense
+            pieces = (X[first : first + step] for first in range(0, X.shape[0], step))
+            return np.concatenate([self(piece, team, threshold) for piece in pieces])
         source, rows = self._layout.arrange(X), np.arange(X.shape[0])
         if len(rows) == 1 and self._layout.width >= 128 and isinstance(source, DenseRows):
             return self._one_wide_row(source, team)

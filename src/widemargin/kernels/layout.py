@@ -42,6 +42,11 @@ def keep_columns(X: Matrix, columns: np.ndarray) -> sp.csr_array:
     return sp.csr_array((X.data[kept], places[kept], starts), (X.shape[0], len(columns)))
 
 
+def place_columns(X: sp.csr_array, columns: np.ndarray, width: int) -> sp.csr_array:
+    """The reverse of `keep_columns`, with zeros in the other columns."""
+    return sp.csr_array((X.data, columns[X.indices], X.indptr), (X.shape[0], width))
+
+
 def subtract_row(X: Matrix, columns: np.ndarray, values: np.ndarray) -> Matrix:
     """Take `values` from `columns` of every row of a CSR matrix."""
     if not len(columns):
@@ -102,6 +107,7 @@ class Layout:
         self._moved, self._offsets, entries = _survey(sample, centre)
         self._used: np.ndarray | None = None
         self.width: int = d
+        self._features = d
         sparse_cost = SPARSE_PENALTY * entries / max(1, sample.shape[0])
         self.sparse = max(n, 1) * d > _FEW_ENTRIES and sparse_cost + 8 < d
         self.cost = sparse_cost if self.sparse else float(d)  # of a kernel value, in dense entries
@@ -115,13 +121,26 @@ class Layout:
         shift[self._moved] = self._offsets
         return frozen(shift)
 
+    @cached_property
+    def shift_length(self) -> float:
+        return math.hypot(*self._offsets)
+
     def shift_times(self, X: Matrix) -> np.ndarray:
         """(X - shift) @ shift"""
-        moved = keep_columns(X, self._moved).toarray() if sp.issparse(X) else X[:, self._moved]
-        return np.einsum("ij,j", moved - self._offsets, self._offsets)
+        return np.einsum("ij,j", self._moved_columns(X) - self._offsets, self._offsets)
 
-    def shift_dot(self, w: np.ndarray) -> float:
-        return float((w[self._moved] * self._offsets).sum())
+    def shift_dots(self, coef: Matrix) -> np.ndarray:
+        """coef @ shift"""
+        return np.einsum("ij,j", self._moved_columns(coef), self._offsets)
+
+    def _moved_columns(self, X: Matrix) -> np.ndarray:
+        return keep_columns(X, self._moved).toarray() if sp.issparse(X) else X[:, self._moved]
+
+    def sparse_row(self, w: np.ndarray) -> sp.csr_array:
+        """Weights by arranged feature, as a row of weights by original feature."""
+        features = w.nonzero()[0]
+        columns = features if self._used is None else self._used[features]
+        return sp.csr_array((w[features], columns, [0, len(features)]), (1, self._features))
 
     def expand(self, weights: np.ndarray, width: int) -> np.ndarray:
         """Rows of weights by arranged feature, as weights by original feature."""

@@ -1,16 +1,17 @@
 """The linear kernel, whose products go through w and so take time linear in the rows."""
 
-from typing import Self
+import math
 
 import numpy as np
 import scipy.sparse as sp
 
 from widemargin.kernels.base import KernelFunction, Matrix, Precision, Terms
 from widemargin.kernels.fused import FusedGram
-from widemargin.kernels.layout import Layout, keep_columns
+from widemargin.kernels.layout import Layout, keep_columns, place_columns
 from widemargin.runtime.team import Team
 
 _DENSE_ENTRIES = 2**24
+_VANISHES = 1e-9  # a sum of coefficients, over that of their sizes, that is only rounding
 
 
 class LinearGram(FusedGram):
@@ -18,7 +19,7 @@ class LinearGram(FusedGram):
 
     def __init__(self, function: KernelFunction, X: Matrix) -> None:
         super().__init__(function, X)
-        self.fastest = np.float64
+        self.fastest, self.centred = np.float64, function.centred
 
     def product_seconds(self, rows: int, columns: int) -> float:
         return (rows + columns) * self.design.seconds_per_row / 2 if rows and columns else 0.0
@@ -34,24 +35,33 @@ class LinearGram(FusedGram):
         return self.design.times(rows, self.design.combine(columns, weights, team), team)
 
 
-def normals(function: KernelFunction, vectors: Matrix, weights: Terms) -> Matrix:
-    """w for each output, as columns. Far from the origin, only centred sums keep their digits."""
-    return Layout(vectors, function.centred).shifted(vectors).T @ weights.matrix()
+def normals(vectors: Matrix, weights: Terms) -> Matrix:
+    """w for each output, as rows.
+
+    Far from the origin only centred sums keep their digits. Centring leaves w as it is if each
+    output's weights sum to zero.
+    """
+    B = weights.matrix().T
+    sums, sizes = (np.bincount(weights.outputs, x) for x in (weights.values, abs(weights.values)))
+    centre = bool((abs(sums) <= _VANISHES * sizes).all())
+    if not sp.issparse(vectors):
+        return B @ Layout(vectors, centre).shifted(vectors)
+    used = np.unique(vectors.indices)  # SciPy's product takes memory for every column
+    compact = keep_columns(vectors, used)
+    product = (B @ Layout(compact, centre).shifted(compact)).tocsr()
+    return place_columns(product.sorted_indices(), used, vectors.shape[1])
 
 
 class LinearExpansion:
-    """See `Expansion`. `normals` has a row for each feature, or for each of those `used`."""
+    """See `Expansion`. `coef` has a row for each output."""
 
-    def __init__(self, normals: Matrix, used: np.ndarray | None = None) -> None:
-        small = sp.issparse(normals) and np.prod(normals.shape) <= _DENSE_ENTRIES
-        self._normals, self._used = normals.toarray() if small else normals, used
-
-    @classmethod
-    def of(cls, function: KernelFunction, vectors: Matrix, weights: Terms) -> Self:
-        if sp.issparse(vectors) and vectors.shape[1] * weights.width > _DENSE_ENTRIES:
-            used = np.unique(vectors.indices)
-            return cls(normals(function, keep_columns(vectors, used), weights), used)
-        return cls(normals(function, vectors, weights))
+    def __init__(self, coef: Matrix) -> None:
+        self._used = None
+        if sp.issparse(coef) and math.prod(coef.shape) > _DENSE_ENTRIES:
+            self._used = np.unique(coef.indices)
+            coef = keep_columns(coef, self._used)
+        small = sp.issparse(coef) and math.prod(coef.shape) <= _DENSE_ENTRIES
+        self._normals = coef.T.toarray(order="C") if small else coef.T
 
     def __call__(self, X: Matrix, team: Team, threshold: float | None = None) -> np.ndarray:
         X = X if self._used is None else keep_columns(sp.csr_array(X), self._used)

@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.kernels.base import Gram, Matrix, Precision, tile_width
+from widemargin.kernels.base import Gram, Precision, tile_width
 from widemargin.kernels.layout import frozen
 from widemargin.runtime.jit import compiled
 from widemargin.runtime.scratch import Scratch
 from widemargin.runtime.team import Team, take_ticket
 
 _SIDE = 1024  # of the pieces in which a function is asked for values
+_VALUES_PER_CALL = 1 << 22  # in prediction
+_SAMPLE = 32  # rows
+_ROUNDING = 1e-5  # of the largest value; a function may work in float32
+_MOST_NOISE = 0.7  # the spread of K - K' over that of K + K'; unrelated entries give 1
 SECONDS_PER_READ = 5e-10
 _PIECE = 1024  # rows of a product with a stored matrix that one thread takes at a time
 
@@ -57,17 +61,28 @@ def _pieces(
             yield slice(i, i + len(values)), slice(j, j + values.shape[1]), values
 
 
-def _times(values: np.ndarray, weights: Matrix) -> np.ndarray:
-    return values @ weights if sp.issparse(weights) else np.einsum("ij,jk", values, weights)
+def is_pairwise(function: PairFunction, X: Any) -> bool:
+    """Whether, on a sample, each value depends on its two rows alone, in either order.
+
+    One that is noisy, or that takes a scale from its arguments, cannot be computed in pieces.
+    """
+    some = np.arange(0, count_rows(X), count_rows(X) // _SAMPLE + 1)
+    sample = take(X, some)
+    alone, among_all = call(function, sample, sample), call(function, sample, X)[:, some]
+    return bool(abs(alone.T - among_all).max() <= _ROUNDING * abs(alone).max())
 
 
-def _weighted_sums(
-    function: PairFunction, A: Any, B: Any, weights: Matrix, team: Team
-) -> np.ndarray:
-    out = np.zeros((count_rows(A), weights.shape[1]))
-    for rows, columns, values in _pieces(function, A, B, team):
-        out[rows] += _times(values, weights[columns])
-    return out
+def symmetrised(K: np.ndarray) -> np.ndarray:
+    """K, or its mean with its transpose if a sample shows them to differ by noise."""
+    step = len(K) // _SAMPLE + 1
+    across, down = K[::step, : len(K)], K[:, : len(K) : step].T
+    if abs(across - down).max() <= _ROUNDING * abs(across).max():
+        return K
+    if not (across - down).std() < _MOST_NOISE * (across + down).std():
+        raise ValueError("The kernel matrix of the training rows must be symmetric.")
+    mean = K[:, : len(K)] + K[:, : len(K)].T
+    mean /= 2
+    return mean
 
 
 class _SuppliedGram(Gram):
@@ -106,19 +121,31 @@ class FunctionGram(_SuppliedGram):
         precision: Precision,
         team: Team,
     ) -> np.ndarray:
-        A, B = take(self._X, rows), take(self._X, columns)
-        return _weighted_sums(self._function, A, B, weights[:, None], team).ravel()
+        A, B, out = take(self._X, rows), take(self._X, columns), np.zeros(len(rows))
+        for down, across, values in _pieces(self._function, A, B, team):
+            out[down] += np.einsum("ij,j", values, weights[across])
+        return out
 
 
 class FunctionExpansion:
-    """See `Expansion`."""
+    """See `Expansion`. The function's second argument is always the whole of `rows`.
 
-    def __init__(self, function: PairFunction, vectors: Any, weights: sp.csr_array) -> None:
-        self._function, self._vectors = function, vectors
-        self._weights = weights.toarray() if weights.shape[1] == 1 else weights
+    The weights are for its `support`.
+    """
+
+    def __init__(
+        self, function: PairFunction, rows: Any, support: np.ndarray, weights: sp.csr_array
+    ) -> None:
+        self._function, self._rows = function, rows
+        self._stored = StoredExpansion(support, weights)
 
     def __call__(self, X: Any, team: Team, threshold: float | None = None) -> np.ndarray:
-        return _weighted_sums(self._function, X, self._vectors, self._weights, team)
+        n, step, sums = count_rows(X), _VALUES_PER_CALL // (count_rows(self._rows) + 1) + 1, []
+        for first in range(0, n, step):
+            team.checkpoint()
+            piece = X if n <= step else take(X, slice(first, first + step))
+            sums.append(self._stored(call(self._function, piece, self._rows), team))
+        return np.concatenate(sums)
 
 
 @compiled
@@ -174,10 +201,7 @@ class StoredGram(_SuppliedGram):
     """See `Gram`. The matrix is read where it lies; columns beyond its square are ignored."""
 
     def __init__(self, K: np.ndarray) -> None:
-        self._K = frozen(K)
-        some = K[:: len(K) // 32 + 1, : len(K)], K[:, : len(K) : len(K) // 32 + 1].T
-        if not abs(some[0] - some[1]).max() <= 1e-3 * abs(some[0]).max():
-            raise ValueError("The kernel matrix of the training rows must be symmetric.")
+        self._K = frozen(K := symmetrised(K))
         self.seconds_per_value, self._scratch = SECONDS_PER_READ, Scratch()
         self.magnitudes = np.maximum(abs(K.diagonal()), abs(K[0, : len(K)]), dtype=np.float64)
 
@@ -203,13 +227,13 @@ class StoredExpansion:
     """See `Expansion`. X holds the kernel values against every training row."""
 
     def __init__(self, support: np.ndarray, weights: sp.csr_array) -> None:
-        self._support, self._weights = support, weights
+        self._support = support
+        self._weights = weights.toarray().ravel() if weights.shape[1] == 1 else weights
 
     def __call__(self, X: np.ndarray, team: Team, threshold: float | None = None) -> np.ndarray:
-        if self._weights.shape[1] == 1:  # reading whole rows is quicker than picking from them
-            spread = np.zeros((X.shape[1], 1))
-            np.add.at(spread, self._support, self._weights.toarray())
-            return _times(X, spread)
+        if self._weights.ndim == 1:  # reading whole rows is quicker than picking from them
+            spread = np.bincount(self._support, self._weights, X.shape[1])
+            return np.einsum("ij,j", X, spread)[:, None]
         step = _SIDE * _SIDE // (len(self._support) + 1) + 1
         pieces = (X[i : i + step].take(self._support, axis=1) for i in range(0, len(X), step))
         return np.concatenate([piece @ self._weights for piece in pieces])

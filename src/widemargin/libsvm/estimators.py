@@ -78,20 +78,24 @@ def save_libsvm(estimator: Any, path: StrPath) -> None:
     if type(estimator) not in _TYPES or estimator.kernel not in KERNELS:
         raise TypeError("A LIBSVM model file holds only a kernel estimator with a built-in kernel.")
     check_is_fitted(estimator)
-    if hasattr(estimator, "normals_"):
-        raise ValueError(
-            "The features differ too much in size for a LIBSVM model file to hold this model. "
-            "Scale them and fit again, or use widemargin.save."
-        )
     labels, nothing = getattr(estimator, "classes_", np.zeros(0)), np.zeros(0)
     if labels.dtype.kind not in "biuf" or (abs(labels * 1.0) >= 2**31).any():
         raise ValueError("A LIBSVM model file holds only classes that are 32-bit integers.")
+    if len(labels) > 2 and estimator.break_ties:
+        raise ValueError("A LIBSVM model file cannot break ties by margin; set break_ties=False.")
+    if len(labels) and estimator.probability and not estimator.has_weight_.all():
+        raise ValueError("A LIBSVM model file cannot give a class with no weight no probability.")
+
+    def indexed(rows: Any) -> sp.csr_array:
+        rows = with_width(sp.csr_array(rows), estimator.n_features_in_ + 1)
+        rows.indices = rows.indices + getattr(estimator, "first_index_", 1)
+        return rows
+
     if estimator.kernel == "precomputed":
         vectors = sp.csr_array(estimator.support_[:, None] + 1.0)
     else:
-        vectors = with_width(sp.csr_array(estimator.support_vectors_), estimator.n_features_in_ + 1)
-        vectors.indices = vectors.indices + getattr(estimator, "first_index_", 1)
-    sign = -1 if len(labels) == 2 else 1
+        vectors = indexed(vars(estimator)["support_vectors_"])
+    sign, coef = -1 if len(labels) == 2 else 1, estimator._exact_coef()
     A, marks = getattr(estimator, "file_probabilities_", (nothing, nothing))
     model = LibsvmModel(
         _TYPES[type(estimator)],
@@ -105,6 +109,8 @@ def save_libsvm(estimator: Any, path: StrPath) -> None:
         getattr(estimator, "probB_", nothing),
         marks,
     )
+    if coef is not None:
+        model = model.holding(indexed(sign * coef), estimator.tol)
     if hasattr(estimator, "tie_ranks_"):
         model = model.reordered(estimator.tie_ranks_.argsort())
     write_model(model, path)

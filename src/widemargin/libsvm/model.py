@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from widemargin.fitting.prediction import decide
 from widemargin.fitting.probability import couple
 from widemargin.fitting.slots import output_weights, pair_number, tally
+from widemargin.fitting.weights import as_vectors, gives_weights
 from widemargin.io.columns import with_width
 from widemargin.io.scanner import MAX_INDEX
 from widemargin.kernels import make_expansion
@@ -104,6 +105,13 @@ class LibsvmModel(NamedTuple):
         present = np.ones(len(self.labels), bool)
         table = self._decide(X, lambda values: couple(values, self.probA, self.probB, present))
         return self.labels[table.argmax(axis=1)], table
+
+    def holding(self, coef: sp.csr_array, tol: float) -> "LibsvmModel":
+        """A linear model whose w is `coef`. If the vectors do not sum to it, it replaces them."""
+        if gives_weights(self.vectors, output_weights(self.coefficients, self.counts), coef, tol):
+            return self
+        counts, coefficients, vectors = as_vectors(coef, len(self.counts))
+        return self._replace(counts=counts, coefficients=coefficients, vectors=vectors)
 
     def reordered(self, old: np.ndarray) -> "LibsvmModel":
         """The same classifier, in which class c is the one that was `old[c]`."""

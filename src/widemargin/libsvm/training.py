@@ -20,7 +20,7 @@ from widemargin.fitting.single import epsilon_tube, fit_single, nu_tube, one_cla
 from widemargin.fitting.slots import number_classes, output_weights
 from widemargin.kernels.base import KernelFunction
 from widemargin.libsvm.model import MARKS, LibsvmModel, choose, kernel_columns, serial_numbers
-from widemargin.solvers.problem import LEVEL, NORM, STEPS
+from widemargin.solvers.problem import EPSILON, NORM, STEPS
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Trainer:
     """One data set and its options. Fits on any of its rows share one Gram matrix."""
 
     def __init__(self, X: sp.csr_array, y: np.ndarray, options: Options) -> None:
-        self._options, self._vectors, self._y = options, X, y
+        self._options, self._vectors, self._y, self.largest_nu = options, X, y, 1.0
         self._classes, self._labels, self._factors = (
             np.zeros(0),
             np.zeros(len(y), np.intp),
@@ -73,12 +73,12 @@ class Trainer:
             if np.count_nonzero(self._factors) < 2:
                 raise ValueError("fewer than two classes have any weight")
             if options.svm_type == "nu_svc":
-                check_nu(options.nu, np.bincount(self._labels) * self._factors)
+                self.largest_nu = check_nu(options.nu, np.bincount(self._labels) * self._factors)
         data: Any = X
         if options.function.kind == "precomputed":
             serials = serial_numbers(X, X.shape[1] - 1)
             self._vectors, data = sp.csr_array(serials[:, None] * 1.0), kernel_columns(X, serials)
-        self.training = KernelTraining(options.function, data, options.settings)
+        self.training = KernelTraining(options.function, data, options.settings, primal=True)
         self._random = np.random.RandomState(0)
 
     def _margin(self) -> Formulation:
@@ -162,6 +162,8 @@ class Trainer:
         result = LibsvmModel(
             options.svm_type, options.function, self._classes, *solution, A, B, marks
         )
+        if model.coef is not None:
+            result = result.holding(model.coef, options.settings.tol)
         return result, self._describe(model)
 
     def _describe(self, model: Model) -> Iterator[str]:
@@ -193,7 +195,7 @@ class Trainer:
                     yield f"nu = {alphas[p] / (options.C * len(self._y)):f}"
                 case "nu_svr":
                     objective -= self._y[rows] @ b
-                    yield f"epsilon = {report[LEVEL + 1]:f}"
+                    yield f"epsilon = {report[EPSILON]:f}"
             yield f"obj = {objective:f}, rho = {-model.intercepts[p]:f}"
             yield f"nSV = {vectors[p]:.0f}, nBSV = {bounded[p]:.0f}"
         if len(self._classes):

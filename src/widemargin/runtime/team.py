@@ -1,7 +1,9 @@
 """Threads that take whole tasks while there are enough, and then help with those left."""
 
+import math
 import os
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import cache
@@ -18,6 +20,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _SECONDS_TO_WAKE = 1e-4  # less work than this is done before another thread could start on it
+
+
+class OutOfTimeError(Exception):
+    """A team's cutoff has passed, and the work in progress is abandoned."""
 
 
 @cache
@@ -49,10 +55,13 @@ def take_ticket(_: Any, tickets: Any) -> Any:
 
 
 class Team:
-    """The threads of one fit or prediction. None outlives it, so forking afterwards is safe."""
+    """The threads of one fit or prediction. None outlives it, so forking afterwards is safe.
 
-    def __init__(self, n_jobs: int | None = 1) -> None:
-        self._n_jobs = n_jobs
+    `cutoff` is a moment on the clock of `time.perf_counter`.
+    """
+
+    def __init__(self, n_jobs: int | None = 1, cutoff: float = math.inf) -> None:
+        self._n_jobs, self.cutoff = n_jobs, cutoff
         self._size = 0
         self._pool: ThreadPoolExecutor | None = None
         self._busy = 1
@@ -77,7 +86,9 @@ class Team:
         return self._pool
 
     def checkpoint(self) -> None:
-        """End a task whose result nobody awaits any more, after Ctrl-C or an error elsewhere."""
+        """End a task whose result nobody awaits any more: after Ctrl-C, an error or the cutoff."""
+        if time.perf_counter() > self.cutoff:
+            raise OutOfTimeError
         if self._cancelled:
             raise CancelledError
 
@@ -87,9 +98,12 @@ class Team:
         A task may call this too. It then works through its own items, and other threads join
         in when they have nothing left to do.
         """
-        if min(len(items), at_once) <= 1 or self.size == 1:
-            return [task(item) for item in items]
         results: list[Any] = [None] * len(items)
+        if min(len(items), at_once) <= 1 or self.size == 1:
+            for index, item in enumerate(items):
+                self.checkpoint()
+                results[index] = task(item)
+            return results
         waiting, nested = iter(range(len(items))), self._mapping
 
         def drain(joins: bool) -> None:

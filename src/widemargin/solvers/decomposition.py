@@ -27,6 +27,8 @@ from widemargin.solvers.forecast import Forecast, forecast
 from widemargin.solvers.gradient import Meter, dot, float32_serves, rounding
 from widemargin.solvers.momentum import Momentum
 from widemargin.solvers.problem import (
+    FREE_WIDTH,
+    GAP,
     REPORT_COLUMNS,
     STATUS,
     STEPS,
@@ -53,6 +55,9 @@ _RENT = 3.0
 _UNLUCKY = 3  # times the typical rounding error, which the worst row may well have
 _INNER_TOL = 0.1  # of the present violation
 _SECONDS_PER_ROUND = 1e-4
+_WIDEST_TARGETS = 1e15  # SMO squares their differences, in float32 too
+_BRIEF = 0.01  # seconds for a certificate that is made however late it is
+_SLOWEST_PACE = 3.0  # true seconds for each estimated one; more is a one-off, such as compiling
 _ATTEMPTS, _SINGLE_ATTEMPTS = 8, 4
 
 
@@ -86,7 +91,7 @@ class Decomposition:
         target, report = state[G].copy(), np.zeros(REPORT_COLUMNS)
         magnitudes = meter.gram.magnitudes[rows]
         self._useless_error = max(0.05 * float(np.ptp(target)), 100 * tol)
-        if not float32_serves(magnitudes):
+        if not float32_serves(magnitudes) or np.ptp(target) > _WIDEST_TARGETS:
             meter.precision = np.float64
         columns = meter.gram.tile_values(rows) / len(rows)
         if meter.tile_price(rows) < _CHEAP_TILE or columns <= _CHEAP_TILE_COLUMNS:
@@ -115,8 +120,14 @@ class Decomposition:
                 continue
             if sums is not None and self._restore_sums(state, sums, magnitudes):
                 meter.recompute(rows, state, target, everything)
+            if self._too_late_to_certify(state):
+                summarise(state, target, self._groups, report)
+                report[VIOLATION] = report[GAP] = np.nan
+                self._halted = Status.OUT_OF_TIME
+                break
             meter.certify(rows, state, target, self._groups, report)
             error = _UNLUCKY * rounding(magnitudes, state[B], np.float64)
+            report[GAP] = np.maximum(report[GAP], error * report[FREE_WIDTH])
             if error > tol and (report[VIOLATION] <= 4 * error or meter.precision is np.float64):
                 self._halted = Status.UNRESOLVED
             report[VIOLATION] = max(report[VIOLATION], error) if error > tol else report[VIOLATION]
@@ -127,6 +138,19 @@ class Decomposition:
         error = rounding(magnitudes, state[B], meter.precision) + (known.error if known else 0)
         self.known = Known(target - state[G], error)
         return report
+
+    def _too_late_to_certify(self, state: np.ndarray) -> bool:
+        if self._limits.deadline == math.inf:
+            return False
+        unsettled = Survey(state, self._groups).unsettled
+        cost = self.meter.price(unsettled, np.count_nonzero(state[B]), np.float64)
+        return cost > _BRIEF and self._is_late(cost)
+
+    def _is_late(self, cost: float) -> bool:
+        """Whether work of this estimated cost would end after the deadline, at the pace so far."""
+        now = time.perf_counter()
+        pace = min((now - self._began) / (self.meter.cost + 1e-9), _SLOWEST_PACE)
+        return now + cost * pace > self._limits.deadline
 
     def _restore_sums(self, state: np.ndarray, sums: np.ndarray, magnitudes: np.ndarray) -> bool:
         """Each step rounds b. With large kernel values, the drift of its `sums` can rival tol."""
@@ -167,7 +191,6 @@ class Decomposition:
             survey = Survey(state, self._groups, survey)
             if not outside:
                 self._watch(survey.violation)
-                owed = meter.price(survey.unsettled, np.count_nonzero(state[B]), np.float64)
                 self._check_rounding(rows, state[B], start[B])
             if survey.violation <= self._tol:
                 return
@@ -293,8 +316,6 @@ class Decomposition:
         self._team.checkpoint()
         if self._steps >= self._limits.max_steps:
             self._halted = Status.OUT_OF_STEPS
-        elif self._steps and self._limits.deadline < math.inf:
-            now = time.perf_counter()
-            if now + owed * min(1.0, (now - self._began) / self.meter.cost) > self._limits.deadline:
-                self._halted = Status.OUT_OF_TIME
+        elif self._steps and self._is_late(owed):
+            self._halted = Status.OUT_OF_TIME
         return self._halted is not None

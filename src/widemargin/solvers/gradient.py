@@ -14,6 +14,7 @@ from widemargin.solvers.certificate import summarise
 from widemargin.solvers.problem import GROUP, HIGH, LEVEL, LOW, VIOLATION, B, G, Limits
 
 UNIT = {np.float32: 2.0**-24, np.float64: 2.0**-53}
+_TINIEST = 1e-10  # smaller kernel values call for coefficients whose squares overflow float32
 _SECONDS_PER_ENTRY = 5e-11  # to store one in a tile
 
 
@@ -30,7 +31,7 @@ def rounding(magnitudes: np.ndarray, b: np.ndarray, precision: Precision) -> flo
 
 def float32_serves(magnitudes: np.ndarray) -> bool:
     """Whether kernel values keep enough digits in float32 for descent to start there."""
-    return bool(magnitudes.max() * UNIT[np.float32] <= 1e-3)
+    return bool(_TINIEST <= magnitudes.max() <= 1e-3 / UNIT[np.float32])
 
 
 def _firsts(rows: np.ndarray) -> np.ndarray | None:

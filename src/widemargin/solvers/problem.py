@@ -12,7 +12,7 @@ one group, the model's intercept.
 
 import math
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,14 @@ class Problems(NamedTuple):
     members: np.ndarray  # by variable, its place in `rows`; variables may share a row
     state: np.ndarray  # by variable: a feasible b, the target in place of g, bounds and group
     groups: int = 1
+
+    def select(self, chosen: np.ndarray) -> tuple["Problems", np.ndarray]:
+        """A copy of the problems in a mask, and a mask of their variables."""
+        sizes = np.diff(self.starts)
+        kept, starts = chosen.repeat(sizes), np.append(0, sizes[chosen].cumsum())
+        used, members = np.unique(self.members[kept], return_inverse=True)
+        state = self.state.compress(kept, axis=1)
+        return Problems(self.rows[used], starts, members, state, self.groups), kept
 
 
 class Known(NamedTuple):
@@ -45,7 +53,7 @@ class Limits(NamedTuple):
     block: int = 1024  # the usual number of variables to solve at a time
     max_block: int = 2048  # the side of the largest tile
     memory: int = 0  # bytes for a problem's columns, beside its tiles
-    primal: bool = False  # whether the answer may include w, where b cannot express it
+    primal: bool = False  # whether a linear problem that blocks cannot resolve may go to the primal
     shrinking: bool = True
     polish: bool = False  # whether to go well beyond tol where that takes few steps
 
@@ -59,8 +67,13 @@ class Status(IntEnum):
     NO_MARGIN = 5  # never from the solver: a formulation found that w is zero
 
 
-# The columns of a *report*, which has a row for each problem.
-VIOLATION, GAP, NORM, STEPS, STATUS, LEVEL = range(6)  # NORM is b'Kb; a LEVEL for each group
+# The columns of a *report*, which has a row for each problem. A violation of NaN certifies nothing.
+VIOLATION, GAP, STEPS, STATUS = range(4)
+NORM = 4  # b'Kb, which is |w|^2
+FREE_WIDTH = 5  # high - low, summed over the free variables: what an error in g adds to the gap
+EPSILON = 6  # from nu-regression: the half-width of the tube
+LEAST_FEASIBLE = 7  # from a formulation whose nu or budget was too small: a value that works
+LEVEL = 8  # one for each group
 REPORT_COLUMNS = LEVEL + 2
 
 
@@ -68,4 +81,4 @@ class Solutions(NamedTuple):
     b: np.ndarray
     report: np.ndarray
     kernel_values: int  # how many were computed
-    normals: dict[int, np.ndarray]  # w, by problem, for those that need it; see `Limits.primal`
+    normals: dict[int, Any]  # w as a sparse row, for linear problems whose b would lose digits

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from widemargin.solvers.decomposition import Decomposition
 from widemargin.solvers.gradient import rounding
 from widemargin.solvers.linear.primal import Primal
 from widemargin.solvers.problem import (
+    FREE_WIDTH,
+    GAP,
     REPORT_COLUMNS,
     STATUS,
     STEPS,
@@ -106,6 +108,7 @@ class Solver:
             (b, report, values, normals), learned = attempt
             error = rounding(self.gram.magnitudes[problems.rows].max(), b, np.float64)
             unfinished = np.flatnonzero(~(report[:, VIOLATION] + 10 * error <= limits.tol))
+            report[:, GAP] = np.maximum(report[:, GAP], 3 * error * report[:, FREE_WIDTH])
             known = None
         else:
             b, report = problems.state[B].copy(), np.zeros((count, REPORT_COLUMNS))
@@ -126,19 +129,50 @@ class Solver:
             loop = Decomposition(self.gram, problems.groups, left, self.team, self.watch)
             report[p], b[part] = loop.solve(rows, state, known, sums), state[B]
             report[p, STEPS] += steps
-            if primal is not None and limits.primal and report[p, STATUS] >= Status.UNRESOLVED:
-                state = problems.state[:, part].copy()
-                second, w = primal.solve(rows, state)
-                if second[VIOLATION] < report[p, VIOLATION]:
-                    report[p], b[part], normals[p] = second, state[B], w
             return loop.meter.kernel_values, loop.known if primal is None else None
 
         finished = self.team.map(finish, unfinished.tolist(), self._at_once)
+        if isinstance(self.gram, LinearGram):
+            normals = self._keep_weights(self.gram, problems, b, report)
         if self.trail is not None:
             if finished:  # their tiles have overwritten the shared one
                 self.trail.tile, learned = None, finished[0][1] if count == 1 else None
             self.trail.record(problems, b, report, learned)
         return Solutions(b, report, values + sum(each[0] for each in finished), normals)
+
+    def _keep_weights(
+        self, gram: LinearGram, problems: Problems, b: np.ndarray, report: np.ndarray
+    ) -> dict[int, Any]:
+        """Certify an explicit w wherever another way of summing b @ X would give other scores."""
+        design, normals, primal = gram.design, {}, self._primal(problems.groups)
+        owners = np.arange(len(report)).repeat(np.diff(problems.starts))
+        size = (
+            math.sqrt(gram.magnitudes[problems.rows].max(initial=0)) + design.layout.shift_length
+        ) ** 2
+        drift = abs(np.bincount(owners, b, len(report))) * gram.centred
+        squares = np.bincount(owners, np.minimum(abs(b), 1e150) ** 2, len(report))
+        errors = size * (drift + 1e-15 * np.sqrt(squares))
+        fragile = ~(errors <= _NEGLIGIBLE * self.limits.tol) | (
+            report[:, STATUS] >= Status.UNRESOLVED
+        )
+        report[:, GAP] = np.maximum(report[:, GAP], errors * report[:, FREE_WIDTH])
+        assert primal is not None
+        for p in np.flatnonzero(fragile).tolist():
+            part = slice(problems.starts[p], problems.starts[p + 1])
+            rows, state = problems.rows[problems.members[part]], problems.state[:, part].copy()
+            state[B] = b[part]
+            w = design.combine(rows, b[part], self.team)
+            own = primal.certify(rows, state, w)
+            own[STEPS] = report[p, STEPS]
+            if own[STATUS] and report[p, STATUS]:
+                own[STATUS] = report[p, STATUS]
+            if self.limits.primal and own[STATUS] >= Status.UNRESOLVED:
+                state = problems.state[:, part].copy()
+                second, other = primal.solve(rows, state)
+                if second[VIOLATION] < own[VIOLATION]:
+                    own, b[part], w = second, state[B], other
+            report[p], normals[p] = own, design.layout.sparse_row(w)
+        return normals
 
     @property
     def _at_once(self) -> int:

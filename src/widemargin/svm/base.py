@@ -1,6 +1,7 @@
 """What every kernel estimator does around its formulation: set up, record, and predict."""
 
 import copy
+import math
 import time
 import warnings
 from abc import abstractmethod
@@ -9,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -17,15 +19,27 @@ from widemargin import cuda
 from widemargin.fitting.kernel_training import KernelTraining, Model, Settings, Start
 from widemargin.fitting.prediction import decide, expand
 from widemargin.fitting.slots import output_weights
+from widemargin.fitting.time_limit import TimeLimit
+from widemargin.fitting.weights import mend_vectors
+from widemargin.io.columns import with_width
 from widemargin.kernels.base import WITH_GAMMA, Expansion, KernelFunction, Matrix, Terms
 from widemargin.kernels.linear import LinearExpansion, normals
 from widemargin.kernels.supplied import count_rows, take
 from widemargin.runtime.team import Team
 from widemargin.solvers.problem import GAP, NORM, STEPS, VIOLATION
+from widemargin.svm.edits import LENT, Editable, checksum
 from widemargin.svm.estimator import Estimator
-from widemargin.svm.inputs import check_features, check_tensor, check_weights, resolve_gamma
+from widemargin.svm.inputs import (
+    Rows,
+    check_features,
+    check_groups,
+    check_tensor,
+    check_weights,
+    resolve_gamma,
+)
 from widemargin.svm.parameters import check_values
 
+_EXACT = "exact_coef_", "exact_source_", "normals_"
 _FROM_FILES = "first_index_", "tie_ranks_", "file_probabilities_"  # see `libsvm.estimators`
 
 
@@ -42,17 +56,19 @@ class KernelSVM(Estimator):
     device: str
     intercept_: np.ndarray
     n_support_: np.ndarray
+    class_weight_: np.ndarray
     _centred = True
     _softer = "lower C"
+    _largest_nu = 1.0
+    dual_coef_: Any = Editable()
+    support_vectors_: Any = Editable()
 
     @abstractmethod
     def _check_targets(self, y: Any, weights: np.ndarray) -> Any:
         """Refuse what cannot be fitted before any work is done; the result goes to `_train`."""
 
     @abstractmethod
-    def _train(
-        self, training: KernelTraining, targets: Any, weights: np.ndarray, start: Start | None
-    ) -> Model:
+    def _train(self, training: KernelTraining, data: Rows, start: Start | None) -> Model:
         """Solve, and set the attributes that only this kind of estimator has."""
 
     @property
@@ -64,30 +80,60 @@ class KernelSVM(Estimator):
         """Train on the rows of X. A row's `sample_weight` multiplies its bound on alpha."""
         return self._fit(X, y, sample_weight)
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, **extra: Any) -> Self:
-        """`extra` arguments go to `_train`."""
-        began = time.perf_counter()
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> Self:
+        limit = TimeLimit.after(time.perf_counter(), self.max_time)
         with self._fitting():
             if self.device != "cpu":
                 cuda.find_card(self.device)
             start = self._start() if self.warm_start and self.__sklearn_is_fitted__() else None
             X = self._check_input(X, reset=True)
             weights = check_weights(self._on_host(sample_weight), count_rows(X))
-            targets = self._check_targets(self._on_host(y), weights)
-            has_gamma = self.kernel in WITH_GAMMA
-            self.gamma_ = resolve_gamma(self.gamma, X) if has_gamma else 0.0
-            settings = Settings.of(self)
-            with KernelTraining(
-                self._function(), X, settings, self._label(), began, primal=True
-            ) as training:
-                self._record(X, self._train(training, targets, weights, start, **extra))
-        advice = settings.advice(np.concatenate(training.reports), self._softer)
+            groups = check_groups(self._on_host(groups), len(weights))
+            data = Rows(X, self._check_targets(self._on_host(y), weights), weights, groups)
+            self.gamma_ = resolve_gamma(self.gamma, X) if self.kernel in WITH_GAMMA else 0.0
+            self.__dict__.pop("_unfinished", None)
+            if self.max_time is None:
+                self._fit_rows(data, start, None, limit)
+            else:
+                self._fit_limited(data, start, limit)
+        advice = self.__dict__.pop("_advice")
         self.fit_status_ = int(advice is not None)
         if advice is not None:
             warnings.warn(advice, ConvergenceWarning, stacklevel=3)
         return self
 
+    def _fit_rows(
+        self, data: Rows, start: Start | None, rows: np.ndarray | None, limit: TimeLimit
+    ) -> bool | None:
+        """Train on these rows, or on all. Returns whether the time sufficed."""
+        part = data if rows is None else data.sample(rows, self.kernel == "precomputed")
+        settings, function = Settings.of(self), self._function()
+        with KernelTraining(function, part.X, settings, self._label(), limit, True) as training:
+            model = self._train(training, part, start if rows is None else None)
+        self._record(data.X, model if rows is None else model._replace(support=rows[model.support]))
+        reports = np.concatenate(training.reports)
+        self._advice = settings.advice(reports, self._softer, self._largest_nu)
+        return not training.stopped
+
+    def _fit_limited(self, data: Rows, start: Start | None, limit: TimeLimit) -> None:
+        """A warm start is there to make progress on all rows, so samples get less of its time."""
+        unfinished = []
+
+        def fit(estimator: Self, rows: np.ndarray | None, limit: TimeLimit) -> bool | None:
+            finished = estimator._fit_rows(data, start, rows, limit)
+            if rows is None and self.warm_start:
+                unfinished.append(estimator._start())
+            return finished
+
+        power, share = 1.2 if self.kernel == "linear" else 2.0, 1.0 if start is None else 0.25
+        weights = data.weights * (self.class_weight_[data.targets] if is_classifier(self) else 1)
+        if advice := self._fit_in_time(fit, data.X, data.targets, weights, limit, power, share):
+            self._advice, self.kkt_violation_, self.duality_gap_ = advice, math.nan, math.nan
+            self._unfinished = unfinished[0] if unfinished else start
+
     def _start(self) -> Start:
+        if unfinished := getattr(self, "_unfinished", None):
+            return unfinished
         norms = np.atleast_1d(getattr(self, "margin_", np.ones(len(self.intercept_)))) ** -2.0
         return Start(self.support_, self.n_support_, self._sign * self._dense_dual_coef(), norms)
 
@@ -115,17 +161,15 @@ class KernelSVM(Estimator):
     def _record(self, X: Any, model: Model) -> None:
         support, report = model.support, model.report
         self.support_, self.n_support_ = support.astype(np.int32), model.counts.astype(np.int32)
-        coefficients, self.intercept_ = (
-            self._sign * model.coefficients,
-            self._sign * model.intercepts,
-        )
+        coefficients = model.coefficients if self._sign > 0 else -model.coefficients
+        self.intercept_ = self._sign * model.intercepts
         steps = np.minimum(report[:, STEPS], 2**31 - 1).astype(np.int32)
         self.n_iter_ = steps if len(model.counts) > 1 else int(steps[0])
         self.shape_fit_ = X.shape if hasattr(X, "shape") else (len(X),)
-        self.dual_coef_: Matrix = coefficients
-        self.support_vectors_: Matrix = np.empty((0, 0))
+        self.dual_coef_ = coefficients
+        self.support_vectors_ = np.empty((0, 0))
         if callable(self.kernel):
-            self._vectors = take(X, support)
+            self._training_rows = take(X, np.arange(count_rows(X)))
         elif self.kernel != "precomputed":
             self.support_vectors_ = X[support].astype(np.float64, copy=False)
             if sp.issparse(X):  # with its zeros stored, as scikit-learn has it
@@ -138,14 +182,30 @@ class KernelSVM(Estimator):
             margins = 1 / np.sqrt(np.maximum(report[:, NORM], 0.0) + 0.0)
         self.margin_ = float(margins[0]) if len(margins) == 1 else margins
         self.n_kernel_values_ = model.kernel_values
-        for name in (*_FROM_FILES, "normals_"):
+        for name in (*_FROM_FILES, *_EXACT):
             self.__dict__.pop(name, None)
-        if model.normals is not None:
-            self.normals_ = self._sign * model.normals
+        if model.coef is not None:
+            self.exact_coef_ = self._sign * model.coef
+            self.support_vectors_ = mend_vectors(
+                self.support_vectors_, self._weights(), self.exact_coef_, self._centred, self.tol
+            )
+            self.exact_source_ = self._checksum()
         self._cache: dict[str, Any] = {}
+        del self.__dict__[LENT]
+
+    def _checksum(self) -> int:
+        return checksum(vars(self)["dual_coef_"], vars(self)["support_vectors_"])
+
+    def _exact_coef(self) -> Matrix | None:
+        """The w that a linear kernel kept, unless the arrays that it stands for were edited."""
+        if hasattr(self, "normals_"):  # its name and shape in the first release's files
+            return self.normals_.T
+        kept = hasattr(self, "exact_coef_") and self.exact_source_ == self._checksum()
+        return self.exact_coef_ if kept else None
 
     def _dense_dual_coef(self) -> np.ndarray:
-        return self.dual_coef_.toarray() if sp.issparse(self.dual_coef_) else self.dual_coef_
+        coefficients = vars(self)["dual_coef_"]
+        return coefficients.toarray() if sp.issparse(coefficients) else coefficients
 
     def _weights(self) -> Terms:
         return output_weights(self._dense_dual_coef(), self.n_support_)
@@ -160,8 +220,16 @@ class KernelSVM(Estimator):
             wide, X = self._widened(X, width)
             return wide._decide(X, read, signs_only)
         cache = self.__dict__.setdefault("_cache", {})
-        if not cache or cache["device"] != self.device:
-            cache.update(expansion=self._make_expansion(), device=self.device)
+        key = (
+            self.device,
+            self.gamma_,
+            self.degree,
+            self.coef0,
+            vars(self).get("n_features_in_"),
+            LENT in vars(self) and self._checksum(),
+        )
+        if cache.get("key") != key:
+            cache.update(expansion=self._make_expansion(), key=key)
         X = self._check_input(X, reset=False)
         with Team(self.n_jobs) as team:
             return decide(cache["expansion"], self.intercept_, X, read, team, signs_only)
@@ -171,13 +239,13 @@ class KernelSVM(Estimator):
         wide = copy.copy(self)
         wide.n_features_in_ = max(width, self.n_features_in_)
         del wide.__dict__["first_index_"]
-        if hasattr(self, "normals_") and width > self.n_features_in_:
+        if width > self.n_features_in_ and self._exact_coef() is not None:
             return self, sp.csr_array(X)[:, : self.n_features_in_]
         if self.kernel != "precomputed":
-            X, wide.support_vectors_ = (
-                sp.csr_array((M.data, M.indices, M.indptr), (M.shape[0], wide.n_features_in_))
-                for M in (sp.csr_array(X), sp.csr_array(self.support_vectors_))
-            )
+            X = with_width(sp.csr_array(X), wide.n_features_in_)
+            if width > self.n_features_in_:
+                vectors = sp.csr_array(vars(self)["support_vectors_"])
+                wide.__dict__["support_vectors_"] = with_width(vectors, width)
         return wide, X
 
     def _is_consistent(self) -> bool:
@@ -187,10 +255,13 @@ class KernelSVM(Estimator):
             stored = not callable(self.kernel) and self.kernel != "precomputed"
             return bool(
                 self.n_support_.sum() == count
-                and self.dual_coef_.shape == (max(1, classes - 1), count)
+                and vars(self)["dual_coef_"].shape == (max(1, classes - 1), count)
                 and self.intercept_.shape == (max(1, classes * (classes - 1) // 2),)
                 and getattr(self, "classes_", np.zeros(1)).shape == (classes,)
-                and (not stored or self.support_vectors_.shape == (count, self.n_features_in_))
+                and (
+                    not stored
+                    or vars(self)["support_vectors_"].shape == (count, self.n_features_in_)
+                )
                 and self.gamma_ >= 0
             )
         except (TypeError, AttributeError):
@@ -200,9 +271,9 @@ class KernelSVM(Estimator):
         check_values(type(self).__name__, self.__dict__, self._rules)
         if not self._is_consistent():
             raise ValueError(f"The internal representation of {type(self).__name__} was altered")
-        if hasattr(self, "normals_"):
-            return LinearExpansion(self.normals_)
-        vectors = self._vectors if callable(self.kernel) else self.support_vectors_
+        if (coef := self._exact_coef()) is not None:
+            return LinearExpansion(coef)
+        vectors = vars(self)["_training_rows" if callable(self.kernel) else "support_vectors_"]
         return expand(self._function(), vectors, self.support_, self._weights(), self.device)
 
     @property
@@ -210,9 +281,10 @@ class KernelSVM(Estimator):
         """The weight of each feature, for the linear kernel."""
         if self.kernel != "linear":
             raise AttributeError("coef_ is only available when using a linear kernel")
-        vectors, coef = self.support_vectors_, getattr(self, "normals_", None)
-        coef = normals(self._function(), vectors, self._weights()) if coef is None else coef.copy()
-        coef = type(vectors)(coef.T) if sp.issparse(vectors) else coef.T
+        check_is_fitted(self)
+        vectors, coef = vars(self)["support_vectors_"], self._exact_coef()
+        coef = normals(vectors, self._weights()) if coef is None else coef.copy()
+        coef = type(vectors)(coef) if sp.issparse(vectors) else coef
         (coef.data if sp.issparse(coef) else coef).flags.writeable = False
         return coef
 

@@ -19,7 +19,7 @@ from widemargin.fitting.slots import tally
 from widemargin.solvers.solver import Solver
 from widemargin.svm.base import KernelSVM
 from widemargin.svm.inputs import (
-    check_groups,
+    Rows,
     check_targets,
     encode_classes,
     weigh_classes,
@@ -52,7 +52,7 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
 
         With `probability`, rows that have the same value in `groups` stay in one inner fold.
         """
-        return self._fit(X, y, sample_weight, groups=groups)
+        return self._fit(X, y, sample_weight, groups)
 
     def _check_targets(self, y: Any, weights: np.ndarray) -> np.ndarray:
         y = check_targets(self, y, len(weights))
@@ -66,15 +66,8 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
     def _check_class_totals(self, totals: np.ndarray) -> None:
         """Refuse parameters that classes of these total weights cannot meet."""
 
-    def _train(
-        self,
-        training: KernelTraining,
-        targets: Any,
-        weights: np.ndarray,
-        start: Start | None,
-        groups: Any = None,
-    ) -> Model:
-        groups = check_groups(self._on_host(groups), len(weights))
+    def _train(self, training: KernelTraining, data: Rows, start: Start | None) -> Model:
+        _, targets, weights, groups = data
         classes, factors = len(self.classes_), self.class_weight_
         start = start if start is not None and len(start.counts) == classes else None
         share = 1 / (1 + FOLDS / 2) if self.probability else 1.0
@@ -139,7 +132,7 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
             )
         return self._decide(
             X,
-            lambda values: couple(self._sign * values, self.probA_, self.probB_, self.has_weight_),
+            lambda values: couple(values, self._sign * self.probA_, self.probB_, self.has_weight_),
         )
 
     @available_if(_wants_probabilities)

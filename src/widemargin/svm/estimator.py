@@ -1,12 +1,17 @@
 """What all the estimators share, kernel or linear."""
 
+import copy
 from abc import ABC
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-from sklearn.base import BaseEstimator
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 
+from widemargin.fitting.time_limit import Attempt, TimeLimit, fit_in_time, sampling_order
+from widemargin.fitting.wild_targets import clipped_targets
+from widemargin.kernels.supplied import take
 from widemargin.svm.parameters import RULES, Rule, check_values
 
 
@@ -37,3 +42,47 @@ class Estimator(BaseEstimator, ABC):
     def _label(self) -> str | None:
         """For the progress bar, if there is to be one."""
         return type(self).__name__ if self.verbose else None
+
+    def _fit_in_time(
+        self,
+        fit: Callable[[Self, np.ndarray | None, TimeLimit], bool | None],
+        X: Any,
+        targets: np.ndarray,
+        weights: np.ndarray,
+        limit: TimeLimit,
+        power: float,
+        share: float = 1.0,
+    ) -> str | None:
+        """Become the best model that `fit_in_time` finds; if that is of a sample, say so.
+
+        `fit(estimator, rows, limit)` returns whether it finished, or None if there is no model.
+        The `targets` of a classifier are places in `classes_`.
+        """
+        names = self.__dict__.pop("feature_names_in_", None)  # X has lost them by now
+        labels = targets if is_classifier(self) else np.zeros(len(weights), np.intp)
+
+        def attempt(rows: np.ndarray | None, limit: TimeLimit) -> Attempt[Self] | None:
+            fitted = copy.copy(self)
+            finished = fit(fitted, rows, limit)
+            count = len(weights if rows is None else rows)
+            return None if finished is None else Attempt(fitted, count, finished)
+
+        def loss(fitted: Any, rows: np.ndarray) -> float:
+            if is_classifier(fitted):
+                wrong = fitted.predict(take(X, rows)) != fitted.classes_[targets[rows]]
+                return float(weights[rows] @ wrong)
+            if is_regressor(fitted):
+                errors = fitted.predict(take(X, rows)) - next(clipped_targets(targets[rows]))
+                return float(weights[rows] @ abs(errors))
+            return 0.0  # with no answers to judge by, the finished model stands
+
+        order, classes = sampling_order(labels, weights), int(labels.max()) + 1
+        fitted, count, _ = fit_in_time(attempt, loss, order, classes, limit, power, share)
+        self.__dict__ = vars(fitted) | ({} if names is None else {"feature_names_in_": names})
+        if count == len(weights):
+            return None
+        return (
+            f"The fit stopped at max_time={self.max_time} s, with the model of a sample: {count:,} "
+            f"of the {len(weights):,} rows. No time was left to certify it on them all, so the "
+            "certificate is NaN. Raise max_time for a better model."
+        )

@@ -5,7 +5,7 @@ than the fit. Everything else goes through them, and gets their errors.
 """
 
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,9 +17,25 @@ from sklearn.utils.validation import validate_data
 from widemargin.fitting.slots import number_classes
 from widemargin.kernels.base import Matrix
 from widemargin.kernels.layout import check_indices
+from widemargin.kernels.supplied import take
 
 _FLOATS = [np.dtype(np.float64), np.dtype(np.float32)]
 _CHUNK_ENTRIES = 1 << 16
+
+
+class Rows(NamedTuple):
+    """What `fit` was given, once it has been checked."""
+
+    X: Any
+    targets: np.ndarray  # quantities, or places in `classes_`
+    weights: np.ndarray
+    groups: np.ndarray | None
+
+    def sample(self, rows: np.ndarray, square: bool) -> "Rows":
+        """If X is a `square` of kernel values, its columns are sampled too."""
+        X = self.X[np.ix_(rows, rows)] if square else take(self.X, rows)
+        groups = None if self.groups is None else self.groups[rows]
+        return Rows(X, self.targets[rows], self.weights[rows], groups)
 
 
 def _is_plain(X: Any) -> bool:

@@ -10,6 +10,7 @@ from sklearn.base import OutlierMixin
 from widemargin.fitting.kernel_training import KernelTraining, Model, Start
 from widemargin.fitting.single import fit_single, one_class
 from widemargin.svm.base import KernelSVM
+from widemargin.svm.inputs import Rows
 
 
 class OneClassSVM(OutlierMixin, KernelSVM):
@@ -56,11 +57,9 @@ class OneClassSVM(OutlierMixin, KernelSVM):
     def _check_targets(self, y: Any, weights: np.ndarray) -> np.ndarray:
         return np.zeros(len(weights), np.intp)
 
-    def _train(
-        self, training: KernelTraining, targets: Any, weights: np.ndarray, start: Start | None
-    ) -> Model:
+    def _train(self, training: KernelTraining, data: Rows, start: Start | None) -> Model:
         solve = partial(one_class, nu=float(self.nu))
-        return fit_single(training, [solve], targets, [weights], start)[0][0]
+        return fit_single(training, [solve], data.targets, [data.weights], start)[0][0]
 
     @property
     def offset_(self) -> np.ndarray:

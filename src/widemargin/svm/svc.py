@@ -15,10 +15,12 @@ from widemargin.fitting.classification import (
     nu_margin,
     soft_margin,
 )
-from widemargin.fitting.kernel_training import Model
-from widemargin.solvers.problem import STATUS
+from widemargin.fitting.kernel_training import Model, Start
+from widemargin.fitting.time_limit import TimeLimit
+from widemargin.solvers.problem import LEAST_FEASIBLE, STATUS
 from widemargin.solvers.solver import Solver
 from widemargin.svm.classifier import KernelClassifier
+from widemargin.svm.inputs import Rows
 from widemargin.svm.parameters import POSITIVE_OR_INFINITE, RULES, Rule
 
 
@@ -61,7 +63,8 @@ class SVC(KernelClassifier):
     random_state : int, RandomState or None, default=None
         Draws the folds for `probability`. Nothing else is random.
     max_time : float or None, default=None
-        Seconds after which to stop with the model so far, and a warning.
+        Seconds for the whole fit. If they run out, the model is that of the largest sample of the
+        rows that they allowed, with a warning.
     warm_start : bool, default=False
         Whether to start from the previous fit's solution.
     n_jobs : int or None, default=None
@@ -73,7 +76,7 @@ class SVC(KernelClassifier):
     Attributes
     ----------
     kkt_violation_ : float
-        The largest KKT violation over all training rows and class pairs, in float64.
+        The largest KKT violation over all training rows and class pairs; NaN if not certified.
     duality_gap_ : float
         The primal objective minus the dual, in float64; the largest over the class pairs.
     margin_ : float, or array with an entry for each class pair
@@ -173,7 +176,7 @@ class NuSVC(KernelClassifier):
         self._keep(locals())
 
     def _check_class_totals(self, totals: np.ndarray) -> None:
-        check_nu(self.nu, totals)
+        self._largest_nu = check_nu(self.nu, totals)
 
     def _solve(self, solver: Solver, batch: Batch) -> Answers:
         return nu_margin(solver, batch, float(self.nu))
@@ -230,9 +233,23 @@ class BudgetSVC(KernelClassifier):
     def _solve(self, solver: Solver, batch: Batch) -> Answers:
         return budget_margin(solver, batch, float(self.budget))
 
+    def _fit_rows(
+        self, data: Rows, start: Start | None, rows: np.ndarray | None, limit: TimeLimit
+    ) -> bool | None:
+        """A sample gets its share of the budget. That it cannot meet it proves nothing."""
+        if rows is None:
+            return super()._fit_rows(data, start, rows, limit)
+        budget = self.budget
+        self.budget = budget * data.weights[rows].sum() / data.weights.sum()
+        try:
+            return super()._fit_rows(data, start, rows, limit)
+        except BudgetError:
+            return None
+        finally:
+            self.budget = budget
+
     def _inspect(self, model: Model) -> None:
-        bounds = model.bounds
-        if bounds.min() < 0:
-            proven = not model.report[bounds.argmin(), STATUS]
-            raise BudgetError(self.budget, -float(bounds.min()), proven)
+        bounds, worst = model.bounds, model.report[model.report[:, LEAST_FEASIBLE].argmax()]
+        if worst[LEAST_FEASIBLE]:
+            raise BudgetError(self.budget, float(worst[LEAST_FEASIBLE]), proven=not worst[STATUS])
         self.C_ = float(bounds[0]) if len(bounds) == 1 else bounds

@@ -9,9 +9,9 @@ from sklearn.base import RegressorMixin
 
 from widemargin.fitting.kernel_training import KernelTraining, Model, Start
 from widemargin.fitting.single import epsilon_tube, fit_single, nu_tube
-from widemargin.solvers.problem import LEVEL
+from widemargin.solvers.problem import EPSILON
 from widemargin.svm.base import KernelSVM
-from widemargin.svm.inputs import check_quantities
+from widemargin.svm.inputs import Rows, check_quantities
 from widemargin.svm.parameters import POSITIVE_OR_INFINITE, RULES, Rule
 
 
@@ -69,11 +69,9 @@ class SVR(_KernelRegressor):
     ) -> None:
         self._keep(locals())
 
-    def _train(
-        self, training: KernelTraining, targets: Any, weights: np.ndarray, start: Start | None
-    ) -> Model:
+    def _train(self, training: KernelTraining, data: Rows, start: Start | None) -> Model:
         solve = partial(epsilon_tube, C=float(self.C), epsilon=float(self.epsilon))
-        return fit_single(training, [solve], targets, [weights], start)[0][0]
+        return fit_single(training, [solve], data.targets, [data.weights], start)[0][0]
 
 
 class NuSVR(_KernelRegressor):
@@ -115,10 +113,8 @@ class NuSVR(_KernelRegressor):
     ) -> None:
         self._keep(locals())
 
-    def _train(
-        self, training: KernelTraining, targets: Any, weights: np.ndarray, start: Start | None
-    ) -> Model:
+    def _train(self, training: KernelTraining, data: Rows, start: Start | None) -> Model:
         solve = partial(nu_tube, C=float(self.C), nu=float(self.nu))
-        [[model]] = fit_single(training, [solve], targets, [weights], start)
-        self.epsilon_ = float(model.report[0, LEVEL + 1])
+        [[model]] = fit_single(training, [solve], data.targets, [data.weights], start)
+        self.epsilon_ = float(model.report[0, EPSILON])
         return model

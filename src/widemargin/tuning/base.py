@@ -5,6 +5,7 @@ import time
 import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,9 +18,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin import cuda
+from widemargin.fitting.time_limit import TimeLimit
 from widemargin.fitting.training import Progress
+from widemargin.fitting.wild_targets import is_tame
 from widemargin.kernels.supplied import count_rows
-from widemargin.runtime.team import Team
+from widemargin.runtime.team import OutOfTimeError, Team
 from widemargin.svm.estimator import Estimator
 from widemargin.svm.inputs import check_groups, check_weights, resolve_gamma
 from widemargin.svm.parameters import SEARCH_RULES, Rule, listed
@@ -93,6 +96,9 @@ class SearchCV(Estimator):
         )
         everyone = np.arange(len(y))
         splits = [(everyone[train], everyone[test]) for train, test in splits]
+        if self._from_y and self.Cs is None and self.scoring is None:
+            tame = is_tame(y)  # one wild target would decide a fold's R squared
+            splits = [(train, test[tame[test]]) for train, test in splits]
         if not splits:
             raise ValueError("cv must give at least one split.")
         plain = self.scoring is None or self.scoring == self._plain_metric
@@ -170,13 +176,14 @@ class SearchCV(Estimator):
                 began + seconds * (_SEARCH_SHARE if self.refit else 1),
                 Progress(self._label()),
             )
-            team, random = Team(self.n_jobs), check_random_state(self.random_state or 0)
+            cutoff = TimeLimit.after(time.perf_counter(), ends - time.time()).cutoff
+            team, random = Team(self.n_jobs, cutoff), check_random_state(self.random_state or 0)
             search = Search(
                 study, families, lambda each: Trials(each, team, ends), progress.advance, random
             )
             try:
-                with team:
-                    search.run()
+                with suppress(OutOfTimeError), team:
+                    search.run(timed=self.max_time is not None)
                 best, self.cv_results_ = self._conclude(search, families)
                 if best is None:
                     cause = (

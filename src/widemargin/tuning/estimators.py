@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
+from widemargin.fitting.wild_targets import is_tame
 from widemargin.svm.svc import SVC
 from widemargin.svm.svr import SVR
 from widemargin.tuning.base import SearchCV, if_best_has
@@ -108,7 +109,8 @@ class SVRCV(RegressorMixin, SearchCV):
 
     C, `epsilon` and `tol` are in the units of y. When the search finds its own values of C, it
     measures C, `tol` and the default `epsilon` in standard deviations of y instead, and
-    `best_params_` has all three.
+    `best_params_` has all three. Wild targets, such as fill values, count neither in that
+    deviation nor in the default score.
     """
 
     epsilon: float | None
@@ -139,7 +141,8 @@ class SVRCV(RegressorMixin, SearchCV):
 
     def _prepare(self, template: Any, y: Any, weights: np.ndarray) -> tuple[Any, Any, float]:
         y = template._check_targets(y, weights)
-        unit = (float(y[weights > 0].std()) or 1.0) if self.Cs is None else 1.0
+        counted = y[weights > 0]
+        unit = (float(counted[is_tame(counted)].std()) or 1.0) if self.Cs is None else 1.0
         epsilon = 0.1 * unit if self.epsilon is None else self.epsilon
         template.set_params(epsilon=epsilon, tol=self.tol * unit)
         return y, None, unit / 4

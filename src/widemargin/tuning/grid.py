@@ -156,7 +156,11 @@ class Search:
         """They take `share` of what is left of this stage's part of the progress bar."""
         part, self._left = share * self._left, (1 - share) * self._left
         costly = len(self.stages) > 1 and len(self.stages[-1].study.y) > _THOROUGH
-        if costly and (leaders := _leaders(self.stages[-2])):
+        if (
+            costly
+            and not all(family.given for family in self._families)
+            and (leaders := _leaders(self.stages[-2]))
+        ):
             bar = leaders[0][1].mean() - _standard_error(leaders[0][1])
             hopeless = {setting for setting, scores in leaders if scores.mean() < bar}
             settings = [setting for setting in settings if setting not in hopeless] or settings[:1]
@@ -188,9 +192,11 @@ class Search:
             settings += family.first(1 if thorough else 2)
         return settings
 
-    def run(self) -> None:
+    def run(self, timed: bool) -> None:
+        """If `timed`, a given grid is tried on samples first too, so a stop leaves a choice."""
         given = all(family.given for family in self._families)
-        samples = [] if given else _samples(self._study, self._random)
+        whole = given and not (timed and len(self._study.y) > _THOROUGH)
+        samples = [] if whole else _samples(self._study, self._random)
         weights = 3.0 ** np.arange(len(samples) + 1)
         for rows, weight in zip([*samples, None], weights / weights.sum(), strict=True):
             study = self._study if rows is None else self._study.sample(rows)
@@ -202,7 +208,9 @@ class Search:
             self.stages.append(self._open_trials(study))
             self._left, thorough = weight, len(study.y) <= _THOROUGH
             openings = [
-                self._openings(earlier, family, thorough) if earlier else family.first()
+                self._openings(earlier, family, thorough)
+                if earlier and not given
+                else family.first()
                 for family in self._families
             ]
             self._try([setting for each in openings for setting in each], 1 if given else 0.6)

@@ -11,8 +11,14 @@ from widemargin.tuning.trials import Trials
 
 
 def deciding(stages: Sequence[Trials]) -> Trials:
-    """The trials on the most rows in which some setting was scored."""
-    return next((stage for stage in stages[::-1] if stage.scores()), stages[-1])
+    """The trials on the most rows that time did not cut short of the best setting before them."""
+    chosen = stages[0]
+    for stage in stages[1:]:
+        before, now = chosen.scores(), stage.scores()
+        best = max(before, key=lambda setting: before[setting].mean(), default=None)
+        pending = best in stage.outcomes and best not in now and stage.out_of_time
+        chosen = stage if now and not pending else chosen
+    return chosen
 
 
 def tabulate(

@@ -10,6 +10,7 @@ import numpy as np
 
 from widemargin.fitting.cross_validation import together
 from widemargin.fitting.kernel_training import KernelTraining, Settings
+from widemargin.fitting.time_limit import TimeLimit
 from widemargin.kernels import OverflowingKernelError
 from widemargin.kernels.base import KernelFunction
 from widemargin.kernels.products import KeptMatrix
@@ -43,15 +44,14 @@ def _run(
     if time.time() > ends:
         return None
     function, template = _function(study, part.kernel, part.folds[0]), study.template
-    settings = Settings.of(template)._replace(
-        cache_size=min(template.cache_size, _PART_MEGABYTES), max_time=ends - time.time()
-    )
+    settings = Settings.of(template)._replace(cache_size=min(template.cache_size, _PART_MEGABYTES))
+    limit = TimeLimit.after(time.perf_counter(), ends - time.time())
     used: tuple[KernelFunction, Any] = function, study.X
     if kept is not None:
-        with Team(template.n_jobs) as own:
+        with Team(template.n_jobs, limit.cutoff) as own:
             used = _STORED, kept.compute(function, own)
     try:
-        training = KernelTraining(*used, settings, primal=True, team=team)
+        training = KernelTraining(*used, settings, None, limit, primal=True, team=team)
     except OverflowingKernelError:
         return None
     with training:

@@ -69,19 +69,26 @@ class Referee:
     """Keeps the best weights and the best dual bound so far, and says when to stop."""
 
     def __init__(self, limits: Limits, team: Team, watch: Callable[[float], None]) -> None:
-        self.limits, self._team, self._watch = limits, team, watch
+        self._team, self._watch = team, watch
+        self.restart(limits)
+
+    def restart(self, limits: Limits) -> None:
+        """Forget all, for another problem."""
+        self.limits = limits
         self._weights, self.primal, self.dual = np.zeros(0), math.inf, 0.0
         self.steps, self._best_at = 0.0, 0.0
         self.status: Status | None = None
 
     @property
     def gap(self) -> float:
-        return max(0.0, 1 - self.dual / self.primal) if self.primal > 0 else 0.0
+        if not (0 <= self.primal < math.inf and self.dual < math.inf):
+            return 1.0  # NaN and overflow prove nothing
+        return max(0.0, 1 - self.dual / self.primal) if self.primal else 0.0
 
     def judge(self, weights: np.ndarray, primal: float, dual: float) -> bool:
         """True if it is time to stop."""
         before, fell = self.gap, primal < 0.9999 * self.primal
-        if primal < self.primal or not len(self._weights):
+        if primal < self.primal or not len(self._weights) or math.isnan(self.primal):
             self._weights, self.primal = weights.copy(), primal
         self.dual = max(self.dual, dual)
         self._best_at = self.steps if fell or self.gap < 0.9999 * before else self._best_at

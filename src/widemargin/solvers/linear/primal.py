@@ -70,12 +70,16 @@ class Primal(NamedTuple):
         return min(steps, most), weights[: self.design.width]
 
     def solve(self, rows: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A report, and w, for when b @ X would round away the digits that matter.
+        """A report, and w, for when b @ X would round away the digits that matter."""
+        steps, w = self.approach(rows, state, self.limits.tol / 100)
+        report = self.certify(rows, state, w)
+        report[STEPS] = steps
+        return report, w
 
-        The report is on w and b together: g comes from w, and the gap includes their distance.
-        """
-        tol, target, report = self.limits.tol, state[G].copy(), np.zeros(REPORT_COLUMNS)
-        report[STEPS], w = self.approach(rows, state, tol / 100)
+    def certify(self, rows: np.ndarray, state: np.ndarray, w: np.ndarray) -> np.ndarray:
+        """A report on w and b together: g comes from w, and the gap includes their distance."""
+        tol, target, report = self.limits.tol, state[G], np.zeros(REPORT_COLUMNS)
+        state = state.copy()
         state[G] -= self.design.times(rows, w, self.team)
         summarise(state, target, self.groups, report)
         apart = w - self.design.combine(rows, state[B], self.team)
@@ -84,4 +88,4 @@ class Primal(NamedTuple):
         primal = abs(dot(target, state[B]) - report[NORM] / 2)
         certified = report[VIOLATION] <= tol and dot(apart, apart) <= tol * primal
         report[STATUS] = Status.CONVERGED if certified else Status.UNRESOLVED
-        return report, w
+        return report

@@ -93,7 +93,7 @@ class LinearSVC(ClassifierMixin, LinearSVM):
     ) -> None:
         self._keep(locals())
 
-    def _tasks(self, design: Design, y: Any, weights: np.ndarray) -> Sequence[Task]:
+    def _check_targets(self, y: Any, weights: np.ndarray) -> np.ndarray:
         if (self.penalty, self.loss, self.multi_class) == ("l1", "hinge", "ovr"):
             raise ValueError(
                 "Unsupported set of arguments: penalty='l1' needs the squared hinge, "
@@ -101,11 +101,12 @@ class LinearSVC(ClassifierMixin, LinearSVM):
             )
         y = check_targets(self, y, len(weights))
         self.classes_, labels = encode_classes(y)
-        classes, factors = (
-            len(self.classes_),
-            weigh_classes(self.class_weight, self.classes_, y, weights),
-        )
-        self.has_weight_ = weighted_classes(labels, weights, factors) > 0
+        self._factors = weigh_classes(self.class_weight, self.classes_, y, weights)
+        self.has_weight_ = weighted_classes(labels, weights, self._factors) > 0
+        return labels
+
+    def _tasks(self, design: Design, labels: np.ndarray, weights: np.ndarray) -> Sequence[Task]:
+        classes, factors = len(self.classes_), self._factors
         constant = float(self.intercept_scaling) if self.fit_intercept else 0.0
 
         def kept(costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
