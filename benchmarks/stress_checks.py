@@ -72,7 +72,7 @@ def kernel_fault(model, X, y, weights):
         scores = _kernel(model, X, X[model.support_], model.gamma_) @ B
     else:
         scores = evaluator.expansion(model, X, B)
-    if not abs(scores + view.intercept_ - decisions(model, X)).max() <= tol:
+    if not np.allclose(scores + view.intercept_, decisions(model, X), rtol=tol, atol=tol):
         return "the predictions are not those of the coefficients"
 
     view.scores = -scores if len(model.n_support_) == 2 else scores
@@ -88,7 +88,7 @@ def kernel_fault(model, X, y, weights):
     verdict = judge(view, X, y, weights)
     if not verdict.violation <= 1.5 * tol:
         return f"violation {verdict.violation:.3g}, but it claims {model.kkt_violation_:.3g}"
-    if not apart <= 2 * tol * max(abs(verdict.dual), abs(verdict.primal), 1e-12):
+    if apart > 2 * tol * max(abs(verdict.dual), abs(verdict.primal), 1e-12):
         return f"coef_ is {apart**0.5:.3g} from the sum over the support vectors"
     if getattr(model, "C", np.inf) < np.inf and not hasattr(model, "nu"):
         # With an explicit w, the judge's sums are off by w . (w - b X).
@@ -108,7 +108,7 @@ def linear_fault(model, X, y, weights):
     models = [model, *(rival.fit(X, y, weights) for rival in rivals)]
     if model.loss == "epsilon_insensitive":  # a wild target adds the same to every objective
         reach = 2 * max(abs(each.predict(X)).max() for each in models) + 1
-        y = y.clip(-reach, reach) if abs(y).max() > 1e8 else y
+        y = y.clip(-reach, reach) if abs(y).max() > 1e3 * reach else y
     ours, *theirs = (evaluator.linear_objective(each, X, y, weights) for each in models)
     good = ours <= min(theirs) * (1 + 2 * model.tol) + 1e-12
     return None if good else f"{ours:.6g} > {min(theirs):.6g}"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.fitting.classification import Answers, Batch, soft_margin
+from widemargin.fitting.classification import Answers, Batch, patience, soft_margin
 from widemargin.solvers.problem import (
     GAP,
     LEAST_FEASIBLE,
@@ -30,7 +30,7 @@ _MAX_TRIALS = 100
 class BudgetError(ValueError):
     """No boundary was found that meets the budget. `smallest` is the least budget that one meets.
 
-    Unless `proven`, the slacks were still falling when float64 could go no further.
+    Unless `proven`, the slacks were still falling when the problem became too ill-conditioned.
     """
 
     def __init__(self, budget: float, smallest: float, proven: bool) -> None:
@@ -44,8 +44,8 @@ class BudgetError(ValueError):
                 f"the smallest feasible budget is {self.smallest:g}."
             )
         return (
-            f"float64 cannot resolve a boundary within budget={self.budget:g}: the smallest "
-            f"feasible budget that it can is {self.smallest:g}. Scaling the features may help."
+            f"A boundary within budget={self.budget:g} is too fine to resolve; the smallest "
+            f"feasible budget that was found is {self.smallest:g}. Scaling the features may help."
         )
 
 
@@ -83,6 +83,12 @@ def _search(solver: Solver, batch: Batch, budget: float) -> Answers:
     C, steps, kernel_values, flat = 1 / max(size, 1e-100), 0, 0, False
     for turn in range(_MAX_TRIALS):
         limits = solver.limits._replace(tol=tol / 100, max_steps=solver.limits.max_steps - steps)
+        if (
+            blind := within is None
+            and over is not None
+            and limits.max_steps > patience(batch.starts)
+        ):
+            limits = limits._replace(max_steps=patience(batch.starts))  # the budget may be far off
         answers = soft_margin(replace(solver, limits=limits), batch, C)
         report, b = answers.report[0], answers.fills * C * batch.weights
         steps, kernel_values = steps + int(report[STEPS]), kernel_values + answers.kernel_values
@@ -94,7 +100,8 @@ def _search(solver: Solver, batch: Batch, budget: float) -> Answers:
         alphas, hard = float(np.abs(b).sum()), np.abs(answers.fills).max() < 1
         trial = _Trial(C, 0.0 if hard else (report[GAP] + alphas - report[NORM]) / C, answers)
         if report[STATUS] != Status.CONVERGED:
-            if report[STATUS] >= Status.UNRESOLVED and within is None and over is not None:
+            gave_up = blind and report[STATUS] == Status.OUT_OF_STEPS
+            if (gave_up or report[STATUS] >= Status.UNRESOLVED) and within is None and over:
                 level = flat or trial.slack > over.slack * (1 - 1e-4) > trial.slack * 0.99
                 raise BudgetError(budget, _rounded_up(min(over.slack, most)), level)
             chosen = within or trial

@@ -166,6 +166,11 @@ def _guess_from_a_sample(solver: Solver, batch: Batch, box: np.ndarray, mass: fl
     return b
 
 
+def patience(starts: np.ndarray) -> int:
+    """The steps to spend on problems of these extents, in seeking a margin that may not exist."""
+    return _PATIENCE * (int(np.diff(starts).max()) + 1000)
+
+
 def _margins(report: np.ndarray, tol: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """By problem: r; whether it is clearly not zero; and whether b / r meets the tolerance."""
     r, violations = (report[:, LEVEL + 1] - report[:, LEVEL]) / 2, report[:, VIOLATION]
@@ -183,7 +188,6 @@ def _solve_for_margins(solver: Solver, problems: Problems, wanted: np.ndarray) -
     scale = min(1.0, float(solver.gram.magnitudes[problems.rows].max(initial=0)) or 1.0)
     limits = solver.limits._replace(primal=False, tol=tol * scale)
     b, report, kernel_values, normals = replace(solver, limits=limits).solve(problems)
-    patience = _PATIENCE * (int(np.diff(problems.starts).max()) + 1000)
     while True:
         (r, clear, done), status = _margins(report, tol), report[:, STATUS]
         paused = (status == Status.OUT_OF_STEPS) & (report[:, STEPS] < most)
@@ -197,7 +201,7 @@ def _solve_for_margins(solver: Solver, problems: Problems, wanted: np.ndarray) -
         left = max(0, most - int(steps.min()))
         limits = limits._replace(
             tol=min(finer, limits.tol / 2),
-            max_steps=left if clear[again].all() else min(left, patience),
+            max_steps=left if clear[again].all() else min(left, patience(problems.starts)),
         )
         problems.state[B] = b
         some, variables = problems.select(again)
@@ -290,8 +294,9 @@ def _cancels(
 ) -> bool:
     """Whether these coefficients make w zero, as nearly as can be told."""
     if not isinstance(gram, LinearGram):
+        values = gram.product(rows, rows[:1], np.ones(1), np.float64, team)
         norm = b @ gram.product(rows, rows, b, np.float64, team)
-        return bool(norm <= _TOUCHING * gram.magnitudes[rows].max())
+        return bool(norm <= _TOUCHING * abs(values).max())
     # |w| may be lost in the rounding of a large feature, while a small one parts the classes.
     sizes = np.sqrt(gram.design.squares(population, np.full(len(population), 1 / len(population))))
     return bool((abs(b @ gram.design.matrix(rows)) <= 1e-4 * sizes).all())

@@ -24,7 +24,7 @@ from widemargin.solvers.block import Block
 from widemargin.solvers.card import Card, CardBlock
 from widemargin.solvers.certificate import summarise
 from widemargin.solvers.forecast import Forecast, forecast
-from widemargin.solvers.gradient import Meter, dot, float32_serves, rounding
+from widemargin.solvers.gradient import Meter, dot, float32_serves, rounding, worst_rounding
 from widemargin.solvers.momentum import Momentum
 from widemargin.solvers.problem import (
     FREE_WIDTH,
@@ -52,7 +52,6 @@ _WORTH_FORECAST = 0.02  # seconds for all kernel values
 _FORECAST_TOL = 0.1  # of the first violation
 _MANY_FREE = 1.5  # blocks
 _RENT = 3.0
-_UNLUCKY = 3  # times the typical rounding error, which the worst row may well have
 _INNER_TOL = 0.1  # of the present violation
 _SECONDS_PER_ROUND = 1e-4
 _WIDEST_TARGETS = 1e15  # SMO squares their differences, in float32 too
@@ -126,7 +125,7 @@ class Decomposition:
                 self._halted = Status.OUT_OF_TIME
                 break
             meter.certify(rows, state, target, self._groups, report)
-            error = _UNLUCKY * rounding(magnitudes, state[B], np.float64)
+            error = worst_rounding(magnitudes, state[B])
             report[GAP] = np.maximum(report[GAP], error * report[FREE_WIDTH])
             if error > tol and (report[VIOLATION] <= 4 * error or meter.precision is np.float64):
                 self._halted = Status.UNRESOLVED

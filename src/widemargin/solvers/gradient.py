@@ -14,6 +14,7 @@ from widemargin.solvers.certificate import summarise
 from widemargin.solvers.problem import GROUP, HIGH, LEVEL, LOW, VIOLATION, B, G, Limits
 
 UNIT = {np.float32: 2.0**-24, np.float64: 2.0**-53}
+_UNLUCKY = 3  # times the typical rounding error
 _TINIEST = 1e-10  # smaller kernel values call for coefficients whose squares overflow float32
 _SECONDS_PER_ENTRY = 5e-11  # to store one in a tile
 
@@ -27,6 +28,13 @@ def rounding(magnitudes: np.ndarray, b: np.ndarray, precision: Precision) -> flo
     """The typical error in Kb, when the errors of K's entries add at random."""
     weighted = magnitudes * b
     return 2 * UNIT[precision] * math.sqrt(dot(weighted, weighted))
+
+
+def worst_rounding(magnitudes: np.ndarray, b: np.ndarray) -> float:
+    """The error in float64 that the unluckiest row may have, in whatever order Kb is summed."""
+    return _UNLUCKY * rounding(magnitudes, b, np.float64) + UNIT[np.float64] * dot(
+        magnitudes, abs(b)
+    )
 
 
 def float32_serves(magnitudes: np.ndarray) -> bool:

@@ -15,7 +15,7 @@ from widemargin.runtime.team import Team
 from widemargin.solvers import direct
 from widemargin.solvers.card import IN_FLIGHT, Card
 from widemargin.solvers.decomposition import Decomposition
-from widemargin.solvers.gradient import rounding
+from widemargin.solvers.gradient import rounding, worst_rounding
 from widemargin.solvers.linear.primal import Primal
 from widemargin.solvers.problem import (
     FREE_WIDTH,
@@ -106,9 +106,9 @@ class Solver:
         known = None if self.trail is None else self.trail.start(problems)
         if (attempt := self._solve_directly(problems, known)) is not None:
             (b, report, values, normals), learned = attempt
-            error = rounding(self.gram.magnitudes[problems.rows].max(), b, np.float64)
-            unfinished = np.flatnonzero(~(report[:, VIOLATION] + 10 * error <= limits.tol))
-            report[:, GAP] = np.maximum(report[:, GAP], 3 * error * report[:, FREE_WIDTH])
+            error = worst_rounding(np.full(len(b), self.gram.magnitudes[problems.rows].max()), b)
+            unfinished = np.flatnonzero(~(report[:, VIOLATION] + 3 * error <= limits.tol))
+            report[:, GAP] = np.maximum(report[:, GAP], error * report[:, FREE_WIDTH])
             known = None
         else:
             b, report = problems.state[B].copy(), np.zeros((count, REPORT_COLUMNS))
