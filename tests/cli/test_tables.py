@@ -3,7 +3,9 @@
 import base64
 import csv
 import io
+import os
 import re
+import sys
 import tracemalloc
 from html.parser import HTMLParser
 from pathlib import Path
@@ -17,8 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from widemargin import SVC, SVCCV, load, save
-from widemargin.tables import batches
-from widemargin.tables.reading import table
+from widemargin.tables.reading import source
 
 
 def customers(n, seed):
@@ -88,12 +89,107 @@ def test_regression_in_large_units(run, data):
 
 
 @pytest.mark.parametrize(
-    "labels", [("007", "010"), ("4G", "5G"), ("ㄱ", "\uff08b\uff09"), ("None", "-")]
+    "labels",
+    [
+        ("007", "010"),
+        ("038", "38"),
+        ("1.1", "1.10"),
+        ("4G", "5G"),
+        ("ㄱ", "\uff08b\uff09"),
+        ("None", "-"),
+        ("NA", "EMEA"),
+        ("null", "alternative"),
+    ],
 )
 def test_labels_come_back_as_they_were_written(run, labels):
     Path("data").write_text("x,y\n" + "0.5,{}\n2.5,{}\n".format(*labels) * 2, "utf-8")
     run("train data -o model")
     assert run("predict model data")[1].split() == ["prediction", *labels, *labels]
+
+
+@pytest.mark.parametrize(
+    ("rows", "option", "classes"),
+    [
+        ("1,yes 2,no 3,NA", "", ["no", "yes"]),
+        ("1,yes 2,no 3,NA", "--missing x", ["NA", "no", "yes"]),
+        ("1,1 2,0 3,NA 4,1.0", "", [0, 1]),
+        ("NA,oak 2,ash 3,NA 4,?", "", ["ash", "oak"]),
+        ("NA,EU 2,AS 3,NA", "", ["AS", "EU", "NA"]),
+        ("1,EU 2,AS 3,NA", "--missing NA", ["AS", "EU"]),
+    ],
+)
+def test_na_is_a_class_unless_the_table_shows_it_to_be_a_gap(run, rows, option, classes):
+    Path("data").write_text("\n".join(["x,y", *rows.split() * 2]))
+    assert run(f"train data -o model --no-proba {option}")[0] == 0
+    assert load("model").classes_.tolist() == classes
+
+
+def test_the_weights_of_arff_count_as_repeats_of_rows(run):
+    head = "@relation r\n@attribute x real\n@attribute class {null,b}\n@data\n"
+    Path("data").write_text(head + "0,null,{6}\n0,b\n0,b\n1,b\n2,null,{0}\n")
+    run("train data -o model --no-proba -C 10")
+    assert run("predict model data")[1].split() == ["prediction", *["null"] * 3, "b", "b"]
+    assert f"Accuracy: {7 / 9:.2%}" in run("evaluate model data")[1]
+
+
+def test_a_fill_value_spoils_neither_the_model_nor_its_scores(run):
+    data = customers(150, 0).eval("worth = spend * age")
+    data.assign(worth=data.worth.mask(data.index < 3, 1e20)).to_csv("data", index=False)
+    out = run("train data -t worth -o model -C 1 -C 100 -g 0.1")[1]
+    assert "Left out 3 row(s) whose target is far from all the others: 1e+20" in out
+    assert load("model").score(data, data.worth) > 0.97
+    for said in (out, run("evaluate model data")[1]):
+        assert float(re.search(r"R squared: (\S+)", said)[1]) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("scorer", "labels", "positive"),
+    [
+        ("f1", ["yes", "no"], "'yes'"),
+        ("average_precision", ["fraud", "fine"], "'fine'"),
+        ("recall", [2, 4], "'4'"),
+        ("f1", ["a", "b", "c"], None),
+        ("roc_auc", ["a", "b", "c"], None),
+    ],
+)
+def test_scorers_that_need_a_positive_class(run, scorer, labels, positive):
+    x = np.linspace(0, 1, 60)
+    y = np.array(labels)[np.digitize(x, [0.7, 0.85][: len(labels) - 1])]
+    pd.DataFrame({"x": x, "y": y}).to_csv("data", index=False)
+    line = f"train data -o model --scoring {scorer} -C 1e-4 -C 100 -g 1 --no-estimate"
+    status, out, err = run(line)
+    assert (status, err, f"positive class is {positive}" in out) == (0, "", bool(positive))
+    assert scorer in ("average_precision", "roc_auc") or load("model").estimator_.C == 100
+
+
+def test_a_date_adds_a_score_on_the_latest_rows(run):
+    customers(200, 0).assign(day=pd.date_range("2024-01-01", periods=200)).to_csv("data")
+    out = run("train data -t churn -o model -C 1 -C 9 -g 0.1 --time day --report page")[1]
+    assert "in order of time" in out
+    for said in (out, run("info model")[1], " ".join(Page("page").texts)):
+        assert "the latest 40 rows, with 'day' from 2024-06-09" in said
+
+
+def test_the_report_neither_praises_a_constant_model_nor_blames_its_rare_class(run):
+    data = customers(200, 0).assign(churn=np.where(np.arange(200) % 17, "no", "yes"))
+    data.to_csv("data", index=False)
+    out = run("train data -t churn -o model -C 0.1 --report page")[1]
+    page = " ".join(Page("page").texts)
+    assert all("It predicts 'no' for every held-out row" in said for said in (out, page))
+    assert ("certified" in page, "mislabelled" in page, "--balanced" in page) == (
+        False,
+        False,
+        True,
+    )
+
+
+def test_the_model_is_saved_though_nobody_reads_the_output(run, data, monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        assert run("train train.csv -t churn -o model -C 30 --no-estimate")[0] == 0
+    assert load("model").score(data, data.churn) > 0.9
 
 
 def test_a_model_that_learned_nothing_says_so(run, data):
@@ -146,7 +242,7 @@ def test_a_file_without_a_header_goes_by_position(run, data):
 
 
 def test_memory_does_not_grow_with_the_file(run, data, model, monkeypatch):
-    monkeypatch.setattr(table, "CHUNK_CELLS", 2500)
+    monkeypatch.setattr(source, "BLOCK_CHARACTERS", 15_000)
     peaks = []
     for copies in (10, 10, 100):  # the first run imports and compiles
         pd.concat([data] * copies).to_csv("long", index=False)
@@ -159,8 +255,7 @@ def test_memory_does_not_grow_with_the_file(run, data, model, monkeypatch):
 
 
 def test_a_late_fault_names_its_line_and_spares_the_old_output(run, data, model, monkeypatch):
-    monkeypatch.setattr(table, "CHUNK_CELLS", 1)
-    monkeypatch.setattr(batches, "CHUNK_CHARACTERS", 50)
+    monkeypatch.setattr(source, "BLOCK_CHARACTERS", 50)
     Path("out").write_text("precious")
     Path("long").write_text(pd.concat([data] * 50).to_csv(index=False) + "c,plus,lots,3,no\n")
     assert "long, line 5002, column 'spend': 'lots'" in run("predict model long -o out")[2]
@@ -260,8 +355,8 @@ def test_ctrl_c_saves_the_best_so_far_beside_an_older_model(run, data, model, mo
 
     fit = SVCCV.fit
 
-    def interrupted(self, X, y):
-        results = fit(self, X, y).cv_results_
+    def interrupted(self, *arguments):
+        results = fit(self, *arguments).cv_results_
         raise SearchInterrupted(SVC(**self.best_params_), results)
 
     before = Path("model").read_bytes()

@@ -75,6 +75,19 @@ def test_a_newer_file_says_to_upgrade(saved, iris, monkeypatch):
         load(saved)
 
 
+def test_a_scaler_from_a_newer_scikit_learn(tmp_path, iris, monkeypatch):
+    pipeline, path = make_pipeline(StandardScaler(), SVC()).fit(*iris), tmp_path / "model.wm"
+    known = pipeline[0].get_params()
+    for value in (False, None):
+        monkeypatch.setattr(pipeline[0], "get_params", lambda deep, v=value: known | {"clip": v})
+        save(pipeline, path)
+        np.testing.assert_array_equal(load(path).predict(iris[0]), pipeline.predict(iris[0]))
+    monkeypatch.setattr(pipeline[0], "get_params", lambda deep: known | {"clip": True})
+    save(pipeline, path)
+    with pytest.raises(ValueError, match=r"clip=True, from a newer scikit-learn. Upgrade"):
+        load(path)
+
+
 def test_a_save_that_fails_leaves_the_old_file(saved, iris, monkeypatch):
     def full_disk(_):
         raise OSError(28, "No space left on device")

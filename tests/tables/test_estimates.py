@@ -11,7 +11,7 @@ from widemargin.tables import TableEncoder, TableModel
 from widemargin.tables.training import trainer
 from widemargin.tables.training.data import TrainingData
 from widemargin.tables.training.scores import measure
-from widemargin.tables.training.splits import make_folds
+from widemargin.tables.training.splits import RowRelations
 from widemargin.tables.training.trainer import TableTrainer
 
 
@@ -50,7 +50,7 @@ def test_intervals_cover_the_truth_95_times_in_100(copies):
 def test_folds_keep_groups_whole_and_classes_even():
     groups = np.arange(60).repeat(2)
     labels = (groups >= 50) * 1
-    splits = make_folds(labels, groups, 0)
+    splits = RowRelations(labels, groups, None, 0).random_splits()
     assert sorted(np.concatenate([scored for _, scored in splits])) == list(range(120))
     for trained, scored in splits:
         assert not set(groups[trained]) & set(groups[scored])
@@ -68,10 +68,10 @@ def test_scored_rows_reach_neither_the_preparation_nor_the_search(monkeypatch, c
         seen.append(set(X.index))
         return fit(self, X)
 
-    def spy_on_search(self, X, y):
+    def spy_on_search(self, X, y, *others):
         assert len(y) == len(seen[-1])
         searched.append(seen[-1])
-        return search(self, X, y)
+        return search(self, X, y, *others)
 
     def spy_on_predict(self, X):
         assert not set(X.index) & (seen[-1] | searched[-1])
@@ -89,5 +89,5 @@ def test_copies_and_groups_do_not_make_noise_look_learnable(jitter):
     random, groups = np.random.default_rng(0), np.tile(np.arange(150), 3)
     X = random.normal(size=(150, 6))[groups] + jitter * random.normal(size=(450, 6))
     given = examples(X, random.integers(2, size=150)[groups], groups if jitter else None)
-    accuracy = TableTrainer(given, SVC(C=100, gamma=2)).run().scores[0]
+    accuracy = TableTrainer(given, SVC(C=100, gamma=2)).run().estimates[0].scores[0]
     assert accuracy.low < 0.5 < accuracy.high

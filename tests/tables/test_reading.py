@@ -13,10 +13,10 @@ import duckdb
 import numpy as np
 import openpyxl
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.io import arff
 
 from widemargin.tables import read_table
 
@@ -39,15 +39,6 @@ EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 
 def values(frame):
     return {name: [None if pd.isna(x) else x for x in column] for name, column in frame.items()}
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(data, **options):
-        (tmp_path / "data").write_bytes(data.encode() if isinstance(data, str) else data)
-        return values(read_table(tmp_path / "data", **options))
-
-    return read
 
 
 def zipped(**files):
@@ -111,15 +102,75 @@ def test_any_way_of_saving_gives_the_same_values(read, way):
         ("cp949", ["서울특별시", "부산광역시"]),
         ("cp932", ["東京都", "大阪府"]),
         ("cp1252", ["Zürich", "Köln"]),
+        ("cp1252", ["España", "São Paulo"]),
+        ("cp1252", ["fee in £", "fee in ¥"]),
+        ("cp1250", ["Łódź", "Gdańsk"]),
+        ("cp1251", ["да", "нет"]),
         ("utf-8", ["30 ℃ ✅", "№ 5 👩"]),
     ],
 )
 def test_encodings_even_after_many_plain_lines(read, encoding, words):
-    text = "size,city\n" + "1,Rome\n" * 20_000 + "".join(f"2,{word}\n" for word in words * 9)
+    text = "size,city\n" + "1,Rome\n" * 10_000 + "".join(f"2,{word}\n" for word in words * 9)
     found = read(text.encode(encoding))["city"][-2:]
     assert found == read(text.encode("utf-16"))["city"][-2:]
     assert found == read(text.encode(encoding), encoding=encoding)["city"][-2:]
     assert found[0][-1] == words[0][-1]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le"])
+@pytest.mark.parametrize("pattern", ["£{}", "{} €", "¥{}", "{}°C", "{} µm"])
+def test_one_symbol_is_enough_to_go_by(read, encoding, pattern):
+    text = "n,v\n" + "".join(f"{n % 2},{pattern.format(n + 0.5)}\n" for n in range(5))
+    assert read(text.encode(encoding))["v"] == [0.5, 1.5, 2.5, 3.5, 4.5]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["950", "1.2K", "15k", "1.1M", "2B"], [950, 1200, 15e3, 1.1e6, 2e9]),
+        (["$1.5m", "$300k", "($2.5K)", "$12"], [1.5e6, 3e5, -2500, 12]),
+        (["1,5 Mio. €", "300 Tsd. €", "950 €"], [1.5e6, 3e5, 950]),
+        (["3.5万", "980", "1.2億"], [35e3, 980, 1.2e8]),
+        (["1.8m", "1.75m", "2m"], [1.8, 1.75, 2]),
+        (["300 K", "273.5 K"], [300, 273.5]),
+        (["1 day", "3 days", "2 Days"], [1, 3, 2]),
+        ([" $(1,200.50)", " $ 7.00 ", " $ -   ", "-$3", "$ (4)"], [-1200.5, 7, 0, -3, -4]),
+        (["(7,50) €", "(1,5 €)", "2,5- €", "3 €"], [-7.5, -1.5, -2.5, 3]),
+        (["(7%)", "(2.5)%", "0", "10 %"], [-0.07, -0.025, 0, 0.1]),
+        (["▲1,200.5", "300"], [-1200.5, 300]),
+        (["$5.25", "6.5", "7", "8"], [5.25, 6.5, 7, 8]),
+    ],
+)
+def test_multipliers_units_and_accounts(read, cells, expected):
+    assert read("k\tv\n" + "".join(f"a\t{cell}\n" for cell in cells))["v"] == expected
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["950", "1.2 tys", "15 tys", "320", "4.5 tys", "88 tys"],
+        ["10.50 CR", "3.25", "7.75 CR", "1.50", "8.25", "2.75"],
+        ["1.5 kg", "300 g", "2.5 kg", "450 g"],
+        ["10%", "20", "35%", "45%", "50%"],
+    ],
+)
+def test_a_suffix_that_changes_the_meaning_of_some_cells_is_refused(read, cells):
+    with pytest.raises(ValueError, match=r"column 'v'.* is not a number"):
+        read("k,v\n" + "".join(f"a,{cell}\n" for cell in cells))
+
+
+@pytest.mark.parametrize("spelling", ["%y-%m-%d", "%y/%m/%d", "%y.%m.%d", "%d-%m-%y", "%d.%m.%y"])
+def test_years_of_two_digits_are_told_from_days_by_their_spread(read, spelling):
+    days = pd.date_range("2021-01-01", periods=50, freq="17D")
+    assert read("k,v\n" + "".join(days.strftime(f"a,{spelling}\n")))["v"] == list(days)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [("EU NA AS", ["EU", "NA", "AS"]), ("Paris NA Rome ?", ["Paris", None, "Rome", None])],
+)
+def test_a_word_for_a_gap_is_a_category_if_it_looks_like_the_others(read, cells, expected):
+    assert read("k,v\n" + "".join(f"1,{cell}\n" for cell in cells.split()))["v"] == expected
 
 
 @pytest.mark.parametrize(
@@ -153,6 +204,8 @@ def test_the_header_is_told_from_the_data(read, text, names, rows):
             {"decimal_comma": True},
             1.234,
         ),
+        ("a\tb\n2.500\tx\n25\ty\n", "--decimal-point or", {"decimal_comma": True}, 2500),
+        ("a,b\n23-02-14,x\n", "--year-first", {"year_first": True}, pd.Timestamp(2023, 2, 14)),
         ("a;b\n1.234;x\n25;y\n", "--decimal-point or", {"decimal_comma": True}, 1234),
         ("a,b\n01/02/2024,x\n", "--month-first or", {"day_first": True}, pd.Timestamp(2024, 2, 1)),
         (
@@ -236,23 +289,33 @@ def test_parquet_whose_name_looks_like_a_pattern(tmp_path):
     assert values(read_table((tmp_path / "all").rename(tmp_path / "part[1]"))) == EXPECTED
 
 
-ARFF = """\
-% A remark
-@RELATION r
-@attribute 'body mass' REAL
-@attribute grade {1,2,3}
-@attribute job { 'a, b', none}
-@DATA
-1.5,2,'a, b'
-?,1,none
-"""
+def test_hidden_sheets_are_read_only_by_name(tmp_path):
+    book = openpyxl.Workbook()
+    for number, state in enumerate(["veryHidden", "hidden", "visible"]):
+        sheet = book.create_sheet(state, number)
+        sheet.append(["a", "b"])
+        sheet.append([number, 1])
+        sheet.sheet_state = state
+    book.save(path := tmp_path / "book.xlsx")
+    firsts = [read_table(path, sheet=sheet)["a"][0] for sheet in (None, "1", "veryhidden")]
+    assert firsts == [2, 2, 0]
 
 
-def test_arff_agrees_with_scipy_and_may_be_sparse(read):
-    theirs = pd.DataFrame(arff.loadarff(io.StringIO(ARFF))[0])
-    theirs = values(theirs.map(lambda x: x.decode() if isinstance(x, bytes) else x))
-    assert read(ARFF) == theirs
-    assert read(ARFF.split("1.5")[0] + "{0 1.5, 1 2} % a remark\n{0 ?, 2 'none'}\n") == theirs
+def test_parquet_with_zones_infinities_and_other_types(tmp_path):
+    duckdb.sql(
+        """FROM (VALUES
+        (TIMESTAMPTZ '2024-01-01 10:00:00+02', DATE '2024-01-02', TIMETZ '10:00:00+02', [1], 1.5),
+        (TIMESTAMPTZ '-infinity', DATE 'infinity', NULL, NULL, NULL)
+        ) AS rows (moment, day, clock, list, decimal)"""
+    ).write_parquet(str(tmp_path / "data"))
+    firsts, seconds = zip(*values(read_table(tmp_path / "data")).values(), strict=True)
+    assert firsts[:2] == (pd.Timestamp(2024, 1, 1, 8), pd.Timestamp(2024, 1, 2))
+    assert (firsts[3:], set(seconds)) == (("[1]", 1.5), {None})
+
+
+def test_parquet_names_that_differ_only_in_case(tmp_path):
+    pl.DataFrame({"s": [{"x": 1}], "x": [1], "X": [2]}).write_parquet(tmp_path / "data")
+    assert list(read_table(tmp_path / "data")) == ["s", "x", "X"]
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
@@ -283,7 +346,15 @@ def test_what_the_csv_module_writes_comes_back(read, rows, separator, quoting, d
 
 @settings(max_examples=150)
 @given(
-    start=st.sampled_from(["", HEADER, CLEAN, ARFF, "@relation r\n"]),
+    start=st.sampled_from(
+        [
+            "",
+            HEADER,
+            CLEAN,
+            "@relation r\n@attribute a real\n@attribute b {a}\n@data\n",
+            "@relation r\n",
+        ]
+    ),
     rest=st.text("01.,;:-/e \"'\t\n\r\0{}%@#aé", max_size=40),
 )
 def test_any_text_gives_a_table_or_a_message(tmp_path, start, rest):

@@ -13,6 +13,7 @@ import typer
 import widemargin
 from widemargin.cli import fewshot
 from widemargin.cli.bias import bias
+from widemargin.cli.common import say
 from widemargin.cli.demo import demo
 from widemargin.cli.evaluate import evaluate
 from widemargin.cli.info import info
@@ -57,7 +58,7 @@ def _options(
 
 
 def _say(kind: str, message: Any) -> None:
-    print(f"widemargin: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+    say(f"widemargin: {kind}: {' '.join(str(message).split())}", sys.stderr)
 
 
 def main(arguments: list[str] | None = None) -> None:

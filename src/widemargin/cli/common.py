@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
 _HARMLESS = re.compile(r"[-+](\d*\.?\d+([eE][-+]?\d+)?)?")
@@ -52,10 +52,19 @@ def write_csv(output: Path | None, header: Iterable[Any], rows: Iterable[Iterabl
         file.flush()
 
 
-def say(text: str) -> None:
-    """Print users' text, whatever the terminal's encoding can show of it."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+def say(text: str, stream: TextIO | None = None) -> None:
+    """Print users' text, whatever the terminal's encoding can show of it.
+
+    If nobody reads on, as after `| head -1`, the command still finishes its work.
+    """
+    if (stream := stream or sys.stdout) is None:
+        return
+    encoding = stream.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except BrokenPipeError:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def _width(text: str) -> int:
@@ -68,6 +77,12 @@ def say_table(rows: Iterable[Iterable[Any]]) -> None:
     for row in texts:
         cells = (cell + " " * (room - _width(cell)) for cell, room in zip(row, widths, strict=True))
         say(f"  {'  '.join(cells)}".rstrip())
+
+
+def say_estimates(estimates: Iterable[Any]) -> None:
+    for method, scores in estimates:
+        say(f"Estimated on {method}:")
+        say_table([score] for score in scores)
 
 
 def progress(batches: Iterable[Any]) -> Iterator[Any]:

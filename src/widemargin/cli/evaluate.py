@@ -13,17 +13,14 @@ _MOST_CLASSES = 30
 
 def _answers(model: Any, task: str, batch: Any, data: Path) -> Any:
     from widemargin.tables.preparing.targets import REGRESSION, match_classes
-    from widemargin.tables.reading.table import naming
 
     if batch.answers is None:
         target = getattr(model, "target", None)
         lack = "no labels" if target is None else f"no column {target!r}"
         raise ValueError(f"{data} has {lack}; if a column holds the answers, name it with --target")
-    if task != REGRESSION:
-        return match_classes(batch.answers, model.classes_)
-    with naming(data):
-        column = batch.parser.convert(batch.answers.to_frame(), {batch.answers.name: "number"})
-    return column.to_numpy()[:, 0]
+    if task == REGRESSION:
+        return batch.answers.to_numpy()
+    return match_classes(batch.answers, model.classes_)
 
 
 def _check_classes(model: Any, y: Any, data: Path) -> None:
@@ -44,9 +41,12 @@ def evaluate(
     encoding: options.Encoding = None,
     separator: options.Separator = None,
     header: options.Header = None,
+    header_row: options.HeaderRow = None,
+    missing: options.Missing = None,
     sheet: options.Sheet = None,
     decimal_comma: options.DecimalComma = None,
     day_first: options.DayFirst = None,
+    year_first: options.YearFirst = False,
     jobs: options.Jobs = None,
     device: options.Device = "cpu",
 ) -> None:
@@ -55,25 +55,29 @@ def evaluate(
     import pandas as pd
 
     from widemargin.tables.batches import read_batches
-    from widemargin.tables.preparing.targets import CLASSIFICATION, OUTLIERS, task_of
+    from widemargin.tables.preparing.scaling import find_wild
+    from widemargin.tables.preparing.targets import CLASSIFICATION, OUTLIERS, REGRESSION, task_of
     from widemargin.tables.training.scores import by_class, measure
 
     fitted = load_model(model, jobs, device)
     task, parts = task_of(fitted), []
-    for batch in progress(read_batches(fitted, data, options.file_options(locals()), target)):
+    reading = options.file_options(locals())
+    for batch in progress(read_batches(fitted, data, reading, target, scored=True)):
         predicted = fitted.predict(batch.X)
-        parts.append(
-            (predicted if task == OUTLIERS else _answers(fitted, task, batch, data), predicted)
-        )
-    y, predicted = map(np.concatenate, zip(*parts, strict=True))
-    labelled = ~pd.isna(y)
-    if not labelled.any():
+        y = predicted if task == OUTLIERS else _answers(fitted, task, batch, data)
+        parts.append((y, predicted, np.ones(len(y)) if batch.weights is None else batch.weights))
+    y, predicted, weights = map(np.concatenate, zip(*parts, strict=True))
+    lacking = pd.isna(y) | (weights == 0)
+    wild = find_wild(y) if task == REGRESSION else np.zeros(len(y), bool)
+    if not (scored := ~(lacking | wild)).any():
         raise ValueError(f"{data}: no row has an answer to score against")
-    y, predicted, lacking = y[labelled], predicted[labelled], int((~labelled).sum())
+    y, predicted, weights = y[scored], predicted[scored], weights[scored]
     if task == CLASSIFICATION:
         _check_classes(fitted, y, data)
-    say(f"{len(y):,} rows" + f", and {lacking:,} more with no answer" * bool(lacking))
-    for score in measure(task, y, predicted):
+    others = (lacking, "with no answer"), (wild, "whose answer is far from all the others")
+    more = "".join(f", and {rows.sum():,} more {which}" for rows, which in others if rows.any())
+    say(f"{len(y):,} rows{more}")
+    for score in measure(task, y, predicted, weights=weights):
         say(str(score))
     if task == CLASSIFICATION and len(table := by_class(y, predicted)) <= _MOST_CLASSES:
         rows = [

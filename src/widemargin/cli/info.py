@@ -3,7 +3,7 @@
 from typing import Any
 
 from widemargin.cli import options
-from widemargin.cli.common import describe_certificate, load_model, say, say_table
+from widemargin.cli.common import describe_certificate, load_model, say, say_estimates, say_table
 
 _SHOWN = "kernel C nu budget epsilon loss penalty class_weight"
 _BY_KERNEL = {"rbf": ["gamma"], "poly": ["gamma", "degree", "coef0"], "sigmoid": ["gamma", "coef0"]}
@@ -25,7 +25,7 @@ def info(model: options.ModelPath) -> None:
     from widemargin.tables.preparing.model import PreparedModel
     from widemargin.tables.preparing.targets import OUTLIERS, task_of
     from widemargin.tables.training.margins import inner_estimator
-    from widemargin.tables.training.scores import Score
+    from widemargin.tables.training.scores import unpack_estimates
     from widemargin.tables.training.trainer import describe_setting
 
     fitted = load_model(model)
@@ -38,16 +38,14 @@ def info(model: options.ModelPath) -> None:
     steps = [type(step).__name__ for _, step in getattr(fitted, "steps", [("", estimator)])]
     say(f"Model: {', then '.join(steps)} ({describe_setting(_setting(estimator))})")
     if hasattr(estimator, "n_features_in_"):
-        scaled = isinstance(fitted, PreparedModel) and fitted.scale
+        scaled = isinstance(fitted, PreparedModel) and fitted.scales_features
         say(f"Features: {estimator.n_features_in_:,}{' (scaled)' * scaled}")
     if hasattr(estimator, "support_"):
         among = f" of {summary['rows']:,} rows" if summary else ""
         say(f"Support vectors: {len(estimator.support_):,}{among}")
     if hasattr(estimator, "kkt_violation_"):
         say(f"Solution: {describe_certificate(estimator)}")
-    if summary.get("scores"):
-        say(f"Estimated on {summary['method']}:")
-        say_table([str(Score(*score))] for score in summary["scores"])
+    say_estimates(unpack_estimates(summary))
     if hasattr(fitted, "encoder_"):
         say("Columns:")
         say_table(fitted.encoder_.describe().itertuples(index=False))

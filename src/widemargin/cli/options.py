@@ -31,11 +31,18 @@ Separator = Annotated[
     str | None, Option(callback=_separator, help="Between fields; by default, detected.")
 ]
 Header = Annotated[bool | None, Option(help="Whether a row names the columns.")]
+HeaderRow = Annotated[
+    int | None, Option(min=1, help="The line or row that names the columns; by default, detected.")
+]
+Missing = Annotated[
+    list[str] | None, Option(help="What marks a missing value, such as -999. Can be repeated.")
+]
 Sheet = Annotated[str | None, Option(help="The name or position of a workbook's sheet.")]
 DecimalComma = Annotated[
     bool | None, Option("--decimal-comma/--decimal-point", help="How to read 1,234 and 1.234.")
 ]
 DayFirst = Annotated[bool | None, Option("--day-first/--month-first", help="How to read 01/02/24.")]
+YearFirst = Annotated[bool, Option("--year-first", help="Read 24-02-01 as a day in 2024.")]
 Jobs = Annotated[int | None, Option("--jobs", "-j", help="Threads; by default, all cores.")]
 Device = Annotated[str, Option(help="'cpu', or 'cuda' or 'cuda:N' for a GPU.")]
 
@@ -44,4 +51,4 @@ def file_options(arguments: dict[str, Any]) -> "ReadOptions":
     """From a command's `locals()`."""
     from widemargin.tables.reading.options import ReadOptions
 
-    return ReadOptions(*(arguments[name] for name in ReadOptions._fields))
+    return ReadOptions(*(arguments.get(name) for name in ReadOptions._fields))

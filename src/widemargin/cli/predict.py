@@ -9,7 +9,14 @@ from typing import Annotated, Any
 from typer import Option
 
 from widemargin.cli import options
-from widemargin.cli.common import check_output, describe_accuracy, load_model, progress, write_csv
+from widemargin.cli.common import (
+    check_output,
+    describe_accuracy,
+    load_model,
+    progress,
+    say,
+    write_csv,
+)
 
 
 def _rows(model: Any, batches: Iterator[Any], proba: bool, tally: Counter[str]) -> Iterator[Any]:
@@ -49,9 +56,12 @@ def predict(
     encoding: options.Encoding = None,
     separator: options.Separator = None,
     header: options.Header = None,
+    header_row: options.HeaderRow = None,
+    missing: options.Missing = None,
     sheet: options.Sheet = None,
     decimal_comma: options.DecimalComma = None,
     day_first: options.DayFirst = None,
+    year_first: options.YearFirst = False,
     jobs: options.Jobs = None,
     device: options.Device = "cpu",
 ) -> None:
@@ -77,6 +87,6 @@ def predict(
     write_csv(output, names, rows)
     report = sys.stderr if output is None else sys.stdout
     if tally["known"]:
-        print(describe_accuracy(tally["right"], tally["labelled"]), file=report)
+        say(describe_accuracy(tally["right"], tally["labelled"]), report)
     if tally["judged"]:
-        print(f"Outliers: {tally['outliers']:,} of {tally['judged']:,} rows", file=report)
+        say(f"Outliers: {tally['outliers']:,} of {tally['judged']:,} rows", report)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from typer import BadParameter, Exit, Option
 
 from widemargin.cli import options
-from widemargin.cli.common import check_output, describe_fit, say, say_table
+from widemargin.cli.common import check_output, describe_fit, say, say_estimates, say_table
 from widemargin.extras import require
 
 _MOST_COLUMNS = 60
@@ -53,19 +53,20 @@ def _cluster(address: str | None) -> Iterator[None]:
         yield
 
 
-def _describe(examples: Any) -> None:
+def _describe(loaded: Any) -> None:
     """What was read, and what is done with it, before the long work begins."""
     from sklearn.base import clone
 
     from widemargin.tables.cells import listed, shown
 
-    model, target = clone(examples.model), getattr(examples.model, "target", None)
-    rows, features = model.fit_features(examples.X).shape
-    classes = sorted(set(examples.y.tolist())) if examples.task == Task.classification else []
-    for note in examples.notes:
+    model, target = clone(loaded.model), getattr(loaded.model, "target", None)
+    rows, features = model.fit_features(loaded.X).shape
+    classes = sorted(set(loaded.y.tolist())) if loaded.task == Task.classification else []
+    for note in loaded.notes:
         say(note)
-    aim = f"{len(classes):,} classes" if classes else examples.task
-    say(f"{rows:,} rows, {features:,} features ({'' if model.scale else 'not '}scaled), {aim}")
+    aim = f"{len(classes):,} classes" if classes else loaded.task
+    scaled = "scaled" if model.scales_features else "not scaled"
+    say(f"{rows:,} rows, {features:,} features ({scaled}), {aim}")
     if target is not None and aim != Task.outliers:
         say(f"Predicting {shown(target)}" + f": {listed(classes)}" * bool(classes))
     if hasattr(model, "encoder_"):
@@ -74,18 +75,6 @@ def _describe(examples: Any) -> None:
             say("`widemargin info` will list all the columns; these are not plain numbers:")
             columns = columns[~columns["treatment"].str.fullmatch("a number[^;]*")]
         say_table(columns.itertuples(index=False))
-
-
-def _say_scores(outcome: Any, task: str, balanced: bool) -> None:
-    if not outcome.scores:
-        return
-    say(f"Estimated on {outcome.method}:")
-    say_table([score] for score in outcome.scores)
-    classifies = task == Task.classification
-    chief = outcome.scores[: 2 if classifies else 1]
-    if all(score.low <= score.baseline for score in chief):
-        hint = "; if a rare class matters, try --balanced" * (classifies and not balanced)
-        say(f"This is not clearly better than the baseline{hint}")
 
 
 def _spare_name(path: Path) -> Path:
@@ -110,6 +99,10 @@ def train(
     numeric: Annotated[list[str] | None, Option(help="Use this column as numbers.")] = None,
     group: Annotated[
         str | None, Option(help="Never score a row by a model that saw its value of this column.")
+    ] = None,
+    time: Annotated[
+        str | None,
+        Option(help="Let the search score later rows, by this column, from earlier ones."),
     ] = None,
     scale: Annotated[bool, Option(help="Bring the features to one scale.")] = True,
     kernel: Annotated[
@@ -149,9 +142,12 @@ def train(
     encoding: options.Encoding = None,
     separator: options.Separator = None,
     header: options.Header = None,
+    header_row: options.HeaderRow = None,
+    missing: options.Missing = None,
     sheet: options.Sheet = None,
     decimal_comma: options.DecimalComma = None,
     day_first: options.DayFirst = None,
+    year_first: options.YearFirst = False,
 ) -> None:
     """Prepare the data, search for C and gamma, estimate the score, and save the model.
 
@@ -175,43 +171,43 @@ def train(
     from widemargin import save
     from widemargin.cli.recipe import Recipe
     from widemargin.tables.reading.table import naming
-    from widemargin.tables.training.data import load_data
+    from widemargin.tables.training.data import ColumnRoles, load_data
     from widemargin.tables.training.trainer import TableTrainer
 
     recipe = Recipe(*(given[name] for name in Recipe._fields))
     named = {"text": categorical, "number": numeric, "unused": ignore}
     kinds = {name: kind for kind, names in named.items() for name in names or []}
     aim = Task.outliers.value if outliers else task and task.value
-    examples = load_data(data, target, aim, scale, options.file_options(given), kinds, group)
-    is_table = hasattr(examples.model, "encoder")
-    if (
-        is_table
-        and examples.task == Task.classification
-        and KernelName.linear not in (kernel or [])
-    ):
-        examples.model.set_params(encoder__damp=True)
+    roles = ColumnRoles(target, kinds, group, time)
+    loaded = load_data(data, roles, aim, scale, options.file_options(given))
+    is_table = hasattr(loaded.model, "encoder")
+    if is_table and loaded.task == Task.classification and KernelName.linear not in (kernel or []):
+        loaded.model.set_params(encoder__damp=True)
     # LIBSVM text with its parameters given is a request for one fit, and nothing slower.
-    thorough = recipe.searches(examples.task) or is_table
-    estimator = recipe.estimator(examples.task, thorough if proba is None else proba)
-    trainer = TableTrainer(examples, estimator, recipe.search(examples.task), seed, say)
+    thorough = recipe.searches(loaded.task) or is_table
+    estimator = recipe.estimator(loaded.task, thorough if proba is None else proba)
+    trainer = TableTrainer(loaded, estimator, recipe.search(loaded.task), seed, say)
     with naming(data):
-        _describe(examples)
+        _describe(loaded)
     with _cluster(scheduler):
         wanted = thorough or report is not None if estimate is None else estimate
-        outcome = trainer.run(wanted, every_row=report is not None)
+        result = trainer.run(wanted, every_row=report is not None)
 
-    for part in (outcome.model.estimator, outcome.model.estimator_):
+    for part in (result.model.estimator, result.model.estimator_):
         part.set_params(verbose=False, n_jobs=None, device="cpu")  # the next machine may differ
-    output = _spare_name(output) if outcome.interrupted else output
-    save(outcome.model, output)
-    say(describe_fit(outcome.model.estimator_, outcome.seconds))
-    _say_scores(outcome, examples.task, balanced)
+    output = _spare_name(output) if result.interrupted else output
+    save(result.model, output)
+    say(describe_fit(result.model.estimator_, result.seconds))
+    say_estimates(result.estimates)
+    if shortcoming := result.shortcoming():
+        could_balance = loaded.task == Task.classification and not balanced
+        say(shortcoming + "; if a rare class matters, try --balanced" * could_balance)
     say(f"Saved {output}")
     if report is not None:
         from widemargin.plots.report import write_report
 
-        report = _spare_name(report) if outcome.interrupted else report
-        write_report(report, data.name, examples, outcome)
+        report = _spare_name(report) if result.interrupted else report
+        write_report(report, data.name, loaded, result)
         say(f"Wrote {report}")
-    if outcome.interrupted:
+    if result.interrupted:
         raise Exit(130)

@@ -13,12 +13,13 @@ from widemargin import fewshot
 from widemargin.fewshot.classifier import EMBEDDING_WIDTH, FewShotClassifier
 from widemargin.tables.batches import read_batches
 from widemargin.tables.cells import listed, shown
-from widemargin.tables.preparing.encoder import TableEncoder, match_names
+from widemargin.tables.preparing.encoder import SET_ASIDE, TableEncoder
 from widemargin.tables.preparing.targets import CLASSIFICATION
+from widemargin.tables.reading.names import find_column, match_names
 from widemargin.tables.reading.options import ReadOptions
 from widemargin.tables.reading.source import DataFile
-from widemargin.tables.reading.table import Table, find_column, naming
-from widemargin.tables.training.data import load_data
+from widemargin.tables.reading.table import Table, naming
+from widemargin.tables.training.data import ColumnRoles, load_data
 
 _FILE_NAME = re.compile(r"[^\s@:]+\.(csv|tsv|txt|xlsx?|ods|parquet|gz|zip)", re.IGNORECASE)
 
@@ -83,13 +84,14 @@ def fit_path(
         classifier.encoder = classifier.encoder or "image"
         return classifier.fit(*fewshot.read_folder(path)), []
     kinds = dict.fromkeys(ignore, "unused") | ({} if text is None else {text: "text"})
-    X, y, _, model, notes, *_ = load_data(path, target, CLASSIFICATION, True, options, kinds)
+    roles = ColumnRoles(target, kinds)
+    X, y, _, model, notes, *_ = load_data(path, roles, CLASSIFICATION, True, options)
     assert y is not None
     with naming(path):
         if not isinstance(X, pd.DataFrame):
             raise ValueError("this is LIBSVM text; `fewshot fit` takes a table or a folder")
         used = X.drop(
-            columns=[name for name, kind in model.encoder.kinds.items() if kind == "unused"]
+            columns=[name for name, kind in model.encoder.kinds.items() if kind in SET_ASIDE]
         )
         column = find_column(X, text) if text else _text_column(used, bool(classifier.encoder))
         if column is None:
@@ -120,8 +122,9 @@ def _texts(model: Any, path: Path, options: ReadOptions) -> Inputs:
         if path.suffix.lower() == ".txt":
             texts = [line.strip() for line in source.lines()]
             return Inputs(texts, texts)
-        cells = Table(source, options, [column]).cells()
-        found = cells.columns[0] if cells.shape[1] == 1 else find_column(cells, column)
+        table = Table(source, options, [column])
+        found = table.names[0] if len(table.names) == 1 else find_column(table.names, column)
+        cells = pd.concat(part for part, _ in table.parts({}, verbatim=table.names))
     texts = [str(text).strip() for text in cells[found].to_numpy(object, na_value="")]
     answers = match_names([target], cells).get(target)
     return Inputs(texts, texts, None if answers in (None, found) else cells[answers])

@@ -10,6 +10,8 @@ from widemargin.io import scanner
 from widemargin.io.files import StrPath, read_text
 
 _TOKEN = re.compile(rb"[^\s#]*")
+# Where the values have decimal commas too, so may the label.
+_SEVERAL_LABELS = re.compile(rb"[-+]?\d+(, ?[-+]?\d+)+(\s+[^\s,]*:[^\s,]*)*\s*(#|$)")
 _FORMAT = "each line should read 'label index:value index:value ...'"
 
 
@@ -32,7 +34,7 @@ class _Text:
         raise ValueError(f"{self.name}, line {line}: {cause}")
 
 
-def _explain(status: int, token: str) -> str:
+def _explain(status: int, token: str, line: bytes) -> str:
     shown = repr(token if len(token) <= 40 else token[:37] + "...")
     index, colon, value = token.rpartition(":")
     if status == scanner.HUGE_INDEX:
@@ -43,6 +45,8 @@ def _explain(status: int, token: str) -> str:
         return f"{shown} is missing its value, which must follow the colon directly"
     if value.lower().lstrip("+-") in ("nan", "na", "n/a", "?", "inf", "infinity"):
         return f"{shown} is missing, NaN or infinite; every value must be a finite number"
+    if not colon and _SEVERAL_LABELS.match(line):
+        return f"{shown} gives a row several labels; train one model for each label instead"
     if "," in token or ";" in token:
         return f"{shown} has a comma or semicolon; use spaces between fields and a decimal point"
     if colon and not index.isdecimal():
@@ -63,7 +67,8 @@ def parse(name: StrPath, data: bytes, most_leading: int = 1, first_line: int = 1
     )
     status, place, rows, size = scanner.scan(codes, tokens)
     if status != scanner.OK:
-        text.refuse(place, _explain(status, text.token(place).decode(errors="replace")))
+        rest = text.bytes[place : text.bytes.index(b"\n", place)]
+        text.refuse(place, _explain(status, text.token(place).decode(errors="replace"), rest))
     values, indices, places = (array[:size] for array in tokens[:3])
     starts = tokens.starts[: rows + 1]
 

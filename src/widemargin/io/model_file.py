@@ -3,6 +3,7 @@
 Loading builds only the classes listed here, from plain data. No code in a file is ever run.
 """
 
+import inspect
 import json
 import math
 import os
@@ -44,6 +45,24 @@ Arrays = dict[str, np.ndarray]
 
 def _class(name: str) -> Any:
     return getattr(import_module(_CLASSES[name]), name)
+
+
+class _NewerError(Exception):
+    """A model uses a parameter that only a later version of its library has."""
+
+
+def _build(name: str, parameters: dict[str, Any]) -> Any:
+    """A later version saves parameters that this one lacks. Those that are off change nothing."""
+    kind = _class(name)
+    known = inspect.signature(kind).parameters
+    for key, value in dict(parameters).items():
+        if key not in known and value is not None and value is not False:
+            library = "scikit-learn" if _CLASSES[name].startswith("sklearn") else "widemargin"
+            raise _NewerError(
+                f"has a {name} with {key}={value!r}, from a newer {library}. Upgrade {library} to "
+                "load it."
+            )
+    return kind(**{key: parameters[key] for key in parameters if key in known})
 
 
 def _is_learned(name: str) -> bool:
@@ -121,7 +140,7 @@ def _decode(node: Any, arrays: Arrays) -> Any:
             check_indices(matrix)
             return matrix
         case ["model", kind, parameters, learned] if all(map(_is_learned, learned)):
-            model = _class(kind)(**parameters)
+            model = _build(kind, parameters)
             vars(model).update(learned)
             return model
     raise ValueError(f"unknown entry {node[0]!r}")
@@ -177,6 +196,8 @@ def load(path: StrPath) -> Any:
         if _checksum(metadata["model"], arrays) != metadata["crc32"]:
             raise ValueError("its checksum is wrong")
         return _decode(json.loads(metadata["model"]), arrays)
+    except _NewerError as error:
+        raise ValueError(f"{path} {error}") from None
     except KeyError as error:
         raise ValueError(
             f"{path} is damaged or from a newer widemargin: {error} is unknown."

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
 from widemargin.plots.axes import axes_or_new, plain
+from widemargin.tables.preparing.encoder import as_frame
 from widemargin.tables.training.margins import inner_estimator, signed_margins
 
 _STEPS = 200
@@ -21,6 +22,7 @@ def decision_boundary(model: Any, X: Any, y: Any = None, ax: Axes | None = None)
     `model` is a fitted classifier or one-class model, alone or behind its preparation. X holds
     the rows that it was trained on, in two columns, and y their classes.
     """
+    X = as_frame(X) if hasattr(X, "columns") else X
     points = np.asarray(X.toarray() if sp.issparse(X) else X, float)
     if points.ndim != 2 or points.shape[1] != 2:
         raise ValueError(f"A boundary needs two features, but X has the shape {points.shape}.")

@@ -7,27 +7,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_regressor
 
 from widemargin.io.columns import from_indices, with_width
 from widemargin.io.files import StrPath
 from widemargin.io.libsvm_data import parse
 from widemargin.tables.cells import listed, place, shown
-from widemargin.tables.preparing.encoder import match_names, select_columns
 from widemargin.tables.preparing.table_model import TableModel
+from widemargin.tables.reading.names import find_column, match_names, require_names
 from widemargin.tables.reading.options import ReadOptions
 from widemargin.tables.reading.source import DataFile
-from widemargin.tables.reading.table import Table, find_column, naming
-from widemargin.tables.reading.values import ValueParser
+from widemargin.tables.reading.table import Table, naming
 
-CHUNK_CHARACTERS = 1 << 23
 _MOST_REMEMBERED = 1000
 
 
 class InputBatch(NamedTuple):
     X: Any
-    answers: pd.Series | None  # the target's cells, if the file has them
+    answers: pd.Series | None  # the target's values, if they are wanted and the file has them
     kept: list[list[Any]]  # by column
-    parser: ValueParser
+    weights: np.ndarray | None = None
 
 
 def _input_steps(model: Any) -> list[Any]:
@@ -56,21 +55,11 @@ def _fitted_rows(model: Any, X: Any, name: StrPath) -> Any:
     return X if takes_sparse else X.toarray()
 
 
-def _pieces(lines: Iterator[str]) -> Iterator[tuple[int, str]]:
-    """Whole lines, each piece with the number of its first."""
-    piece, size, start = [], 0, 1
-    for line in lines:
-        piece.append(line)
-        if (size := size + len(line)) >= CHUNK_CHARACTERS:
-            yield start, "".join(piece)
-            piece, size, start = [], 0, start + len(piece)
-    yield start, "".join(piece)
-
-
-def _libsvm_batches(model: Any, source: DataFile) -> Iterator[InputBatch]:
-    rows = pairs = 0
-    for first_line, text in _pieces(source.lines()):
-        leading, X = parse(source.name, text.encode(), first_line=first_line)
+def _libsvm_batches(model: Any, file: DataFile) -> Iterator[InputBatch]:
+    rows, pairs, line = 0, 0, 1
+    for text in file.blocks():
+        leading, X = parse(file.name, text.encode(), first_line=line)
+        line += text.count("\n")
         rows, pairs = rows + len(leading), pairs + X.nnz
         if rows and not pairs:
             raise ValueError("the lines have no index:value pairs")
@@ -78,62 +67,63 @@ def _libsvm_batches(model: Any, source: DataFile) -> Iterator[InputBatch]:
             if isinstance(model, TableModel):
                 raise ValueError("this is LIBSVM text, but the model was trained on a table")
             answers = pd.Series(leading[:, 0], name="label") if leading.size else None
-            yield InputBatch(_fitted_rows(model, X, source.name), answers, [], ValueParser())
+            yield InputBatch(_fitted_rows(model, X, file.name), answers, [])
     if not rows:
         raise ValueError("the file has no rows")
 
 
-def _plain_rows(model: Any, cells: pd.DataFrame, parser: ValueParser) -> Any:
-    """For a model with no encoder: numbers only, by name if it has names and else in order."""
-    first = _input_steps(model)[0]
-    names = getattr(first, "feature_names_in_", None)
-    cells = cells if names is None else select_columns(cells, names)
-    if cells.shape[1] != first.n_features_in_:
-        raise ValueError(
-            f"the table has {cells.shape[1]} columns, but the model takes {first.n_features_in_} "
-            "numbers; if one column holds the answers, name it with --target"
-        )
-    values = parser.convert(cells, dict.fromkeys(cells, "number"))
-    for row, column in np.argwhere(values.isna().to_numpy())[:1]:
-        raise ValueError(f"{place(values.iloc[:, column], row)}: this model needs a number here")
-    return values.to_numpy() if names is None else values
-
-
-def _open_table(model: Any, source: DataFile, options: ReadOptions) -> Table:
+def _wanted_columns(model: Any) -> tuple[list[Any], dict[Any, str]]:
+    """The names of all the columns of training but the target, and the kinds of those in use."""
     if isinstance(model, TableModel):
-        names = [plan["name"] for plan in model.encoder_.plans_ if plan["kind"] != "unused"]
-        expected, habits = [] if model.positions else names, model.encoder_.habits_
-    else:
-        expected, habits = list(getattr(_input_steps(model)[0], "feature_names_in_", [])), {}
-    table = Table(source, options, expected, habits)
-    if expected and not table.has_header:
-        raise ValueError(f"no header names the model's columns, which are {listed(expected, 30)}")
+        encoder = model.encoder_
+        kinds = {plan["name"]: plan["kind"] for plan in encoder.used_plans}
+        return [plan["name"] for plan in encoder.plans_], kinds
+    names = list(getattr(_input_steps(model)[0], "feature_names_in_", []))
+    return names, dict.fromkeys(names, "number")
+
+
+def _open_table(model: Any, file: DataFile, options: ReadOptions) -> Table:
+    """The table, with the names of training where its columns go by position."""
+    habits = model.encoder_.habits_ if isinstance(model, TableModel) else None
+    names, positions = list(_wanted_columns(model)[1]), getattr(model, "positions", None)
+    if positions or not names:
+        width = len(positions) if positions else _input_steps(model)[0].n_features_in_
+        return Table(file, options, width, habits)
+    table = Table(file, options, names, habits)
+    if not table.has_header:
+        raise ValueError(f"no header names the model's columns, which are {listed(names, 30)}")
     return table
 
 
-def _table_batches(
-    model: Any, source: DataFile, options: ReadOptions, target: str | None, keep: Sequence[str]
-) -> Iterator[InputBatch]:
-    table, usual = _open_table(model, source, options), getattr(model, "target", None)
-    new: Counter[tuple[Any, str]] = Counter()
-    for chunk in table.chunks():
-        cells = model.by_position(chunk) if getattr(model, "positions", None) else chunk
-        if target is None:
-            column = None if usual is None else match_names([usual], cells).get(usual)
-        else:
-            column = find_column(cells, target)
-        if isinstance(model, TableModel):
-            X = model.encoder_.read(cells, table.parser)
-            new = Counter(
-                dict((new + model.encoder_.new_categories(X)).most_common(_MOST_REMEMBERED))
-            )
-        else:
-            X = _plain_rows(model, cells.loc[:, cells.columns != column], table.parser)
-        kept = [chunk[find_column(chunk, name)] for name in keep]
-        texts = [part.to_numpy(object, na_value="").tolist() for part in kept]
-        yield InputBatch(X, None if column is None else cells[column], texts, table.parser)
-    for note in table.notes:
-        warnings.warn(f"{source.name}: {note[0].lower()}{note[1:]}", stacklevel=1)
+def _find_columns(model: Any, names: list[Any], target: str | None) -> tuple[dict[Any, str], Any]:
+    """The kinds of the model's columns, under the file's names; and the column of answers."""
+    (known, kinds), usual = _wanted_columns(model), getattr(model, "target", None)
+    if target is not None:
+        answers = find_column(names, target)
+    else:
+        answers = match_names([*known, usual], names).get(usual) if usual is not None else None
+        answers = usual if usual in names and usual not in known else answers
+    others = [name for name in names if name != answers or name in kinds]
+    if kinds:
+        return dict(zip(require_names(known, kinds, others), kinds.values(), strict=True)), answers
+    if len(others) != (width := _input_steps(model)[0].n_features_in_):
+        raise ValueError(
+            f"the table has {len(others)} columns, but the model takes {width} numbers; if one "
+            "column holds the answers, name it with --target"
+        )
+    return dict.fromkeys(others, "number"), answers
+
+
+def _plain_rows(values: pd.DataFrame, has_names: bool) -> Any:
+    """For a model with no encoder, which takes numbers only."""
+    for row, column in np.argwhere(values.isna().to_numpy())[:1]:
+        raise ValueError(f"{place(values.iloc[:, column], row)}: this model needs a number here")
+    return values if has_names else values.to_numpy()
+
+
+def _warn(file: DataFile, notes: list[str], new: Counter[tuple[Any, str]]) -> None:
+    for note in notes:
+        warnings.warn(f"{file.name}: {note[0].lower()}{note[1:]}", stacklevel=1)
     for name in dict.fromkeys(name for name, _ in new):
         found = {text: rows for (column, text), rows in new.items() if column == name}
         warnings.warn(
@@ -143,19 +133,58 @@ def _table_batches(
         )
 
 
+def _table_batches(
+    model: Any,
+    file: DataFile,
+    options: ReadOptions,
+    target: str | None,
+    keep: Sequence[str],
+    scored: bool,
+) -> Iterator[InputBatch]:
+    table = _open_table(model, file, options)
+    kept = [table.names.index(find_column(table.names, name)) for name in keep]
+    if getattr(model, "positions", None):
+        table.names = model.name_by_position(len(table.names))
+    kinds, answers = _find_columns(model, table.names, target)
+    # Habits go by the names of training.
+    renamed = dict(zip(kinds, list(_wanted_columns(model)[1]) or kinds, strict=True))
+    if answers is not None and answers not in kinds:
+        renamed[answers] = getattr(model, "target", None) or answers
+    table.names = [renamed.get(name, f"unread {j}") for j, name in enumerate(table.names)]
+    kinds, answers = {renamed[name]: kind for name, kind in kinds.items()}, renamed.get(answers)
+    features = list(kinds)
+    if answers is not None and (scored or not is_regressor(model)):
+        kinds.setdefault(answers, "number" if is_regressor(model) else "text")
+    new: Counter[tuple[Any, str]] = Counter()
+    for cells, values in table.parts(kinds, verbatim=[table.names[j] for j in kept]):
+        X = values[features]
+        if isinstance(model, TableModel):
+            new += model.encoder_.new_categories(X)
+            new = Counter(dict(new.most_common(_MOST_REMEMBERED)))
+        else:
+            X = _plain_rows(X, has_names=bool(_wanted_columns(model)[0]))
+        texts = [cells.iloc[:, j].to_numpy(object, na_value="").tolist() for j in kept]
+        yield InputBatch(X, values.get(answers), texts, table.weights(cells.index))
+    _warn(file, table.notes, new)
+
+
 def read_batches(
     model: Any,
     path: StrPath,
     options: ReadOptions,
     target: str | None = None,
     keep: Sequence[str] = (),
+    scored: bool = False,
 ) -> Iterator[InputBatch]:
-    """Every row of the file, in order. `keep` names columns to pass through untouched."""
+    """Every row of the file, in order. `keep` names columns to pass through untouched.
+
+    A regression's answers are read only if the rows are to be `scored`.
+    """
     habits = model.encoder_.habits_ if isinstance(model, TableModel) else {}
-    with naming(path), DataFile(path, options.encoding, habits.get("encoding")) as source:
-        if source.format != "libsvm":
-            yield from _table_batches(model, source, options, target, keep)
+    with naming(path), DataFile(path, options.encoding, habits.get("encoding")) as file:
+        if file.format != "libsvm":
+            yield from _table_batches(model, file, options, target, keep, scored)
         elif target is not None or keep:
             raise ValueError("LIBSVM text has its label first, and no columns to name")
         else:
-            yield from _libsvm_batches(model, source)
+            yield from _libsvm_batches(model, file)

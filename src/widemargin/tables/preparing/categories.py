@@ -1,24 +1,41 @@
 """Which spellings are the same category."""
 
+import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from widemargin.tables.cells import distinct, fold, is_missing
+from widemargin.tables.cells import distinct, is_missing
 
 MISSING, NEW = -1, -2
 _ANSWERS = {"y", "n", "no", "m", "f", "t", "ok"}
+_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
+_NUMBER = re.compile(r"[-+]?\d+(\.\d*)?")
+_WHOLE = re.compile(r"[-+]?(0|[1-9]\d*)(\.0*)?")
+
+
+def _fold(text: str, numbers: bool = True) -> str:
+    """A category without case, width and a final stop; with `numbers`, without needless zeros."""
+    text = unicodedata.normalize("NFKC", text)
+    if numbers and _NUMBER.fullmatch(text):
+        text = re.sub(r"^\+?0*(?=\d)", "", text.rstrip("0") if "." in text else text)
+    return text.casefold().translate(_STRAIGHT).removesuffix(".") or text
 
 
 def count_categories(column: pd.Series) -> dict[str, int]:
-    """Rows by category, most first. Each category goes by its commonest spelling."""
+    """Rows by category, most first. Each category goes by its commonest spelling.
+
+    Among whole numbers 1.0 is 1, but among codes 038 is not 38, nor is 1.10 1.1.
+    """
     codes, texts = distinct(column)
+    are_whole = all(map(_WHOLE.fullmatch, filter(None, texts)))
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for text, count in zip(texts, np.bincount(codes + 1)[1:].tolist(), strict=False):
-        if not is_missing(text):
-            spellings[fold(text)][text] += count
+        if text:
+            spellings[_fold(text, are_whole)][text] += count
     if _case_matters(spellings):
         groups = [Counter({text: n}) for group in spellings.values() for text, n in group.items()]
     else:
@@ -40,9 +57,16 @@ def _case_matters(spellings: dict[str, Counter[str]]) -> bool:
 
 
 def encode_categories(column: pd.Series, categories: Sequence[str]) -> np.ndarray:
-    """For each row, its place among `categories`, or MISSING or NEW."""
+    """For each row, its place among `categories`, or MISSING or NEW. An exact match comes first."""
     exact = {text: place for place, text in enumerate(categories)}
-    loose = {fold(text): place for text, place in reversed(exact.items())}
+    loose = {_fold(text): place for text, place in reversed(exact.items())}
     codes, texts = distinct(column)
-    places = [MISSING if is_missing(t) else exact.get(t, loose.get(fold(t), NEW)) for t in texts]
+    places = [
+        exact[text]
+        if text in exact
+        else MISSING
+        if is_missing(text)
+        else loose.get(_fold(text), NEW)
+        for text in texts
+    ]
     return np.array(places)[codes]

@@ -2,37 +2,33 @@
 
 Every plan has the column's `name`, its `kind` ("number", "date", "text" or "unused") and a
 `note` for people. Distances are comparable between kinds: a number has unit variance, and two
-categories are one unit apart along each of two axes.
+categories are one unit apart along each of two axes. `features` applies the plans.
 """
 
-import re
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from widemargin.tables.preparing.categories import MISSING, count_categories, encode_categories
+from widemargin.tables.preparing import identifiers
+from widemargin.tables.preparing.categories import count_categories
+from widemargin.tables.preparing.scaling import FILL_VALUES, find_wild, has_unit_rows, is_fill
 from widemargin.tables.reading.values import as_days
 
 Plan = dict[str, Any]
 
 MOST_CATEGORIES = 100
-_FEW_ROWS = 20  # below this, distinct values are no sign of an identifier
 _FAR = 6  # standard deviations
 _CYCLES = {"time of year": 365.2425, "weekday": 7.0, "time of day": 1.0}
-_CODE = re.compile(r"\b(id|uuid|guid|zip|zipcode|postcode|postal code)$|^id\b")
-_SERIAL = re.compile(r"(\b(no|nr|number|index|key|code|row|phone)|#)$|^(unnamed \d+|serial)$")
-_MEASURE = re.compile(r"\b(year|month|week|day|hour|time|step|age|t|x)s?\b")
-
-
-def _words(name: Any) -> str:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name))
-    return re.sub(r"[\s_.:-]+", " ", spaced).strip().lower()
 
 
 def unused(name: Any, why: str) -> Plan:
     return {"name": name, "kind": "unused", "note": f"set aside: {why}"}
+
+
+def grouping(name: Any) -> Plan:
+    return unused(name, "an identifier that recurs, so it groups the rows") | {"groups": True}
 
 
 def _gaps(count: int, treatment: str) -> str:
@@ -51,6 +47,7 @@ class _Summary(NamedTuple):
     median: float
     mean: float
     deviation: float
+    widest_gap: float
 
 
 def _summarise(values: np.ndarray) -> list[_Summary]:
@@ -61,10 +58,12 @@ def _summarise(values: np.ndarray) -> list[_Summary]:
     mean, extent = np.nansum(ordered, axis=0) / known.clip(1), greatest - least
     squares = np.square((ordered - mean) / np.where(extent > 0, extent, 1))
     deviation = extent * np.sqrt(np.nansum(squares, axis=0) / known.clip(1))
-    different = np.count_nonzero(ordered[1:] > ordered[:-1], axis=0) + (known > 0)
+    steps = np.diff(ordered, axis=0)
+    different = np.count_nonzero(steps > 0, axis=0) + (known > 0)
     is_whole = ~(ordered > np.floor(ordered)).any(axis=0)
     fields = known, len(values) - known, different, is_whole, least, greatest, median, mean
-    return list(map(_Summary._make, zip(*(f.tolist() for f in (*fields, deviation)), strict=True)))
+    spreads = deviation, np.fmax.reduce(steps, axis=0, initial=0)
+    return list(map(_Summary._make, zip(*(f.tolist() for f in fields + spreads), strict=True)))
 
 
 def _plan_scale(name: Any, kind: str, column: _Summary, scale: bool, what: str) -> Plan:
@@ -99,36 +98,53 @@ def _damped(plan: Plan, values: np.ndarray) -> Plan:
     return plan | {"knee": knee, "centre": centre, "spread": spread, "note": note}
 
 
-def _counts_rows(words: str, column: _Summary) -> bool:
-    """Whether whole numbers are serial. In a sorted file, those give the answers away."""
-    if column.different < column.known:
-        return False
-    if _SERIAL.search(words) or (words == "column 1" and column.known >= 5 * _FEW_ROWS):
-        return True
-    has_few_gaps = column.known >= _FEW_ROWS and column.greatest - column.least < 1.5 * column.known
-    return has_few_gaps and not _MEASURE.search(words)
+def _tamed(values: np.ndarray, column: _Summary) -> tuple[np.ndarray, _Summary, Plan]:
+    """Fill values become gaps, and other wild values are pulled in, so that they set no scale."""
+    has_gap = 3 * column.widest_gap > column.greatest - column.least
+    if column.different < 3 or not (has_gap or -column.least in FILL_VALUES):
+        return values, column, {}
+    if not (wild := find_wild(values)).any():
+        return values, column, {}
+    low, high = np.nanmin(values[~wild]), np.nanmax(values[~wild])
+    fills = np.unique(values[wild & is_fill(values)])
+    values = np.where(np.isin(values, fills), np.nan, values)
+    limits = [
+        float(2 * low - high) if (values < low).any() else -np.inf,
+        float(2 * high - low) if (values > high).any() else np.inf,
+    ]
+    values = values.clip(limits[0], limits[1])
+    return values, _summarise(values[:, None])[0], {"fills": fills.tolist(), "limits": limits}
 
 
-def _plan_number(
-    frame: pd.DataFrame, name: Any, column: _Summary, scale: bool, forced: bool
-) -> Plan:
-    if plan := _if_useless(name, column.different, column.missing):
-        return plan
-    if column.is_whole and not forced:
-        words = _words(name)
-        if _CODE.search(words) and 2 * column.different <= column.known:
-            return _plan_text(frame[name], forced)
-        if _CODE.search(words) or _counts_rows(words, column):
-            return unused(name, "an identifier")
+def _plan_unless_number(frame: pd.DataFrame, name: Any, column: _Summary) -> Plan | None:
+    """The plan for whole numbers that name things, and do not measure them."""
+    if identifiers.is_code(name):
+        recurs = 2 * column.different <= column.known
+        return _plan_text(frame[name], False) if recurs else unused(name, "an identifier")
+    is_serial = column.different == column.known and identifiers.counts_rows(
+        name, column.known, column.greatest - column.least
+    )
+    return unused(name, "an identifier") if is_serial else None
+
+
+def _plan_number(name: Any, values: np.ndarray, column: _Summary, scale: bool, damp: bool) -> Plan:
     what = f"a number from {column.least:.7g} to {column.greatest:.7g}{', scaled' * scale}"
-    return _plan_scale(name, "number", column, scale, what)
+    values, column, taming = _tamed(values, column) if scale else (values, column, {})
+    if taming:
+        what += "".join(f"; {fill:.7g} marks a gap" for fill in taming["fills"])
+        what += "".join(f"; held at {x:.7g}" for x in taming["limits"] if np.isfinite(x))
+    plan = _plan_scale(name, "number", column, scale, what) | taming
+    reach = max(column.greatest - column.mean, column.mean - column.least)
+    return _damped(plan, values) if scale and damp and reach > _FAR * plan["spread"] else plan
 
 
 def _plan_date(column: pd.Series, scale: bool) -> Plan:
     days = as_days(column)
-    known, [summary] = days[~np.isnan(days)], _summarise(days[:, None])
+    [summary] = _summarise(days[:, None])
     if plan := _if_useless(column.name, summary.different, summary.missing):
         return plan
+    days, summary, taming = _tamed(days, summary)  # such as 9999-12-31, for "never"
+    known = days[~np.isnan(days)]
     cycles = {
         what: period
         for what, period in _CYCLES.items()
@@ -136,9 +152,8 @@ def _plan_date(column: pd.Series, scale: bool) -> Plan:
     }
     span = f"a date from {column.min():%Y-%m-%d} to {column.max():%Y-%m-%d}"
     what = f"{span}, as {', '.join(['elapsed time', *cycles])}"
-    return _plan_scale(column.name, "date", summary, scale, what) | {
-        "cycles": list(cycles.values())
-    }
+    plan = _plan_scale(column.name, "date", summary, scale, what)
+    return plan | taming | {"cycles": list(cycles.values())}
 
 
 def _plan_text(column: pd.Series, forced: bool) -> Plan:
@@ -146,7 +161,7 @@ def _plan_text(column: pd.Series, forced: bool) -> Plan:
     filled = sum(counts.values())
     if plan := _if_useless(name, len(counts), len(column) - filled):
         return plan
-    hardly_recur = len(counts) > max(_FEW_ROWS, filled / 2) or len(counts) == filled > 5
+    hardly_recur = len(counts) > max(identifiers.FEW, filled / 2) or len(counts) == filled > 5
     if hardly_recur and not forced:
         is_prose = np.mean([text.count(" ") for text in counts]) >= 2
         what = "free text" if is_prose else "an identifier"
@@ -169,66 +184,27 @@ def make_plans(
     values: pd.DataFrame, kinds: Mapping[Any, str], scale: bool, damp: bool, forced: Collection[Any]
 ) -> dict[Any, Plan]:
     """Columns in `forced` are used even if they look like identifiers."""
-    names, plans = [name for name, kind in kinds.items() if kind == "number"], {}
-    numbers = values[names].to_numpy(float)
-    for name, column, summary in zip(names, numbers.T, _summarise(numbers), strict=True):
-        plans[name] = plan = _plan_number(values, name, summary, scale, name in forced)
-        reach = max(summary.greatest - summary.mean, summary.mean - summary.least)
-        if scale and damp and plan["kind"] == "number" and reach > _FAR * plan["spread"]:
-            plans[name] = _damped(plan, column)
-    for name, kind in kinds.items():
-        if kind == "date":
-            plans[name] = _plan_date(values[name], scale)
-        elif kind == "text":
-            plans[name] = _plan_text(values[name], name in forced)
-    return plans
-
-
-def feature_names(plan: Plan) -> list[str]:
-    name = str(plan["name"])
-    if plan["kind"] == "text":
-        names = [f"{name}={category}" for category in plan["categories"]]
+    named = identifiers.find_by_name(values, [name for name in kinds if name not in forced])
+    plans = {name: grouping(name) for name in named}
+    names = [name for name, kind in kinds.items() if kind == "number" and name not in plans]
+    numbers, measures = values[names].to_numpy(float), {}
+    for j, (name, column) in enumerate(zip(names, _summarise(numbers), strict=True)):
+        plan = _if_useless(name, column.different, column.missing)
+        if not plan and column.is_whole and name not in forced:
+            plan = _plan_unless_number(values, name, column)
+        if plan:
+            plans[name] = plan
+        else:
+            measures[j] = column
+    if scale and len(measures) > identifiers.FEW:
+        scale_numbers = not has_unit_rows(numbers[:: 1 + len(numbers) // 1000, list(measures)])
     else:
-        periods = plan.get("cycles", [])
-        names = [name, *(f"{name}: {f} of {p:g} days" for p in periods for f in ("sin", "cos"))]
-    return names + [f"{name} is missing"] * plan["flagged"]
-
-
-def _scaled(values: np.ndarray, plans: list[Plan]) -> np.ndarray:
-    median, knee, centre, spread = (
-        np.array([plan[key] for plan in plans]) for key in ("median", "knee", "centre", "spread")
-    )
-    values, damped = np.where(np.isnan(values), median, values), knee > 0
-    values[:, damped] = np.arcsinh((values[:, damped] - median[damped]) / knee[damped])
-    return (values - centre) / spread
-
-
-def _encode(plan: Plan, column: pd.Series, out: np.ndarray) -> np.ndarray:
-    """Write the features of categories or dates into zeros, and say which rows are gaps."""
-    if plan["kind"] == "text":
-        codes = encode_categories(column, plan["categories"])
-        rows = np.flatnonzero(codes >= 0)
-        out[rows, codes[rows]] = 1
-        return codes == MISSING
-    days = as_days(column)[:, None]
-    out[:, :1] = _scaled(days, [plan])
-    for j, period in enumerate(plan["cycles"]):
-        angles = 2 * np.pi / period * days
-        out[:, 2 * j + 1 : 2 * j + 3] = np.nan_to_num(np.c_[np.sin(angles), np.cos(angles)])
-    return np.isnan(days[:, 0])
-
-
-def apply_plans(plans: list[Plan], values: pd.DataFrame) -> np.ndarray:
-    """The features, in the order of the plans and of their `feature_names`."""
-    starts = np.cumsum([0, *(len(feature_names(plan)) for plan in plans)])
-    features, gaps = np.zeros((len(values), starts[-1])), np.zeros((len(values), len(plans)), bool)
-    places = [j for j, plan in enumerate(plans) if plan["kind"] == "number"]
-    numbers = values[[plans[j]["name"] for j in places]].to_numpy(float)
-    features[:, starts[places]] = _scaled(numbers, [plans[j] for j in places])
-    gaps[:, places] = np.isnan(numbers)
-    for j, plan in enumerate(plans):
-        if plan["kind"] != "number":
-            gaps[:, j] = _encode(plan, values[plan["name"]], features[:, starts[j] : starts[j + 1]])
-    flagged = np.array([plan["flagged"] for plan in plans])
-    features[:, starts[1:][flagged] - 1] = gaps[:, flagged]
-    return features
+        scale_numbers = scale
+    for j, column in measures.items():
+        plans[names[j]] = _plan_number(names[j], numbers[:, j], column, scale_numbers, damp)
+    for name in (name for name in kinds if name not in plans):
+        is_date = kinds[name] == "date"
+        plans[name] = (
+            _plan_date(values[name], scale) if is_date else _plan_text(values[name], name in forced)
+        )
+    return plans

@@ -1,50 +1,54 @@
 """From a data frame to the numbers that an SVM takes."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.tables.cells import fold_name, listed, shown
+from widemargin.tables.cells import listed, shown
 from widemargin.tables.preparing.categories import NEW, encode_categories
-from widemargin.tables.preparing.columns import Plan, apply_plans, feature_names, make_plans, unused
-from widemargin.tables.reading.values import ValueParser, infer_kinds
+from widemargin.tables.preparing.columns import Plan, grouping, make_plans, unused
+from widemargin.tables.preparing.features import apply_plans, feature_names
+from widemargin.tables.reading.kinds import infer_kinds, without_gap_marks
+from widemargin.tables.reading.names import require_names
+from widemargin.tables.reading.values import ValueParser
 
-KINDS = ("number", "date", "text", "unused")
-
-
-def match_names(wanted: Iterable[Any], present: Iterable[Any]) -> dict[Any, Any]:
-    """For each wanted name that is there, its spelling there. Letter case may differ."""
-    wanted, present = list(wanted), list(present)
-    exact = set(present)
-    loose: dict[str, list[Any]] = {}
-    for name in exact.difference(wanted):
-        loose.setdefault(fold_name(name), []).append(name)
-    found = {name: [name] if name in exact else loose.get(fold_name(name), []) for name in wanted}
-    return {name: spellings[0] for name, spellings in found.items() if len(spellings) == 1}
+SET_ASIDE = ("unused", "group")
+KINDS = ("number", "date", "text", *SET_ASIDE)
 
 
-def select_columns(frame: pd.DataFrame, wanted: Iterable[Any]) -> pd.DataFrame:
-    wanted = list(wanted)
-    found = match_names(wanted, frame.columns)
-    if lacking := [name for name in wanted if name not in found]:
+def _as_column(column: Any) -> Any:
+    if isinstance(column.dtype, nw.Datetime | nw.Date | nw.Duration):
+        return column.to_numpy()
+    if column.dtype.is_numeric():
+        is_exact = column.dtype.is_integer() and not column.null_count()
+        return column.to_numpy() if is_exact else column.cast(nw.Float64).to_numpy()
+    cells = [None if cell is None else str(cell) for cell in column.to_list()]
+    return pd.Series(
+        cells, dtype="category" if column.dtype in (nw.Categorical, nw.Enum) else object
+    )
+
+
+def as_frame(X: Any) -> pd.DataFrame:
+    """A pandas frame from a frame of any library, from records, or from an array."""
+    if not isinstance(X, pd.DataFrame):
+        X = nw.from_native(X, pass_through=True)
+        X = X.collect() if isinstance(X, nw.LazyFrame) else X
+        if not isinstance(X, nw.DataFrame) and hasattr(X, "column_names"):  # a batch of Arrow
+            X = nw.from_arrow(X, backend="pyarrow")
+        if isinstance(X, nw.DataFrame):
+            X = {column.name: _as_column(column) for column in X.iter_columns()}
+        X = pd.DataFrame(X)
+    if not X.columns.is_unique:
         raise ValueError(
-            f"the model needs the column(s) {listed(lacking)}, but the table has only "
-            f"{listed(frame.columns, 30)}"
+            f"more than one column is called {listed(X.columns[X.columns.duplicated()])}"
         )
-    return frame[list(found.values())].set_axis(wanted, axis=1)
-
-
-def _as_frame(X: Any) -> pd.DataFrame:
-    frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X)
-    if not frame.columns.is_unique:
-        twice = frame.columns[frame.columns.duplicated()]
-        raise ValueError(f"more than one column is called {listed(twice)}")
-    return frame
+    return X
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
@@ -55,9 +59,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     scale : bool, default=True
         Whether to standardise numbers and dates.
     kinds : dict or None, default=None
-        By column name, "number", "date", "text" or "unused", in place of what is inferred.
+        By column name, "number", "date", "text", "unused" or "group", in place of what is inferred.
+        Rows that share a value of a "group" column are related, and the column is no feature.
     habits : dict or None, default=None
-        How the file that the frame came from spelled its values; see `ValueParser`.
+        How the file that the frame came from spelled its values; see `reading.values`.
     damp : bool, default=False
         Whether scaling first draws in long tails, which suits classifiers with curved boundaries.
 
@@ -80,17 +85,21 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self.damp = damp
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        frame, given = _as_frame(X), dict(self.kinds or {})
+        frame, given = as_frame(X), dict(self.kinds or {})
         if not len(frame):
             raise ValueError("the table has no rows")
         for name, kind in given.items():
             if name not in frame or kind not in KINDS:
                 raise ValueError(f"kinds maps columns to {listed(KINDS)}, not {name!r} to {kind!r}")
-        kinds = infer_kinds(frame.drop(columns=list(given))) | given
-        kinds = {name: kinds[name] for name in frame if kinds[name] != "unused"}
         parser = ValueParser(habits=self.habits)
+        kinds = infer_kinds(frame.drop(columns=list(given)), parser.missing) | given
+        kinds = {name: kinds[name] for name in frame if kinds[name] not in SET_ASIDE}
         values = parser.convert(frame, kinds)
+        for name in values.select_dtypes("category"):
+            if frame[name].dtype != "category":  # whose categories are taken as declared
+                values[name] = without_gap_marks(values[name])
         made = make_plans(values, kinds, self.scale, self.damp, given)
+        made |= {name: grouping(name) for name, kind in given.items() if kind == "group"}
         plans = [made.get(name) or unused(name, "as asked") for name in frame]
         if all(plan["kind"] == "unused" for plan in plans):
             causes = "".join(f"; {shown(plan['name'])} was {plan['note']}" for plan in plans[:5])
@@ -99,28 +108,31 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return self
 
     @property
-    def _used(self) -> list[Plan]:
+    def used_plans(self) -> list[Plan]:
         check_is_fitted(self)
         return [plan for plan in self.plans_ if plan["kind"] != "unused"]
 
-    def read(self, X: Any, parser: ValueParser | None = None) -> pd.DataFrame:
-        """The columns in use, found by name, with their cells read as in training."""
-        kinds = {plan["name"]: plan["kind"] for plan in self._used}
-        if not isinstance(X, pd.DataFrame) and np.shape(X)[1:] == (len(self.plans_),):
-            X = pd.DataFrame(X, columns=[plan["name"] for plan in self.plans_])
-        frame = select_columns(_as_frame(X), kinds)
-        return (parser or ValueParser(habits=self.habits_)).convert(frame, kinds)
+    def read(self, X: Any) -> pd.DataFrame:
+        """The columns in use, with their cells read as in training. An array's go by position."""
+        kinds = {plan["name"]: plan["kind"] for plan in self.used_plans}
+        frame, names = as_frame(X), [plan["name"] for plan in self.plans_]
+        is_array = not isinstance(X, pd.DataFrame) and isinstance(frame.columns, pd.RangeIndex)
+        if is_array and frame.shape[1] == len(names):
+            frame = frame.set_axis(names, axis=1)
+        frame = frame[require_names(names, kinds, frame.columns)].set_axis(list(kinds), axis=1)
+        return ValueParser(habits=self.habits_).convert(frame, kinds)
 
-    def transform(self, X: Any) -> np.ndarray:
-        return apply_plans(self._used, self.read(X))
+    def transform(self, X: Any, sparse: bool = False) -> Any:
+        """The features: an array or, with `sparse`, a CSR matrix."""
+        return apply_plans(self.used_plans, self.read(X), sparse)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        return np.array([name for plan in self._used for name in feature_names(plan)], object)
+        return np.array([name for plan in self.used_plans for name in feature_names(plan)], object)
 
     def new_categories(self, values: pd.DataFrame) -> Counter[tuple[Any, str]]:
         """Rows by column and category, for those in `read`'s result that training never saw."""
         found: Counter[tuple[Any, str]] = Counter()
-        for plan in self._used:
+        for plan in self.used_plans:
             if plan["kind"] == "text" and not plan["pooled"]:
                 column = values[plan["name"]]
                 new = column[encode_categories(column, plan["categories"]) == NEW]

@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 from widemargin.io.columns import column_ranges, dense_deviations
 from widemargin.kernels.layout import keep_columns, subtract_row
 from widemargin.tables.preparing.model import PreparedModel
+from widemargin.tables.preparing.scaling import has_unit_rows
 
 
 class FileModel(PreparedModel):
@@ -17,26 +18,34 @@ class FileModel(PreparedModel):
 
     With `scale`, each feature is divided by its range in training. One whose range lacks zero
     is first moved to start or end there, so zeros stay zeros and sparse rows stay sparse.
-    Features that were constant in training, or absent from it, are then ignored.
+    Features that were constant in training, or absent from it, are then ignored. Rows of unit
+    length, such as tf-idf, have been scaled already, and are left alone.
 
     Regression suffers more when a long tail squeezes a feature, so there a feature that most rows
     have is divided by its standard deviation instead.
     """
+
+    has_unit_rows_ = False
 
     def __init__(self, estimator: Any, scale: bool = True, first_index: int = 1) -> None:
         self.estimator = estimator
         self.scale = scale
         self.first_index = first_index
 
-    def fit(self, X: Any, y: Any = None, **arguments: Any) -> Self:
-        super().fit(X, y, **arguments)
+    @property
+    def scales_features(self) -> bool:
+        return self.scale and not self.has_unit_rows_
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None, **arguments: Any) -> Self:
+        super().fit(X, y, groups, **arguments)
         self.estimator_.first_index_ = self.first_index_ = self.first_index
         return self
 
     def fit_features(self, X: Any) -> sp.csr_array:
         X = sp.csr_array(X, dtype=np.float64)
         self.n_features_in_ = X.shape[1]
-        if self.scale:
+        self.has_unit_rows_ = has_unit_rows(X)
+        if self.scales_features:
             columns, least, greatest = column_ranges(X)
             varies = greatest > least
             self.columns_, self.half_ranges_ = columns[varies], (greatest / 2 - least / 2)[varies]
@@ -47,7 +56,7 @@ class FileModel(PreparedModel):
 
     def features(self, X: Any) -> sp.csr_array:
         X = sp.csr_array(check_array(X, accept_sparse="csr", dtype=np.float64))
-        if not self.scale:
+        if not self.scales_features:
             return X
         n, moved = X.shape[0], np.flatnonzero(self.offsets_)
         X = subtract_row(keep_columns(X, self.columns_), moved, self.offsets_[moved])

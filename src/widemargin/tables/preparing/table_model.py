@@ -2,15 +2,18 @@
 
 from typing import Any
 
-import numpy as np
+import pandas as pd
 from sklearn.base import clone
+from sklearn.utils import get_tags
 
-from widemargin.tables.preparing.encoder import TableEncoder
+from widemargin.tables.preparing.encoder import TableEncoder, as_frame
+from widemargin.tables.preparing.features import are_sparse
+from widemargin.tables.preparing.identifiers import join_columns
 from widemargin.tables.preparing.model import PreparedModel
 
 
 class TableModel(PreparedModel):
-    """An estimator on data frames, whose columns it finds by name.
+    """An estimator on data frames of any library, whose columns it finds by name.
 
     Parameters
     ----------
@@ -39,25 +42,28 @@ class TableModel(PreparedModel):
     def scale(self) -> bool:  # type: ignore[override]
         return self.encoder is None or self.encoder.scale
 
-    def fit_features(self, X: Any) -> np.ndarray:
-        self.encoder_ = TableEncoder() if self.encoder is None else clone(self.encoder)
-        return self.encoder_.fit_transform(X)
+    def fit_features(self, X: Any) -> Any:
+        self.encoder_ = (TableEncoder() if self.encoder is None else clone(self.encoder)).fit(X)
+        return self.features(X)
 
-    def features(self, X: Any) -> np.ndarray:
-        if self.positions and hasattr(X, "columns") and X.columns.dtype.kind == "i":
-            X = self.by_position(X)  # as pandas reads a file with no header
-        return self.encoder_.transform(X)
+    def _find_groups(self, X: Any) -> Any:
+        names = [plan["name"] for plan in self.encoder_.plans_ if plan.get("groups")]
+        return join_columns(as_frame(X), names)[0] if names else None
 
-    def by_position(self, frame: Any) -> Any:
-        """The frame with the names of training. It may lack the target."""
+    def features(self, X: Any) -> Any:
+        if self.positions and isinstance(X, pd.DataFrame) and X.columns.dtype.kind == "i":
+            X = X.set_axis(self.name_by_position(X.shape[1]), axis=1)  # pandas found no header
+        takes_sparse = self.estimator is None or get_tags(self.estimator).input_tags.sparse
+        return self.encoder_.transform(X, takes_sparse and are_sparse(self.encoder_.used_plans))
+
+    def name_by_position(self, width: int) -> list[str]:
+        """The names of training, for a table of so many columns. It may lack the target."""
         names = self.positions or []
-        if frame.shape[1] == len(names) + 1 and frame.iloc[:, -1].fillna("").eq("").all():
-            frame = frame.iloc[:, :-1]  # each row ends in a separator
-        if frame.shape[1] == len(names) - 1 and self.target is not None:
+        if width == len(names) - 1 and self.target is not None:
             names = [name for name in names if name != self.target]
-        if frame.shape[1] != len(names):
+        if width != len(names):
             raise ValueError(
-                f"the table has {frame.shape[1]} columns, but the model's had {len(names)}; they "
-                "go by position, since it had no header"
+                f"the table has {width} columns, but the model's had {len(names)}; they go by "
+                "position, since it had no header"
             )
-        return frame.set_axis(names, axis=1)
+        return names

@@ -7,12 +7,16 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_regressor
 
-from widemargin.tables.cells import shown, tidy
+from widemargin.tables.cells import distinct, shown, tidy
 from widemargin.tables.preparing.categories import NEW, count_categories, encode_categories
 
 CLASSIFICATION, REGRESSION, OUTLIERS = "classification", "regression", "outliers"
 _FEW = 20
-_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,14}")
+_POSITIVE = {"1", "yes", "y", "true", "t", "positive", "pos"}
+_NUMBER = re.compile(
+    r"[-+]?(0|[1-9][0-9]*)(\.0*|\.?[0-9]*[eE]\+[0-9]+)?"
+)  # and not a code, as 007 is
+_PADDED = re.compile(r"0[0-9]+")
 
 
 def _names_classes(values: np.ndarray) -> bool:
@@ -32,19 +36,18 @@ def could_be_either(y: Any) -> bool:
 
 
 def _classes(column: pd.Series) -> np.ndarray:
-    if column.dtype.kind == "f":
-        values = column.to_numpy()
-        if (values == values.round()).all() and np.abs(values).max() <= 2**53:
-            return values.astype(np.int64)
+    """Labels as they are written, except that plain whole numbers become integers."""
     categories = list(count_categories(column))
-    y = np.array(categories, object)[encode_categories(column, categories)]
-    if all(_WHOLE.fullmatch(text) for text in categories):
-        return y.astype(np.int64)
-    return y
+    numbers = [float(text) if _NUMBER.fullmatch(text) else 0.5 for text in categories]
+    are_whole = all(number.is_integer() and abs(number) < 2**53 for number in numbers)
+    labels = np.array(numbers, np.int64) if are_whole else np.array(categories, object)
+    return labels[encode_categories(column, categories)]
 
 
-def read_targets(column: pd.Series, task: str | None) -> tuple[str, np.ndarray]:
-    """The task, if it is not given, and y. The column has been converted, and has no gaps."""
+def read_targets(
+    column: pd.Series, task: str | None, written: pd.Series | None = None
+) -> tuple[str, np.ndarray]:
+    """The task, if it is not given, and y, from a column's values and how they were `written`."""
     name = shown(column.name)
     if not len(column):
         raise ValueError(f"no row has a value for {name}")
@@ -53,12 +56,15 @@ def read_targets(column: pd.Series, task: str | None) -> tuple[str, np.ndarray]:
     is_guess = task is None
     if task is None:
         is_quantity = column.dtype.kind == "f" and not _names_classes(column.to_numpy())
+        if is_quantity and written is not None and (column == column.round()).all():
+            texts = distinct(written)[1]
+            is_quantity = not (any(map(_PADDED.fullmatch, texts)) and 5 * len(texts) < len(column))
         task = REGRESSION if is_quantity else CLASSIFICATION
     if task == REGRESSION:
         if column.min() == column.max():
             raise ValueError(f"{name} is {tidy(column.min())} in every row")
         return task, column.to_numpy()
-    y = _classes(column)
+    y = _classes(column if written is None else written)
     counts = pd.Series(y).value_counts()
     if len(counts) == 1:
         raise ValueError(f"there is only one class (every label is {y[0]}); two are needed")
@@ -68,6 +74,13 @@ def read_targets(column: pd.Series, task: str | None) -> tuple[str, np.ndarray]:
             f"for classes; the first is {shown(column.iloc[0])}"
         )
     return task, y
+
+
+def positive_class(y: np.ndarray) -> Any:
+    """Of two classes, the one that says yes, or else the rarer."""
+    labels = pd.Series(y).value_counts().sort_index().sort_values(kind="stable").index.tolist()
+    is_coded = labels in ([1, 2], [2, 1])
+    return next((x for x in labels if str(x).lower() in _POSITIVE and not is_coded), labels[0])
 
 
 def task_of(model: Any) -> str:

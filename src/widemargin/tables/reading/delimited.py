@@ -1,60 +1,188 @@
-"""The rows of CSV and its relatives."""
+"""CSV and its relatives.
+
+pandas splits and types the text, a block of lines at a time. It pads short rows silently and
+reports no line numbers, so the top of the file, and any block that is not a plain grid of one row
+a line, go row by row through the `csv` module.
+"""
 
 import csv
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import islice
+import io
+import re
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice, pairwise
 
-from widemargin.tables.reading.layout import Row
-from widemargin.tables.reading.source import DataFile
-from widemargin.tables.reading.spellings import is_value
+import pandas as pd
+
+from widemargin.tables.cells import has_no_value
+from widemargin.tables.reading import source
+from widemargin.tables.reading.layout import Row, TableLayout
+from widemargin.tables.reading.spellings import DECIMAL_COMMA, DECIMAL_POINT, is_value
 
 # In order of preference: where both commas and semicolons would do, the commas are decimal.
 _SEPARATORS = "\t;|,"
+_BLANKS = " "  # as a separator, it stands for any run of spaces and tabs
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 300, 300_000
+_LAST_ROWS = 30  # of the sample, which are below any preamble
 _LONGEST_CELL = 1 << 24
+_CHARACTERS_PER_COLUMN = 1000  # in a block at least, since pandas spends time on each column
+_MARKS = {DECIMAL_POINT: ".", DECIMAL_COMMA: ","}
+_PLAIN = {
+    way: re.compile(rf"-?(?!0\d)\d*(?:[{mark}]\d+)?(?:[eE][-+]?\d+)?")
+    for way, mark in _MARKS.items()
+}
+_DECIMAL = {  # a number whose mark cannot stand between thousands
+    way: re.compile(rf"(?m)^-?(?![1-9]\d{{0,2}}[{mark}]\d{{3}}$)\d*[{mark}]\d")
+    for way, mark in _MARKS.items()
+}
 
 
-def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[list[str]]:
+def _split(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[list[str]]:
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    if separator == " ":
-        lines = (line.strip() + "\n" for line in lines)
+    if separator == _BLANKS:
+        lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def find_separator(source: DataFile) -> str:
+def _holds_several_values(cell: str) -> bool:
+    parts = [] if is_value(cell.strip()) else cell.split()
+    return any(is_value(a) and (is_value(b) or f"{a}  " in cell) for a, b in pairwise(parts))
+
+
+def find_separator(lines: Iterable[str]) -> str:
     """The one that splits most of the first lines into equally many fields."""
-    lines = [line for line in islice(source.lines(), 200) if line.strip()]
+    sample, size = [], 0
+    for line in islice(filter(str.strip, lines), _SAMPLE_LINES):
+        sample.append(line)
+        if (size := size + len(line)) > _SAMPLE_CHARACTERS and len(sample) > 5:
+            break
+    rows = {each: list(_split(sample, each)) for each in _SEPARATORS + _BLANKS}
 
-    def split(separator: str) -> list[list[str]]:
-        return [row for row in _reader(lines, separator) if len(row) > 1]
+    def agreement(separator: str, last: int) -> int:
+        widths = Counter(len(row) for row in rows[separator][-last:] if len(row) > 1)
+        return max(widths.values(), default=0)
 
-    def agreement(separator: str) -> int:
-        return max(Counter(map(len, split(separator))).values(), default=0)
+    best, every = max(_SEPARATORS, key=lambda each: agreement(each, _LAST_ROWS)), len(sample)
+    # Blanks also divide words, so they count only where they divide numbers.
+    body = min(_LAST_ROWS, (every + 1) // 2)
+    by_blanks, by_best = agreement(_BLANKS, body), agreement(best, body)
+    if 2 * by_blanks <= body or not any(is_value(c) for row in rows[_BLANKS][-5:] for c in row):
+        return best
+    is_irregular = 2 * by_best <= body or (best == "\t" and by_blanks > by_best)
+    is_finer = agreement(_BLANKS, every) >= agreement(best, every) and any(
+        _holds_several_values(cell) for row in rows[best][-5:] for cell in row
+    )
+    return _BLANKS if is_irregular or is_finer else best
 
-    best = max(_SEPARATORS, key=agreement)
-    # Spaces also divide words, so they count only where numbers stand between them.
-    if 2 * agreement(best) <= len(lines) < 2 * agreement(" ") and any(
-        map(is_value, split(" ")[-1])
-    ):
-        return " "
-    return best
 
+class DelimitedText:
+    """One pass over a file: by `rows`, or by `choose_types` and then `frames`."""
 
-def read_rows(source: DataFile, separator: str) -> Iterator[Row]:
-    line, taken = 1, []
+    def __init__(self, file: source.DataFile, separator: str, columns: int = 0) -> None:
+        self._blocks = file.blocks(max(source.BLOCK_CHARACTERS, columns * _CHARACTERS_PER_COLUMN))
+        self._separator, self._line = separator, 1
+        self._pending: deque[str] = deque()  # the lines left of a block that goes row by row
 
-    def lines() -> Iterator[str]:
-        for text in source.lines():
-            taken.append(text)
-            yield text
-        taken.append("")
+    def rows(self) -> Iterator[Row]:
+        taken: list[str] = []
 
-    try:
-        for cells in _reader(lines(), separator):
-            if len(taken) > 1:  # a line break in a cell, or a stray quote that swallows rows
-                next(_reader(taken, separator, strict=True))
-            yield line, cells
-            line += len(taken)
-            taken.clear()
-    except csv.Error:
-        raise ValueError(f"line {line} opens a quote that is not closed") from None
+        def lines() -> Iterator[str]:
+            while True:
+                if not self._pending:
+                    self._pending.extend(io.StringIO(next(self._blocks, "")))
+                taken.append(self._pending.popleft() if self._pending else "")
+                if not taken[-1]:
+                    return
+                yield taken[-1]
+
+        try:
+            for cells in _split(lines(), self._separator):
+                if len(taken) > 1:  # a line break in a cell, or a stray quote that swallows rows
+                    next(_split(taken, self._separator, strict=True))
+                line, self._line = self._line, self._line + len(taken)
+                taken.clear()
+                yield line, cells
+        except csv.Error:
+            raise ValueError(f"line {self._line} opens a quote that is not closed") from None
+
+    def choose_types(self, layout: TableLayout, verbatim: Collection[int]) -> dict[int, int]:
+        """Let pandas type the columns whose first cells are plain numbers, unless `verbatim`.
+
+        Returns the decimal mark of each such column that shows one.
+        """
+        filled = {
+            j: [cell for cell in set(cells) if not (has_no_value(cell) and cell)]
+            for j, cells in enumerate(zip(*layout.first_rows, strict=True))
+            if j - layout.left not in verbatim
+        }
+        plain = {
+            way: [j for j, cells in filled.items() if all(map(pattern.fullmatch, cells))]
+            for way, pattern in _PLAIN.items()
+            if _MARKS[way] != self._separator
+        }
+        self._way = way = max(plain, key=lambda way: len(plain[way]))
+        self._typed = set(plain[way])
+        self._decimals = {j for j in self._typed if _DECIMAL[way].search("\n".join(filled[j]))}
+        return {j - layout.left: way for j in self._decimals if j < layout.left + layout.width}
+
+    def _read_grid(self, text: str, layout: TableLayout) -> pd.DataFrame | None:
+        """The block's cells, or None unless each line is one row of the usual number of fields."""
+
+        def read(**settings: object) -> pd.DataFrame:
+            return pd.read_csv(
+                io.BytesIO(text.encode()),
+                sep=r"\s+" if self._separator == _BLANKS else self._separator,
+                header=None,
+                skipinitialspace=True,
+                skip_blank_lines=False,
+                keep_default_na=False,
+                low_memory=False,
+                **settings,
+            )
+
+        fields, gaps = range(layout.fields), ["", *layout.gap_marks]
+        by_column = {j: gaps if j in self._typed else [""] for j in fields} if gaps[1:] else gaps
+        try:
+            frame = read(
+                dtype={j: object for j in fields if j not in self._typed},
+                na_values=by_column,
+                decimal=_MARKS[self._way],
+            )
+        except (ValueError, OverflowError):
+            return None
+        if frame.shape != (text.count("\n"), len(fields)):
+            return None
+        # In a column that seemed whole, 2.500 may mean 2500: that is for `ValueParser` to say.
+        kinds = [dtype.kind for dtype in frame.dtypes]
+        if doubtful := [
+            j for j in self._typed if kinds[j] not in "iO" + "f" * (j in self._decimals)
+        ]:
+            others = (
+                frame.drop(columns=doubtful),
+                read(usecols=doubtful, dtype=object, na_values=""),
+            )
+            frame = pd.concat(others, axis=1)[fields]
+        if self._separator == _BLANKS:
+            return None if frame[fields[-1]].isna().any() else frame
+        between = text.count(self._separator)
+        if '"' in text:
+            texts = frame.select_dtypes(exclude="number").to_numpy(object, na_value="")
+            between -= "".join(map(str, texts.ravel().tolist())).count(self._separator)
+        return frame if between == len(frame) * (len(fields) - 1) else None
+
+    def frames(self, layout: TableLayout) -> Iterator[pd.DataFrame]:
+        deque(islice(self.rows(), layout.rows_above), maxlen=0)
+        while text := "".join(self._pending) or next(self._blocks, ""):
+            self._pending.clear()
+            grid = self._read_grid(text, layout) if self._separator.isascii() else None
+            if grid is not None and (frame := layout.from_grid(grid, self._line)) is not None:
+                self._line += len(frame)
+                yield frame
+                continue
+            self._pending.extend(io.StringIO(text))
+            rows = []
+            for row in self.rows():
+                rows.append(row)
+                if not self._pending:
+                    break
+            yield layout.from_rows(rows)

@@ -1,5 +1,6 @@
 """How a file is written, where it does not show that itself."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -12,3 +13,6 @@ class ReadOptions(NamedTuple):
     sheet: str | None = None
     decimal_comma: bool | None = None
     day_first: bool | None = None
+    year_first: bool | None = None  # for dates with a year of two digits
+    header_row: int | None = None  # the line or row that names the columns, from 1
+    missing: Sequence[str] | None = None  # what marks a missing value

@@ -12,37 +12,49 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any, Self
 
-import charset_normalizer
+import chardet
 
 from widemargin.io.files import Decompressed, StrPath
 
-_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-_LEGACY = ["gb18030", *(f"cp{page}" for page in (932, 949, 950, 1250, 1251, 1252, 1253, 1254))]
-_NOT_ASCII = re.compile(rb"[\0\x80-\xff]")
+BLOCK_CHARACTERS = 1 << 21  # enough for the cost of starting a parser not to show
+_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_LEGACY = [*(f"cp{page}" for page in (1252, 1250, 1251, 1253, 1254, 932, 949, 950)), "gb18030"]
+_PHRASE = re.compile(rb"[^\0-\x1f!-?]+")  # between digits, punctuation and line ends
 _SAMPLE_BYTES = 1 << 16
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 _REMARK = re.compile(r"\s*([#%].*|[-+]?[\d.]+)?\s*", re.DOTALL)  # or a label alone
-_PAIRS = re.compile(r"\s*([^\s:]+\s+)?(qid:\S+\s+)?-?\d+:[^\s:,;]*(,\d+)?(\s+\S*:|\s*#|\s*$)")
+_PAIRS = re.compile(
+    r"\s*((\d+, )*[^\s:]+\s+)?(qid:\S+\s+)?-?\d+:[^\s:,;]*(,\d+)?(\s+\S*:|\s*#|\s*$)"
+)
+
+
+def _checked(encoding: str) -> str:
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise ValueError(f"there is no encoding called {encoding!r}") from None
+    return codecs.lookup(encoding).name
 
 
 class DataFile:
     """`format` is "text", "libsvm", "arff", "parquet" or "workbook", whatever the file's name.
 
     The file can be read any number of times, even if it came through a pipe. Its text is in
-    `encoding` if that is given, and otherwise most likely in UTF-8 or in `usual_encoding`.
+    `encoding` if that is given. Otherwise that is detected, and if `usual_encoding` is a code
+    page, no other code page is considered.
     """
 
     def __init__(
         self, name: StrPath, encoding: str | None = None, usual_encoding: str | None = None
     ) -> None:
-        self.name, self.path, self.encoding = name, Path(name), "utf_8"
+        self.name, self.path, self.encoding = name, Path(name), "utf-8"
         with ExitStack() as stack:
             if not self.path.is_file():
                 with open(name, "rb") as pipe:
                     self._copy(pipe, stack)
             self.format = self._binary_format(stack)
             if not self.format:
-                self.encoding = self._choose_encoding(encoding, usual_encoding)
+                self.encoding = _checked(encoding or self._detect_encoding(usual_encoding))
                 self.format = self._text_format()
             self._cleanup = stack.pop_all()
 
@@ -83,38 +95,45 @@ class DataFile:
         with self.path.open("rb") as file:
             yield io.BufferedReader(Decompressed(file, self.name), _SAMPLE_BYTES)
 
-    def _choose_encoding(self, given: str | None, usual: str | None) -> str:
-        if given:
-            try:
-                "".encode(given)
-            except LookupError:
-                raise ValueError(f"there is no encoding called {given!r}") from None
-            return codecs.lookup(given).name
-        sample = b""  # the lines that tell encodings apart, which may come late and be few
+    def _sample(self) -> bytes:
+        """The different phrases that are not ASCII. Digits and repeats mislead a detector."""
+        phrases: list[bytes] = []
         with self._bytes() as file:
-            while len(sample) < _SAMPLE_BYTES and (lines := file.readlines(_SAMPLE_BYTES)):
-                if not (block := b"".join(lines)).isascii() or b"\0" in block:
-                    sample += b"".join(filter(_NOT_ASCII.search, lines))
-        sample += b"\n" * (len(sample) % 2)
-        matches = charset_normalizer.from_bytes(
-            sample, cp_isolation=_UNICODE + _LEGACY, threshold=9
-        )
-        possible = [name for match in matches for name in match.could_be_from_charset]
-        if not possible:
-            raise ValueError(f"{self.name} is neither text, a workbook nor Parquet")
-        return min(possible, key=lambda name: (name != "utf_8", name != usual))
+            if (head := file.peek()).count(0) > len(head) / 10:  # two or four bytes a character
+                return head
+            while len(phrases) < _SAMPLE_BYTES / 10 and (block := file.read(_SAMPLE_BYTES)):
+                if not (block := block + file.readline()).isascii():
+                    phrases += (each for each in _PHRASE.findall(block) if not each.isascii())
+        return b"".join(phrase + b"\n" for phrase in dict.fromkeys(phrases))
 
-    def lines(self) -> Iterator[str]:
-        """The text, with every kind of line end turned into a line feed."""
+    def _detect_encoding(self, usual: str | None) -> str:
+        pages = [usual] if usual in _LEGACY else _LEGACY
+        found = chardet.detect(
+            self._sample(),
+            include_encodings=_UNICODE + pages,
+            compat_names=False,
+            no_match_encoding=pages[0],
+        )
+        if found["encoding"] is None:
+            raise ValueError(f"{self.name} is not text in a known encoding; see --encoding")
+        return found["encoding"]
+
+    def blocks(self, size: int = 0) -> Iterator[str]:
+        """The text in blocks of whole lines, each of which ends in a line feed."""
         with self._bytes() as file, io.TextIOWrapper(file, self.encoding) as text:
             try:
-                yield text.readline().removeprefix("\ufeff").replace("\0", "")
-                yield from (line.replace("\0", "") for line in text)
+                while block := text.read(size or BLOCK_CHARACTERS) + text.readline():
+                    block = block.removeprefix("\ufeff").replace("\0", "")
+                    yield block if block.endswith("\n") else block + "\n"
             except UnicodeError:
                 raise ValueError(
                     f"{self.name} is not all in the encoding {self.encoding}; name the right one "
                     "with --encoding"
                 ) from None
+
+    def lines(self) -> Iterator[str]:
+        for block in self.blocks(_SAMPLE_BYTES):
+            yield from io.StringIO(block)
 
     def _text_format(self) -> str:
         lines = [line for line in islice(self.lines(), 1000) if not _REMARK.fullmatch(line)]

@@ -1,23 +1,29 @@
-"""A table in any format, as data frames of cells."""
+"""A table in any format: its names, and then its cells and their values."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice, pairwise, tee
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from widemargin.io.files import StrPath
-from widemargin.tables.cells import fold_name, listed, shown
-from widemargin.tables.reading import binary, delimited
-from widemargin.tables.reading.arff import Arff
-from widemargin.tables.reading.layout import Row, TableLayout
+from widemargin.tables.cells import GAP_WORDS, listed
+from widemargin.tables.reading.arff import ArffFile
+from widemargin.tables.reading.delimited import DelimitedText, find_separator
+from widemargin.tables.reading.kinds import find_label_words, infer_kinds, without_gap_marks
+from widemargin.tables.reading.layout import Row, TableLayout, find_empty, make_frame
+from widemargin.tables.reading.names import make_unique
 from widemargin.tables.reading.options import ReadOptions
+from widemargin.tables.reading.parquet import ParquetFile
 from widemargin.tables.reading.source import DataFile
-from widemargin.tables.reading.values import ValueParser, infer_kinds
+from widemargin.tables.reading.totals import TotalFinder
+from widemargin.tables.reading.values import ValueParser
+from widemargin.tables.reading.workbook import read_sheet
 
-CHUNK_CELLS = 250_000
+PART_CELLS = 250_000
+_NO_DATA = "the table has no rows of data"
 
 
 @contextmanager
@@ -32,100 +38,149 @@ def naming(name: StrPath) -> Iterator[None]:
         raise
 
 
-def numbered(width: int) -> list[str]:
-    return [f"column {number}" for number in range(1, width + 1)]
-
-
-def _unique(names: list[str]) -> list[str]:
-    """A column without a name gets its number, as does one whose name is taken."""
-    unique: dict[str, None] = {}
-    for name, number in zip(names, numbered(len(names)), strict=True):
-        name = name or number
-        while name in unique:
-            name = f"{name} ({number})"
-        unique[name] = None
-    return list(unique)
-
-
-def find_column(names: Iterable[Any], wanted: str | int) -> Any:
-    """The column with that name, however it is capitalised, or that position: from 1, or -1."""
-    names, wanted = list(names), str(wanted)
-    found = [name for name in names if str(name) == wanted]
-    found = found or [name for name in names if fold_name(name) == fold_name(wanted)]
-    if len(found) == 1:
-        return found[0]
-    position = {"first": "1", "last": "-1"}.get(wanted.lower(), wanted)
-    if not found and position.removeprefix("-").isdecimal():
-        if not 0 < abs(number := int(position)) <= len(names):
-            raise ValueError(f"there is no column {number}; they run from 1 to {len(names)}")
-        return names[number - (number > 0)]
-    raise ValueError(f"there is no column {shown(wanted)}; the columns are {listed(names, 30)}")
+def _in_parts(rows: Iterator[Row], width: int) -> Iterator[list[Row]]:
+    while part := list(islice(rows, max(100, PART_CELLS // max(1, width)))):
+        yield part
 
 
 class Table:
-    """The cells of a file, to be read once. A frame's index holds the line numbers.
+    """A file's table, to be read once: `whole` in training, or in `parts`.
 
-    `expected` is as for `TableLayout`, and `habits` as for `ValueParser`.
+    The index of a frame holds line numbers. `expected` is as for `TableLayout`, and `habits` as
+    for `ValueParser`.
     """
 
     def __init__(
         self,
-        source: DataFile,
-        options: ReadOptions | None = None,
-        expected: Collection[str] | None = None,
+        file: DataFile,
+        options: ReadOptions,
+        expected: Collection[str] | int | None = None,
         habits: Mapping[str, Any] | None = None,
     ) -> None:
-        options = options or ReadOptions()
-        self.has_header = True
-        self.notes: list[str] = []
-        self._nominal: list[str] = []
-        if source.format == "parquet":
-            self._chunks = self._numbering(binary.read_parquet(source.path, CHUNK_CELLS))
-        elif source.format == "arff":
-            arff = Arff(source)
-            names = _unique(arff.names)
-            self._nominal = [names[j] for j in arff.nominal]
-            self._chunks, options = (
-                self._framing(arff.rows(), names),
-                options._replace(separator=","),
-            )
+        self._file, self._layout, self._declared = file, None, {}
+        self.has_header, self.notes, self._weights = True, list[str](), dict[int, float]()
+        if file.format == "parquet":
+            self._parquet = ParquetFile(file.path)
+            self.names = self._parquet.names
+        elif file.format == "arff":
+            arff, options = ArffFile(file), options._replace(separator=",")
+            self.names, self._declared, self._weights = arff.names, arff.kinds, arff.weights
+            self._rows = arff.rows()
         else:
-            if source.format == "workbook":
-                rows = binary.read_sheet(source.path, options.sheet)
+            if file.format == "workbook":
+                self._rows, rows = tee(read_sheet(file.path, options.sheet))
             else:
-                separator = options.separator or delimited.find_separator(source)
-                rows = delimited.read_rows(source, separator)
-                options = options._replace(separator=separator)
-            layout = TableLayout(rows, options.header, expected)
+                lines = islice(file.lines(), (options.header_row or 1) - 1, None)
+                self._separator = options.separator or find_separator(lines)
+                options = options._replace(separator=self._separator)
+                rows = DelimitedText(file, self._separator).rows()
+            self._layout = layout = TableLayout(rows, options, expected)
             self.has_header, self.notes = layout.header is not None, layout.notes
-            names = _unique(layout.header or numbered(layout.width))
-            self._chunks = self._framing(layout.rows(), names)
-        self.parser = ValueParser(options, {**(habits or {}), "encoding": source.encoding})
+            self.names = make_unique(layout.header or [""] * layout.width)
+        self._marks_are_given = options.missing is not None
+        self.parser = ValueParser(options, {"encoding": file.encoding, **(habits or {})})
 
-    @staticmethod
-    def _framing(rows: Iterator[Row], names: list[str]) -> Iterator[pd.DataFrame]:
-        while chunk := list(islice(rows, max(100, CHUNK_CELLS // max(1, len(names))))):
-            lines, cells = zip(*chunk, strict=True)
-            yield pd.DataFrame(np.array(cells, object), pd.Index(lines, name="line"), names, object)
+    def _read_text(self, layout: TableLayout, verbatim: Collection[Any]) -> Iterator[pd.DataFrame]:
+        verbatim = {*verbatim, *self.parser.habits.get("largest", ())}
+        text = DelimitedText(self._file, self._separator, layout.width)
+        typed = text.choose_types(
+            layout, {j for j, name in enumerate(self.names) if name in verbatim}
+        )
+        for j, mark in typed.items():
+            self.parser.narrow("number", self.names[j], {mark})
+        return text.frames(layout)
 
-    @staticmethod
-    def _numbering(chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-        start = 1
-        for chunk in chunks:
-            yield chunk.set_axis(pd.RangeIndex(start, start := start + len(chunk), name="row"))
+    def _cells(self, verbatim: Collection[Any]) -> Iterator[pd.DataFrame]:
+        """The cells of `verbatim` columns stay as written; others may come as numbers."""
+        layout, width = self._layout, len(self.names)
+        if self._file.format == "parquet":
+            frames = self._parquet.frames(PART_CELLS)
+        elif layout is None:
+            frames = (make_frame(part, width) for part in _in_parts(self._rows, width))
+        elif self._file.format == "workbook":
+            rows = islice(self._rows, layout.rows_above, None)
+            frames = layout.finish(map(layout.from_rows, _in_parts(rows, width)))
+        else:
+            frames = layout.finish(self._read_text(layout, verbatim))
+        return (frame.set_axis(self.names, axis=1) for frame in frames)
 
-    def chunks(self) -> Iterator[pd.DataFrame]:
-        first = next(self._chunks, None)
-        if first is None:
-            raise ValueError("the table has no rows of data")
-        yield first
-        yield from self._chunks
+    def _drop(self, cells: pd.DataFrame, totals: pd.Index) -> pd.DataFrame:
+        if len(totals):
+            lines = listed(totals, 5, str)
+            self.notes.append(f"Passed over line(s) {lines}, which total or summarise other rows")
+        return cells.drop(index=totals) if len(totals) else cells
 
-    def cells(self) -> pd.DataFrame:
-        return pd.concat(self.chunks())
+    def parts(
+        self, kinds: Mapping[Any, str], verbatim: Collection[Any] = ()
+    ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+        """All the cells, and the values of the columns in `kinds`. Rows of gaps are kept."""
+        verbatim = {*verbatim, *(name for name, kind in kinds.items() if kind == "text")}
+        finder, rows = TotalFinder(), 0
+        for cells, following in pairwise(chain(self._cells(verbatim), [None])):
+            assert cells is not None
+            values, faults = self.parser.parse(cells, kinds)
+            if self._layout is not None:
+                cells = self._drop(cells, finder.find(cells, values, following is None))
+                if following is None:  # spreadsheets pad a table with empty rows
+                    cells = cells[: np.flatnonzero(~find_empty(cells)).max(initial=-1) + 1]
+            if faults or len(cells) < len(values):
+                values = self.parser.convert(cells, kinds)
+            self.parser.learns = False  # later parts must be written as this one is
+            if len(cells):
+                rows += len(cells)
+                yield cells, values
+        if not rows:
+            raise ValueError(_NO_DATA)
 
-    def kinds(self, cells: pd.DataFrame) -> dict[Any, str]:
-        return infer_kinds(cells) | {name: "text" for name in self._nominal if name in cells}
+    def whole(
+        self, given: Mapping[Any, str], verbatim: Collection[Any] = (), codes: Collection[Any] = ()
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The cells and their values. Columns whose kinds are not `given` show their own.
+
+        Those in `codes` are text unless float64 holds every one of their cells.
+        """
+        cells = pd.concat([*self._cells({*verbatim, *given})] or [pd.DataFrame()])
+        if self._layout is not None and (empty := find_empty(cells)).any():
+            cells = cells[~empty]
+        if not len(cells):
+            raise ValueError(_NO_DATA)
+
+        def kinds() -> dict[Any, str]:
+            known = self._declared | dict(given)
+            found = infer_kinds(cells.drop(columns=list(known)), self.parser.missing) | known
+            return {name: found[name] for name in self.names}
+
+        values, faults = self.parser.parse(cells, kinds())
+        texts = {fault.column.name for fault in faults}
+        texts |= {
+            name for name in codes if values[name].dtype == float and values[name].max() > 2**53
+        }
+        given = dict.fromkeys(texts.intersection(codes), "text") | dict(given)
+        if self._layout is not None:
+            cells = self._drop(cells, TotalFinder().find(cells, values, is_last=True))
+        if texts or len(cells) < len(values):
+            values = self.parser.convert(cells, kinds())
+        for name in values.select_dtypes("category"):
+            values[name] = self.without_gap_marks(values[name])
+        return cells, values
+
+    def weights(self, lines: pd.Index) -> np.ndarray | None:
+        """Those of rows that have been read, if the file gives any."""
+        return np.array([self._weights.get(line, 1.0) for line in lines]) if self._weights else None
+
+    def declares(self, name: Any) -> bool:
+        return name in self._declared
+
+    def without_gap_marks(self, column: pd.Series, is_target: bool = False) -> pd.Series:
+        """A column of categories. Marks of gaps are guessed, unless they are declared or given."""
+        if self.declares(column.name):
+            return column
+        if self._marks_are_given:
+            return without_gap_marks(
+                column, [t for t in column.cat.categories if t.lower() in GAP_WORDS]
+            )
+        marks = () if self._layout is None else self._layout.gap_marks
+        return without_gap_marks(column, find_label_words(column, marks) if is_target else ())
 
 
 def read_table(path: StrPath, **options: Any) -> pd.DataFrame:
@@ -135,7 +190,5 @@ def read_table(path: StrPath, **options: Any) -> pd.DataFrame:
     doubt is refused with a ValueError; the fields of `ReadOptions`, as keywords, settle it.
     """
     given = ReadOptions(**options)
-    with naming(path), DataFile(path, given.encoding) as source:
-        table = Table(source, given)
-        cells = table.cells()
-        return table.parser.convert(cells, table.kinds(cells)).reset_index(drop=True)
+    with naming(path), DataFile(path, given.encoding) as file:
+        return Table(file, given).whole({})[1].reset_index(drop=True)

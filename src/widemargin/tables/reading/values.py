@@ -1,4 +1,16 @@
-"""Columns of cells become columns of numbers, dates or categories."""
+"""Columns of cells become columns of numbers, dates or categories.
+
+How a training table was written is kept as plain data, called its *habits*, so that later tables
+are read in the same way:
+
+    number, date    the reading that the whole table showed, as numbered in `spellings`
+    readings        by column, the readings that its cells allowed or were given
+    units           by column, its unit
+    largest         by column with a suffix, its largest size: a bare number must not be far above
+    latest          by column, the day after which a year of two digits is of the century before
+    missing         the marks of a gap that were given
+    encoding, separator
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,101 +19,45 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from widemargin.tables.cells import distinct, has_no_value, is_missing, place, shown
+from widemargin.tables.cells import place, shown, tidy
+from widemargin.tables.reading.kinds import ParsedColumn, as_text, cell_arrays, plain_numbers
 from widemargin.tables.reading.options import ReadOptions
-from widemargin.tables.reading.spellings import read_date, read_number
+from widemargin.tables.reading.spellings import (
+    DAY_FIRST,
+    DECIMAL_COMMA,
+    DECIMAL_POINT,
+    MONTH_FIRST,
+    SHORT_YEAR,
+    YEAR_FIRST,
+    read_number,
+)
+from widemargin.tables.reading.units import PERCENT, is_currency
 
-_READERS = {"number": read_number, "date": read_date}
-_CHOICES = {"number": "--decimal-point or --decimal-comma", "date": "--month-first or --day-first"}
-_BY_TYPE = {"i": "number", "u": "number", "f": "number", "m": "number", "M": "date"}
+_OPTIONS = {
+    "number": {DECIMAL_POINT: "--decimal-point", DECIMAL_COMMA: "--decimal-comma"},
+    "date": {MONTH_FIRST: "--month-first", DAY_FIRST: "--day-first", YEAR_FIRST: "--year-first"},
+}
+_BY_SEPARATOR = {",": DECIMAL_POINT, ";": DECIMAL_COMMA}
+_ISO_DATES = re.compile(r"(?:[12]\d{3}-\d\d-\d\d[^\n]*\n)*+")
 _EPOCH, _DAY = np.datetime64(0, "s"), np.timedelta64(1, "D")
-_LARGEST = 1e100
-_FEW = 20
-_THOUSAND = re.compile(r"(?<!\d)[1-9]\d{0,2}\.\d{3}\s")
+_YEAR, _CENTURY = 365.25, 36525  # in days
+_FAR_FUTURE = (2060 - 1970) * _YEAR  # a year of two digits after this is likelier a past one
+_LARGEST = 1e100  # in size, so that squares stay finite
 
 
 class CellError(ValueError):
     """A cell is not of its column's kind."""
 
 
-class _Parsed(NamedTuple):
-    """Row i has the text `texts[codes[i]]`. The other fields go by text."""
+class Fault(NamedTuple):
+    column: pd.Series
+    rows: np.ndarray  # whether each has the fault
+    cause: str
 
-    codes: np.ndarray
-    texts: list[str]
-    readings: np.ndarray  # two for each text
-    units: np.ndarray
-    counts: np.ndarray
-    blank: np.ndarray
-
-    @property
-    def readable(self) -> np.ndarray:
-        return ~np.isnan(self.readings).all(axis=1)
-
-    @property
-    def evidence(self) -> set[bool]:
-        """For the texts that have just one reading, whether it is the second."""
-        possible = ~np.isnan(self.readings)
-        return set(possible[possible.sum(axis=1) == 1, 1].tolist())
-
-    def usual_unit(self) -> str:
-        counts = pd.Series(self.counts).groupby(self.units).sum().drop("", errors="ignore")
-        return counts.idxmax() if 2 * counts.sum() > self.counts[self.readable].sum() else ""
-
-    def faults(self, unit: str) -> np.ndarray:
-        return ~self.blank & ~(self.readable & np.isin(self.units, ["", unit]))
-
-
-def _parse(column: np.ndarray, kind: str) -> _Parsed:
-    codes, texts = distinct(column)
-    first, second, units = zip(*map(_READERS[kind], texts), strict=True)
-    counts = np.bincount(codes % len(texts), minlength=len(texts))
-    blank = np.array(list(map(has_no_value, texts)))
-    return _Parsed(codes, texts, np.c_[first, second], np.array(units), counts, blank)
-
-
-def _cells(frame: pd.DataFrame, names: list[Any]) -> Iterator[tuple[Any, np.ndarray]]:
-    """Columns as arrays. A table may have 50,000, and each Series costs more than its cells."""
-    return zip(names, frame[names].to_numpy(object, na_value="").T, strict=True)
-
-
-def _plain_numbers(cells: np.ndarray) -> np.ndarray | None:
-    """The usual case, many times faster: Python reads every cell, and there can be no doubt."""
-    try:
-        values = np.where(cells == "", "nan", cells).astype(np.float64)
-        text = "\n".join(cells) + "\n"
-    except (ValueError, TypeError):
-        return None
-    return None if "_" in text or text.count(".") == len(_THOUSAND.findall(text)) > 0 else values
-
-
-def _kind(cells: np.ndarray) -> str:
-    sample = cells[cells != ""]
-    sample = sample[:: max(1, len(sample) // 2000)]
-    if _plain_numbers(sample) is not None:
-        return "number"
-    for kind in _READERS:
-        parsed = _parse(sample, kind)
-        faults, filled = parsed.faults(parsed.usual_unit()), ~parsed.blank
-        if not filled.any():
-            return "number" if all(map(is_missing, parsed.texts)) else "text"
-        if faults.any() and filled.sum() <= _FEW and parsed.counts[faults].max() > 1:
-            continue  # such as 1, 2, 3 and "4+"
-        if min(faults[filled].mean(), np.average(faults, weights=parsed.counts * filled)) <= 0.1:
-            return kind
-        if faults.sum() == parsed.counts[faults].sum() == 1 and filled.sum() > 3:
-            return kind  # one slip in a short table
-    return "text"
-
-
-def infer_kinds(frame: pd.DataFrame) -> dict[Any, str]:
-    """For each column "number", "date" or "text": what nearly all of its cells are."""
-    kinds = {
-        name: "text" if dtype.name == "category" else _BY_TYPE.get(dtype.kind, "")
-        for name, dtype in frame.dtypes.items()
-    }
-    untyped = [name for name, kind in kinds.items() if not kind]
-    return kinds | {name: _kind(cells) for name, cells in _cells(frame, untyped)}
+    def error(self) -> CellError:
+        row = int(self.rows.argmax())
+        cell = f"{place(self.column, row)}: {shown(self.column.iloc[row])}"
+        return CellError(f"{cell} {self.cause}; correct it, or leave it empty")
 
 
 def as_days(column: pd.Series) -> np.ndarray:
@@ -110,115 +66,234 @@ def as_days(column: pd.Series) -> np.ndarray:
     return (column.to_numpy() - _EPOCH) / _DAY
 
 
-def _as_text(column: pd.Series) -> pd.Categorical:
-    codes, texts = distinct(column)
-    return pd.Categorical([None if is_missing(text) else text for text in texts])[codes]
+def _iso_days(cells: np.ndarray) -> np.ndarray | None:
+    """The days, if every cell is a date in ISO 8601. pandas reads those ten times as fast."""
+    try:
+        if not _ISO_DATES.fullmatch("\n".join([*cells[~pd.isna(cells)], ""])):
+            return None
+        return as_days(pd.Series(pd.to_datetime(cells, format="ISO8601", utc=True)))
+    except (ValueError, TypeError):
+        return None
+
+
+def _by_spread(parsed: ParsedColumn) -> set[int]:
+    """The likely readings of dates such as 23-02-27. Days range over a month, and years seldom."""
+    both = parsed.readings[:, [YEAR_FIRST, DAY_FIRST]]
+    both = both[np.abs(both[:, 0] - both[:, 1]) >= 0]
+    if not len(both):
+        return set()
+    first, last = np.ptp(both, axis=0) / _YEAR  # the ranges of the first and last fields
+    if last > max(25.5, 2.5 * first):
+        return {YEAR_FIRST}
+    room = 0 if "-" in str(parsed.cells[parsed.readable.argmax()])[:3] else 3  # ISO has dashes
+    return {MONTH_FIRST, DAY_FIRST} if last < first + room else set()
+
+
+def _by_convention(parsed: ParsedColumn, separator: str | None) -> set[int]:
+    """Commas between fields rule out decimal commas. Elsewhere, 2.500 beside 300 is suspect."""
+    texts = [str(cell).strip() for cell in parsed.cells]
+    has_zeros = any(re.search(r"\.\d\d0$", text) for text in texts)
+    is_suspect = any("," in text or (has_zeros and text.isdecimal()) for text in texts)
+    return {DECIMAL_POINT} if separator == "," or not (separator == ";" or is_suspect) else set()
 
 
 class ValueParser:
-    """Reads the values of one table, whole or a chunk at a time.
+    """Reads the values of one table, whole or a part at a time.
 
-    A text with two readings gets the one in `options`, or else the one that the rest of its
-    column shows, or else the rest of the table, or else the one in `habits`. With none of
-    those, it is refused. Afterwards `habits` says how this table is written, as plain data.
+    Given the `habits` of training, it reads as training did. Given none, it learns them.
     """
 
     def __init__(
         self, options: ReadOptions | None = None, habits: Mapping[str, Any] | None = None
     ) -> None:
-        options = options or ReadOptions()
-        self.habits = {**(habits or {})}
-        self._given = {"number": options.decimal_comma, "date": options.day_first}
-        self._separator = options.separator
-        self._evidence: dict[str, dict[Any, set[bool]]] = {kind: {} for kind in _READERS}
-        self._chosen: dict[Any, tuple[bool, str]] = {}  # by column: the reading, and where
+        self._options, self.learns = options or ReadOptions(), "units" not in (habits or {})
+        self.habits = dict(habits or {})
+        marks = self._options.missing or ()
+        marks = [marks] if isinstance(marks, str | int | float) else marks
+        self.missing = {*self.habits.get("missing", ()), *map(tidy, marks)}
+        if self.learns:
+            self.habits |= {"missing": sorted(self.missing), "separator": self._options.separator}
+        self._possible: dict[str, dict[Any, set[int]]] = {kind: {} for kind in _OPTIONS}
+        self._chosen: dict[Any, tuple[set[int], str]] = {}  # by column: the readings, and where
+
+    def narrow(self, kind: str, name: Any, readings: set[int]) -> None:
+        """Note that some cells of a column allow only these readings."""
+        self._possible[kind][name] = self._possible[kind].get(name, readings) & readings
+        chosen, where = self._chosen.get(name, (None, ""))
+        if chosen and not chosen & self._possible[kind][name]:
+            raise self._doubt(kind, where, set(_OPTIONS[kind]))
 
     def convert(self, frame: pd.DataFrame, kinds: Mapping[Any, str]) -> pd.DataFrame:
         """The columns in `kinds`, with the types float64, datetime64 and category."""
-        done, parsed = self._read(frame, kinds)
-        if "units" not in self.habits:
-            units = {name: column.usual_unit() for name, column in parsed.items()}
-            self.habits["units"] = {name: unit for name, unit in units.items() if unit}
+        values, faults = self.parse(frame, kinds)
+        if faults:
+            raise faults[0].error()
+        return values
+
+    def parse(
+        self, frame: pd.DataFrame, kinds: Mapping[Any, str]
+    ) -> tuple[pd.DataFrame, list[Fault]]:
+        """As `convert`, but a cell that cannot be read is left empty, and reported."""
+        if self.learns:
+            self.habits |= {"units": {}, "largest": {}, "readings": {}, "latest": {}}
+        columns, parsed = self._read_plain(frame, kinds)
+        faults = []
         for name, column in parsed.items():
-            done[name] = self._choose(frame[name], kinds[name], column)
-        for kind in _READERS:
-            if (second := self._table_reading(kind)) is not None:
-                self.habits[kind] = second
+            values = self._choose(frame[name], kinds[name], column)
+            finish = self._apply_unit if kinds[name] == "number" else self._apply_century
+            values, cause = finish(name, column, values)
+            columns[name] = values[column.codes]
+            if (wrong := np.isnan(values) & ~column.blank).any():
+                faults.append(Fault(frame[name], wrong[column.codes], cause))
+        for kind in _OPTIONS if self.learns else ():
+            if len(common := self._common(kind)) == 1:
+                self.habits[kind] = min(common)
 
         names = [name for name, kind in kinds.items() if kind == "number"]
-        numbers = np.array([done.pop(name) for name in names]).reshape(len(names), len(frame)).T
-        for row, j in np.argwhere(np.abs(numbers) > _LARGEST)[:1]:
-            raise CellError(
-                f"{place(frame[names[j]], row)}: {shown(frame[names[j]].iloc[row])} is infinite, "
-                f"or above {_LARGEST:g} in size; correct it, or leave it empty"
-            )
-        for name in done:
-            if kinds[name] == "date":
-                done[name] = (done[name] * 86400).round().astype("timedelta64[s]") + _EPOCH
-        parts = pd.DataFrame(numbers, columns=names), pd.DataFrame(done)
-        return pd.concat(parts, axis=1)[list(kinds)].set_axis(frame.index)
+        numbers = np.array([columns.pop(name) for name in names], float).reshape(
+            len(names), len(frame)
+        )
+        for mark in self.missing:
+            numbers[numbers == read_number(mark).values[DECIMAL_POINT]] = np.nan
+        is_huge = (numbers > _LARGEST) | (numbers < -_LARGEST)
+        for j in np.flatnonzero(is_huge.any(axis=1))[:1]:
+            cause = f"is infinite, or above {_LARGEST:g} in size"
+            raise Fault(frame[names[j]], is_huge[j], cause).error()
+        for name in (name for name in columns if kinds[name] == "date"):
+            columns[name] = (columns[name] * 86400).round().astype("timedelta64[s]") + _EPOCH
+        parts = pd.DataFrame(numbers.T, columns=names, copy=False), pd.DataFrame(columns)
+        return pd.concat(parts, axis=1)[list(kinds)].set_axis(frame.index), faults
 
-    def _read(
+    def _read_plain(
         self, frame: pd.DataFrame, kinds: Mapping[Any, str]
-    ) -> tuple[dict[Any, Any], dict[Any, _Parsed]]:
-        """The columns that leave no doubt, and the readings of the others."""
+    ) -> tuple[dict[Any, Any], dict[Any, ParsedColumn]]:
+        """The values of the columns that leave no doubt, and the readings of the others."""
         types = {name: dtype.kind for name, dtype in frame.dtypes.items()}
         ready = [name for name in kinds if kinds[name] == "number" and types[name] in "iuf"]
-        done = dict(zip(ready, frame[ready].to_numpy(float, na_value=np.nan).T, strict=True))
+        columns = {name: c.to_numpy(float, na_value=np.nan) for name, c in frame[ready].items()}
         for name, kind in kinds.items():
             if kind == "text":
-                done[name] = _as_text(frame[name])
+                columns[name] = as_text(frame[name], self.missing)
             elif (kind, types[name]) == ("date", "M"):
-                done[name] = as_days(frame[name])
+                columns[name] = as_days(frame[name])
             elif (kind, types[name]) == ("number", "m"):
-                done[name] = frame[name].dt.total_seconds().to_numpy()
-        parsed = {}
-        for name, cells in _cells(frame, [name for name in kinds if name not in done]):
-            evidence = self._evidence[kinds[name]].setdefault(name, set())
-            is_open = kinds[name] == "number" and name not in self._chosen
-            if is_open and (values := _plain_numbers(cells)) is not None:
-                done[name] = values
-                evidence |= {False} if (values > np.floor(values)).any() else set()
+                columns[name] = frame[name].dt.total_seconds().to_numpy()
+        parsed, suffixed = {}, self.habits.get("largest", {})
+        for name, cells in cell_arrays(frame, [name for name in kinds if name not in columns]):
+            kind = kinds[name]
+            if kind == "number" and name not in suffixed and (plain := plain_numbers(cells)):
+                columns[name] = plain[0]
+                self.narrow(kind, name, {DECIMAL_POINT} if plain[1] else set(_OPTIONS[kind]))
+            elif kind == "date" and not self.missing and (days := _iso_days(cells)) is not None:
+                columns[name] = days
             else:
-                parsed[name] = _parse(cells, kinds[name])
-                evidence |= parsed[name].evidence
-        return done, parsed
+                parsed[name] = ParsedColumn(cells, kind, self.missing)
+                self.narrow(kind, name, parsed[name].possible)
+        return columns, parsed
 
-    def _table_reading(self, kind: str) -> bool | None:
-        if self._given[kind] is not None:
-            return self._given[kind]
-        seen = set().union(*self._evidence[kind].values())
-        return seen.pop() if len(seen) == 1 else None
+    def _common(self, kind: str) -> set[int]:
+        return set(_OPTIONS[kind]).intersection(*self._possible[kind].values())
 
-    def _reading(self, kind: str, name: Any, example: str) -> bool | None:
-        own = self._evidence[kind][name]
-        if own and self._given[kind] is None:
-            return min(own) if len(own) == 1 else None
-        if (second := self._table_reading(kind)) is not None:
-            return second
-        # Semicolons go with decimal commas, and commas seldom do.
-        is_usual = self._separator == "," or (self._separator != ";" and "," not in example)
-        return False if kind == "number" and is_usual else self.habits.get(kind)
+    def _trained(self, kind: str, name: Any) -> set[int]:
+        """The readings of a column in training, or none if they are not known."""
+        if self.learns:
+            return set()
+        own = set(self.habits.get("readings", {}).get(name, _OPTIONS[kind]))
+        return own & {int(self.habits.get(kind, -1))} or (
+            own if own != set(_OPTIONS[kind]) else set()
+        )
 
-    def _choose(self, column: pd.Series, kind: str, parsed: _Parsed) -> np.ndarray:
-        def first_of(texts: np.ndarray) -> str:
-            row = int(texts[parsed.codes].argmax())
-            return f"{place(column, row)}: {shown(parsed.texts[parsed.codes[row]])}"
+    def _clues(self, kind: str, name: Any, parsed: ParsedColumn) -> Iterator[set[int]]:
+        """Sets that should hold the right reading, the surest first. An empty set says nothing."""
+        trained, separator = self._trained(kind, name), self._options.separator
+        spread = _by_spread(parsed) if kind == "date" else set()
+        is_rewritten = (spread == {YEAR_FIRST} and not spread & trained) or any(
+            (before := self._trained(kind, other)) and not before & now
+            for other, now in self._possible[kind].items()
+        )
+        # Under another separator, the decimal mark of training may or may not have changed too.
+        implied = _BY_SEPARATOR.get(separator or "") if kind == "number" else None
+        is_moved = separator != self.habits.get("separator", separator) and implied is not None
+        yield set() if is_rewritten or (is_moved and implied not in trained) else trained
+        yield spread
+        yield self._common(kind)
+        if kind == "number" and trained != {DECIMAL_COMMA}:
+            yield _by_convention(parsed, separator)
 
-        name, (first, second) = column.name, parsed.readings.T
-        unit = self.habits["units"].get(name, "")
-        if (faults := parsed.faults(unit)).any():
-            needs = f"a number of {unit}" if unit else f"a {kind}"
-            raise CellError(f"{first_of(faults)} is not {needs}; correct it, or leave it empty")
-        if (doubtful := np.abs(first - second) > 0).any() and name not in self._chosen:
-            reading = self._reading(kind, name, parsed.texts[doubtful.argmax()])
-            if reading is None:
-                raise ValueError(
-                    f"{first_of(doubtful)} can be read in two ways; choose with {_CHOICES[kind]}"
-                )
-            self._chosen[name] = reading, first_of(doubtful)
-        reading, where = self._chosen.get(name, (False, ""))
-        if where and self._given[kind] is None and (not reading) in self._evidence[kind][name]:
-            raise ValueError(f"{where} can be read in two ways; choose with {_CHOICES[kind]}")
-        wanted, other = (second, first) if reading else (first, second)
-        return np.where(np.isnan(wanted), other, wanted)[parsed.codes]
+    def _given(self, kind: str) -> Iterator[int]:
+        if kind == "date" and self._options.year_first:
+            yield YEAR_FIRST
+        second = self._options.day_first if kind == "date" else self._options.decimal_comma
+        if second is not None:
+            yield int(second)
+
+    @staticmethod
+    def _doubt(kind: str, where: str, readings: set[int]) -> ValueError:
+        options = " or ".join(_OPTIONS[kind][reading] for reading in sorted(readings))
+        return ValueError(f"{where} can be read in two ways; choose with {options}")
+
+    def _choose(self, column: pd.Series, kind: str, parsed: ParsedColumn) -> np.ndarray:
+        """The value of each different cell."""
+
+        def differ(readings: set[int]) -> np.ndarray:
+            values = parsed.readings[:, sorted(readings)]
+            return np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1)
+
+        name, every = column.name, set(_OPTIONS[kind])
+        possible, doubtful = self._possible[kind][name], differ(every)
+        given = [g for g in self._given(kind) if not np.isnan(parsed.readings[doubtful, g]).any()]
+        readings = set(given[:1]) if doubtful.any() else set()
+        if not readings:
+            readings = self._chosen.get(name, (every,))[0] & (possible or every)
+            if differ(readings).any():
+                row = int(differ(readings)[parsed.codes].argmax())
+                where = f"{place(column, row)}: {shown(column.iloc[row])}"
+                for clue in self._clues(kind, name, parsed) if possible else ():
+                    readings = readings & clue or readings
+                if differ(readings).any():
+                    raise self._doubt(kind, where, readings)
+                self._chosen[name] = readings, where
+        if self.learns:
+            self.habits["readings"][name] = sorted(readings)
+        values: np.ndarray = np.fmax.reduce(parsed.readings[:, sorted(readings)], axis=1)
+        return np.where(np.isnan(values), np.fmax.reduce(parsed.readings, axis=1), values)
+
+    def _apply_unit(
+        self, name: Any, parsed: ParsedColumn, values: np.ndarray
+    ) -> tuple[np.ndarray, str]:
+        """The values in the column's unit, with NaN for any other; and that fault's cause."""
+        units, largest = self.habits["units"], self.habits.get("largest", {})
+        unit = parsed.usual_unit() if self.learns else units.get(name, "")
+        if (
+            "largest" not in self.habits
+            and not unit
+            and PERCENT in (suffix.strip() for _, suffix in parsed.affixes)
+        ):
+            unit = PERCENT  # the first release did not record it
+        factors = parsed.factors(unit)
+        values = np.where(
+            factors > 1, np.round(values * factors, 4), values / np.round(1 / factors.clip(max=1))
+        )
+        if self.learns and unit:
+            units[name], values[parsed.lacks_unit(unit)] = unit, np.nan
+            if not is_currency(unit):
+                largest[name] = float(np.fmax.reduce(np.abs(values[~parsed.bare]), initial=0))
+        if name in largest:
+            values[parsed.bare & (np.abs(values) > 2 * largest[name])] = np.nan
+        of_unit = f" of {unit}" if unit else " without a unit" * any(map(any, parsed.affixes))
+        return (
+            values,
+            f"is not a number{of_unit}{', as in training' * bool(of_unit and not self.learns)}",
+        )
+
+    def _apply_century(
+        self, name: Any, parsed: ParsedColumn, days: np.ndarray
+    ) -> tuple[np.ndarray, str]:
+        """Years of two digits are put in the centuries that keep the column's dates together."""
+        short = (parsed.affix_codes == parsed.affixes.get(("", SHORT_YEAR))) & ~np.isnan(days)
+        if self.learns and (days[short] > _FAR_FUTURE).any():
+            known = np.sort(np.append(days[short], days[short].max() - _CENTURY))
+            widest = int(np.diff(known).argmax())
+            self.habits["latest"][name] = float(known[widest : widest + 2].mean())
+        latest = self.habits.get("latest", {}).get(name, np.inf)
+        return np.where(short & (days > latest), days - _CENTURY, days), "is not a date"

@@ -1,8 +1,7 @@
 """The rows and targets of any file that `widemargin train` takes."""
 
-import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -11,9 +10,11 @@ import scipy.sparse as sp
 from widemargin.io.columns import from_indices
 from widemargin.io.files import StrPath
 from widemargin.io.libsvm_data import parse
-from widemargin.tables.cells import distinct, fold_name, listed, shown
-from widemargin.tables.preparing.encoder import TableEncoder
+from widemargin.tables.cells import is_missing, listed, shown
+from widemargin.tables.preparing import identifiers
+from widemargin.tables.preparing.encoder import SET_ASIDE, TableEncoder
 from widemargin.tables.preparing.file_model import FileModel
+from widemargin.tables.preparing.scaling import find_wild
 from widemargin.tables.preparing.table_model import TableModel
 from widemargin.tables.preparing.targets import (
     CLASSIFICATION,
@@ -22,14 +23,24 @@ from widemargin.tables.preparing.targets import (
     could_be_either,
     read_targets,
 )
+from widemargin.tables.reading.kinds import as_text
+from widemargin.tables.reading.names import find_column, fold_name
 from widemargin.tables.reading.options import ReadOptions
 from widemargin.tables.reading.source import DataFile
-from widemargin.tables.reading.table import Table, find_column, naming
+from widemargin.tables.reading.table import Table, naming
 from widemargin.tables.reading.values import CellError
 
 _TARGET_NAMES = ("target", "label", "class", "y")
-_DECORATED = re.compile(r"^0\d|[^-+.,\de]")  # labels such as 007 and 5G keep their spelling
 _DENSE_ENTRIES = 1 << 27
+
+
+class ColumnRoles(NamedTuple):
+    """What the user says of the columns, which are named as for `find_column`."""
+
+    target: str | int | None = None
+    kinds: Mapping[str, str] = {}  # as for `TableEncoder`
+    group: str | None = None
+    time: str | None = None
 
 
 class TrainingData(NamedTuple):
@@ -39,10 +50,36 @@ class TrainingData(NamedTuple):
     model: Any  # unfitted, and still without an estimator
     notes: list[str]
     groups: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    times: pd.Series | None = None
+    follows_time: bool = False  # whether the search does
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Some of the rows, by position."""
+        if len(rows) == self.X.shape[0] and (np.diff(rows) == 1).all():
+            return self
+        parts = {name: getattr(self, name) for name in ("X", "y", "groups", "weights", "times")}
+        return self._replace(
+            **{name: getattr(a, "iloc", a)[rows] for name, a in parts.items() if a is not None}
+        )
+
+    def leave_out(self, unwanted: np.ndarray, which: str) -> Self:
+        if unwanted.any():
+            self.notes.append(f"Left out {unwanted.sum():,} row(s) {which}")
+        return self.take(np.flatnonzero(~unwanted))
 
 
-def _from_libsvm(source: DataFile, task: str | None, scale: bool) -> TrainingData:
-    leading, X = parse(source.name, "".join(source.lines()).encode())
+def _without_wild_targets(data: TrainingData) -> TrainingData:
+    """One such target would decide the search, and every score, by itself."""
+    if data.task != REGRESSION or data.y is None:
+        return data
+    wild = find_wild(data.y)
+    values = listed(np.unique(data.y[wild]), 3, "{:.7g}".format)
+    return data.leave_out(wild, f"whose target is far from all the others: {values}")
+
+
+def _from_libsvm(file: DataFile, task: str | None, scale: bool) -> TrainingData:
+    leading, X = parse(file.name, "".join(file.blocks()).encode())
     if not len(leading):
         raise ValueError("the file has no rows")
     if not X.nnz:
@@ -54,7 +91,9 @@ def _from_libsvm(source: DataFile, task: str | None, scale: bool) -> TrainingDat
         labels = pd.Series(leading[:, 0], pd.RangeIndex(1, len(leading) + 1, name="data row"))
         task, y = read_targets(labels.rename("label"), task)
     first = min(1, int(X.indices.min()))
-    return TrainingData(from_indices(X, first), y, task, FileModel(None, scale, first), [])
+    return _without_wild_targets(
+        TrainingData(from_indices(X, first), y, task, FileModel(None, scale, first), [])
+    )
 
 
 def _usual_target(names: list[str], is_last: bool) -> str:
@@ -64,81 +103,120 @@ def _usual_target(names: list[str], is_last: bool) -> str:
     return found[0] if len(found) == 1 else names[-1]
 
 
-def _from_table(
-    source: DataFile,
-    target: str | int | None,
-    task: str | None,
-    scale: bool,
-    options: ReadOptions,
-    given: Mapping[str, str],
-    group: str | None,
+def _with_targets(
+    data: TrainingData, table: Table, cells: pd.Series, task: str | None
 ) -> TrainingData:
-    table = Table(source, options)
-    cells = table.cells()
-    names, notes = list(cells.columns), table.notes
+    """The data with its target moved from X to y, and without the rows that have none."""
+    values, written = data.X[cells.name], cells
+    if values.dtype == "category":
+        values = pd.Series(as_text(cells, table.parser.missing), cells.index, name=cells.name)
+        values = written = table.without_gap_marks(values, is_target=True)
+        for word in filter(
+            is_missing, values.cat.categories if not table.declares(cells.name) else ()
+        ):
+            data.notes.append(f"Taking {word!r} for a class; --missing {word} leaves its rows out")
+    known = values.notna().to_numpy()
+    task, y = read_targets(values[known], task, written[known])
+    data = data.leave_out(~known, f"with no {shown(cells.name)}")
+    return _without_wild_targets(data._replace(X=data.X.drop(columns=[cells.name]), y=y, task=task))
+
+
+def _with_groups(data: TrainingData, kinds: dict[Any, str], group: Any) -> TrainingData:
+    """The groups of the given column and of any identifier that recurs. Their kinds are set."""
+    X, groups = data.X, None if group is None else identifiers.number_groups(data.X[group])
+    free = [name for name in X if kinds.get(name, "unused") == "unused" and name != group]
+    found = named = identifiers.find_by_name(X, free)
+    if not named and group is None and data.y is not None:
+        found = identifiers.find_by_likeness(X, free, data.y)
+    groups, used = identifiers.join_columns(X, found, groups)
+    for name in found:
+        if name not in used:  # it cuts across the groups, so new rows will share its values
+            kinds.setdefault(name, "text")
+        elif name in named or X[name].dtype == "category":
+            kinds.setdefault(name, "group")
+            data.notes.append(
+                f"Rows with the same {shown(name)} stay in one fold, and it is no feature; "
+                "--categorical makes it one"
+            )
+        else:  # numbers may be a measurement too
+            data.notes.append(
+                f"Rows with the same {shown(name)} are alike, so they stay in one fold; "
+                "--numeric lets them part"
+            )
+    return data._replace(groups=groups)
+
+
+def _with_times(data: TrainingData, time: Any) -> TrainingData:
+    """The given column; or else, of the dates, those that tell when the rows were recorded."""
+    if time is not None:
+        if data.X[time].dtype == "category":
+            raise ValueError(f"--time needs dates or numbers, but {shown(time)} holds text")
+        return data._replace(times=data.X[time], follows_time=True)
+    dates = data.X.select_dtypes("datetime")
+    dates = dates.loc[:, (dates.count() > len(dates) / 2) & (dates.nunique() > 1)]
+    return data._replace(times=dates[dates.median().idxmax()]) if dates.shape[1] else data
+
+
+def _from_table(
+    file: DataFile, roles: ColumnRoles, task: str | None, scale: bool, options: ReadOptions
+) -> TrainingData:
+    table = Table(file, options)
+    names, target = table.names, roles.target
     if not table.has_header:
-        notes.append("There is no header, so the columns go by their numbers")
+        table.notes.append("There is no header, so the columns go by their numbers")
     if target is None and task != OUTLIERS:
-        target = _usual_target(names, source.format == "arff" or not table.has_header)
-    target = None if target is None else find_column(names, target)
-    forced = {find_column(names, name): kind for name, kind in given.items()}
+        target = _usual_target(names, file.format == "arff" or not table.has_header)
+    target, group, time = (
+        None if name is None else find_column(names, name) for name in (target, *roles[2:])
+    )
+    kinds = {find_column(names, name): kind for name, kind in roles.kinds.items()}
+    if target is not None and (target in (group, time) or kinds.get(target) == "unused"):
+        raise ValueError(f"{shown(target)} is the target, so it cannot have another role")
+    if target in kinds:
+        task = task or (REGRESSION if kinds[target] == "number" else CLASSIFICATION)
+        del kinds[target]
     if group is not None:
-        forced.setdefault(group := find_column(names, group), "unused")
-    if target in forced:
-        if forced[target] == "unused":
-            raise ValueError(f"{shown(target)} is the target, so it cannot be set aside")
-        task = task or (REGRESSION if forced[target] == "number" else CLASSIFICATION)
-        del forced[target]
+        kinds.setdefault(group, "group")
 
-    kinds = table.kinds(cells) | {
-        name: kind.replace("unused", "text") for name, kind in forced.items()
-    }
+    read = {name: "text" if kind in SET_ASIDE else kind for name, kind in kinds.items()}
+    read.pop(time, None)
     if target is not None and task is not None:
-        kinds[target] = "number" if task == REGRESSION else "text"
+        read[target] = "number" if task == REGRESSION else "text"
     try:
-        X = table.parser.convert(cells, kinds)
+        cells, X = table.whole(read, [target], [*filter(identifiers.could_be_code, names)])
     except CellError as error:
-        raise ValueError(f"{error}; or see --categorical and --ignore") from None
+        raise ValueError(f"{error}; or see --missing, --categorical and --ignore") from None
 
-    y = None
+    data = TrainingData(X, None, OUTLIERS, None, table.notes, weights=table.weights(X.index))
+    if data.weights is not None:
+        cells, data = cells[data.weights > 0], data.leave_out(data.weights == 0, "of no weight")
     if task != OUTLIERS:
-        if lacking := int(X[target].isna().sum()):
-            notes.append(f"Left out {lacking:,} row(s) with no {shown(target)}")
-            X = X[X[target].notna()]
-        task, y = read_targets(X[target], task)
-        labels = cells.loc[X.index, target]
-        if task == CLASSIFICATION and any(map(_DECORATED.search, distinct(labels)[1])):
-            task, y = read_targets(labels.astype(object), task)
-    groups = None if group is None else pd.factorize(X[group], use_na_sentinel=False)[0]
-    encoder = TableEncoder(scale, forced, table.parser.habits)
-    model = TableModel(None, encoder, target, None if table.has_header else names)
-    X = X if target is None else X.drop(columns=[target])
-    return TrainingData(X, y, task, model, notes, groups)
+        data = _with_targets(data, table, cells[target], task)
+    elif target is not None:
+        data = data._replace(X=data.X.drop(columns=[target]))
+    data = _with_times(_with_groups(data, kinds, group), time)
+    encoder = TableEncoder(scale, kinds, table.parser.habits)
+    return data._replace(
+        model=TableModel(None, encoder, target, None if table.has_header else names)
+    )
 
 
 def load_data(
-    path: StrPath,
-    target: str | int | None = None,
-    task: str | None = None,
-    scale: bool = True,
-    options: ReadOptions | None = None,
-    kinds: Mapping[str, str] | None = None,
-    group: str | None = None,
+    path: StrPath, roles: ColumnRoles, task: str | None, scale: bool, options: ReadOptions
 ) -> TrainingData:
-    """Read the values, and learn nothing from them. Columns are named as for `find_column`."""
-    options = options or ReadOptions()
-    with naming(path), DataFile(path, options.encoding) as source:
-        if source.format != "libsvm":
-            examples = _from_table(source, target, task, scale, options, kinds or {}, group)
+    """Read the values, and find the target, the groups and the times among them."""
+    with naming(path), DataFile(path, options.encoding) as file:
+        if file.format != "libsvm":
+            data = _from_table(file, roles, task, scale, options)
         else:
-            examples = _from_libsvm(source, task, scale)
-            if target is not None or kinds or group is not None:
+            data = _from_libsvm(file, task, scale)
+            if roles != ColumnRoles():
                 raise ValueError("LIBSVM text has its label first, and no columns to name")
-    if not source.encoding.startswith("utf"):
-        examples.notes.insert(0, f"Read as {source.encoding}; --encoding names another encoding")
-    if task is None and could_be_either(examples.y):
-        examples.notes.append(f"Taking the task to be {examples.task}; --task names the other")
-    return examples
+    if not file.encoding.startswith("utf"):
+        data.notes.insert(0, f"Read as {file.encoding}; --encoding names another encoding")
+    if task is None and could_be_either(data.y):
+        data.notes.append(f"Taking the task to be {data.task}; --task names the other")
+    return data
 
 
 def read_examples(
@@ -151,19 +229,20 @@ def read_examples(
 ) -> tuple[Any, np.ndarray, list[str]]:
     """X, y and the names of X's columns, prepared as `widemargin train` prepares them.
 
-    X is a float64 array; only LIBSVM text that would take over 1 GB as one stays sparse. With
+    X is a float64 array; only features that would take over 1 GB as one may stay sparse. With
     `scale=False`, numbers keep their values. y holds integers or strings for classes, and floats
     for regression. The preparation is learned from all the rows. `options` are as for
     `read_table`.
     """
-    X, y, _, model, *_ = load_data(path, target, task, scale, ReadOptions(**options))
+    X, y, _, model, *_ = load_data(path, ColumnRoles(target), task, scale, ReadOptions(**options))
     with naming(path):
         features = model.fit_features(X)
-    if not sp.issparse(features):
-        return features, np.asarray(y), model.encoder_.get_feature_names_out().tolist()
     height, width = features.shape
     if width > 1 << 24:
         raise ValueError(f"{path}: {width:,} features are too many to name")
-    names = [f"feature {j + model.first_index}" for j in range(width)]
-    is_small = height * width <= _DENSE_ENTRIES
+    if isinstance(model, TableModel):
+        names = model.encoder_.get_feature_names_out().tolist()
+    else:
+        names = [f"feature {j + model.first_index}" for j in range(width)]
+    is_small = sp.issparse(features) and height * width <= _DENSE_ENTRIES
     return features.toarray() if is_small else features, np.asarray(y), names

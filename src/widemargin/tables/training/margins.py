@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import _safe_indexing
 
-from widemargin.kernels.supplied import take
 from widemargin.tables.preparing.model import PreparedModel
 
 
@@ -34,7 +34,7 @@ def signed_margins(model: Any, X: Any, y: Any) -> np.ndarray:
     of a class that the model does not know gets NaN.
     """
     estimator, X = copy.copy(inner_estimator(model)), _inner_features(model, X)
-    labels, count = pd.Index(estimator.classes_).get_indexer(y), len(estimator.classes_)
+    labels, count = pd.Index(estimator.classes_).get_indexer(np.asarray(y)), len(estimator.classes_)
     by_pair = hasattr(estimator, "decision_function_shape")
     if by_pair:
         estimator.decision_function_shape = "ovo"
@@ -42,7 +42,7 @@ def signed_margins(model: Any, X: Any, y: Any) -> np.ndarray:
     margins = np.full(len(labels), np.nan)
     for label in np.unique(labels[labels >= 0]):
         rows = np.flatnonzero(labels == label)
-        values = estimator.decision_function(take(X, rows))
+        values = estimator.decision_function(_safe_indexing(X, rows))
         if count == 2:
             margins[rows] = values if label else -values
         elif by_pair:

@@ -5,7 +5,7 @@ influence on the score, summed within groups of rows that are not independent.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -39,16 +39,44 @@ class Score(NamedTuple):
         return f"{name}: {value} (95% interval {interval}{baseline and f'; baseline {baseline}'})"
 
 
+class Estimate(NamedTuple):
+    method: str  # which rows were scored, in words
+    scores: list[Score]
+
+    def beats_baseline(self) -> bool:
+        """Whether R squared, or either accuracy, is clearly above that of a constant."""
+        chief = self.scores[: 1 + self.scores[0].is_share]
+        return not all(score.low <= score.baseline for score in chief)
+
+
+def pack_estimates(estimates: list[Estimate]) -> dict[str, Any]:
+    """As plain data for a model's `summary_`: the usual estimate, and any on the latest rows."""
+    packed = [{"method": method, "scores": [*map(tuple, scores)]} for method, scores in estimates]
+    usual, *latest = packed or [{"method": "", "scores": []}]
+    return usual | dict(zip(["latest"], latest, strict=False))
+
+
+def unpack_estimates(summary: dict[str, Any]) -> list[Estimate]:
+    parts = (part for part in (summary, summary.get("latest", {})) if part.get("scores"))
+    return [Estimate(part["method"], [*map(Score._make, part["scores"])]) for part in parts]
+
+
 def _variance(influence: np.ndarray, groups: np.ndarray) -> float:
     return float(np.square(np.bincount(groups, influence)).sum())
 
 
 def _share(
-    name: str, hits: np.ndarray, strata: np.ndarray, groups: np.ndarray, baseline: float
+    name: str,
+    hits: np.ndarray,
+    strata: np.ndarray,
+    groups: np.ndarray,
+    weights: np.ndarray,
+    baseline: float,
 ) -> Score:
     """The mean over strata of the share of hits, with Wilson's interval."""
-    sizes = np.bincount(strata)
-    shares, weights = np.bincount(strata, hits) / sizes, 1 / (len(sizes) * sizes[strata])
+    sizes = np.bincount(strata, weights)
+    shares = np.bincount(strata, hits * weights) / sizes
+    weights = weights / (len(sizes) * sizes[strata])
     p, variance = float(shares.mean()), _variance(weights * (hits - shares[strata]), groups)
     if variance:  # n is as many independent rows as would be this informative
         n = min(p * (1 - p) / variance, 1 / _variance(weights, np.arange(len(hits))))
@@ -60,44 +88,56 @@ def _share(
     return Score(name, p, low, high, baseline, is_share=True)
 
 
-def _regression(y: np.ndarray, predicted: np.ndarray, groups: np.ndarray) -> list[Score]:
+def _regression(
+    y: np.ndarray, predicted: np.ndarray, groups: np.ndarray, weights: np.ndarray
+) -> list[Score]:
+    def mean(losses: np.ndarray) -> float:
+        return float(np.average(losses, weights=weights))
+
     def relative(losses: np.ndarray) -> np.ndarray:
-        return (losses - losses.mean()) / (losses.sum() or 1)
+        return weights * (losses - mean(losses)) / (weights @ losses or 1)
 
     def interval(value: float, influence: np.ndarray) -> np.ndarray:
         """The value and its limits, which are symmetric in its logarithm."""
         return value * np.exp(np.array([0, -_Z, _Z]) * math.sqrt(_variance(influence, groups)))
 
-    errors, spreads = np.abs(predicted - y), np.abs(y - y.mean())
+    errors, spreads = np.abs(predicted - y), np.abs(y - mean(y))
     squares, variances = errors**2, spreads**2
-    root = np.sqrt(interval(squares.mean(), relative(squares))).tolist()
-    absolute = interval(errors.mean(), relative(errors)).tolist()
+    root = np.sqrt(interval(mean(squares), relative(squares))).tolist()
+    absolute = interval(mean(errors), relative(errors)).tolist()
     scores = [
-        Score("Root mean squared error", root[0], root[1], root[2], math.sqrt(variances.mean())),
-        Score("Mean absolute error", absolute[0], absolute[1], absolute[2], float(spreads.mean())),
+        Score("Root mean squared error", root[0], root[1], root[2], math.sqrt(mean(variances))),
+        Score("Mean absolute error", absolute[0], absolute[1], absolute[2], mean(spreads)),
     ]
     if np.ptp(y):
-        unexplained = squares.sum() / variances.sum()
+        unexplained = mean(squares) / mean(variances)
         value, high, low = 1 - interval(unexplained, relative(squares) - relative(variances))
         scores.insert(0, Score("R squared", float(value), float(low), float(high), 0.0))
     return scores
 
 
 def measure(
-    task: str, y: np.ndarray | None, predicted: np.ndarray, groups: np.ndarray | None = None
+    task: str,
+    y: np.ndarray | None,
+    predicted: np.ndarray,
+    groups: np.ndarray | None = None,
+    weights: np.ndarray | None = None,
 ) -> list[Score]:
     """The scores for a task, the chief one first. `groups` are numbered from 0."""
     groups = np.arange(len(predicted)) if groups is None else groups
+    weights = np.ones(len(predicted)) if weights is None else weights
     together = np.zeros(len(predicted), np.intp)
     if task == OUTLIERS or y is None:
-        return [_share("Outliers", predicted < 0, together, groups, math.nan)]
+        return [_share("Outliers", predicted < 0, together, groups, weights, math.nan)]
     if task != CLASSIFICATION:
-        return _regression(y, predicted, groups)
+        return _regression(y, predicted, groups, weights)
     labels = pd.factorize(y)[0]
-    sizes = np.bincount(labels)
+    sizes = np.bincount(labels, weights)
     return [
-        _share("Accuracy", predicted == y, together, groups, float(sizes.max() / len(y))),
-        _share("Balanced accuracy", predicted == y, labels, groups, 1 / len(sizes)),
+        _share(
+            "Accuracy", predicted == y, together, groups, weights, float(sizes.max() / sizes.sum())
+        ),
+        _share("Balanced accuracy", predicted == y, labels, groups, weights, 1 / len(sizes)),
     ]
 
 

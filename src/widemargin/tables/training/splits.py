@@ -1,46 +1,79 @@
-"""Dividing rows into folds, so that nothing in one gives away the answers in another."""
+"""Dividing rows into those to train on and those to score, at random or by time."""
 
-from itertools import pairwise
-from typing import Any
+from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
-import scipy.sparse as sp
 
-FOLDS = 5
-Split = tuple[np.ndarray, np.ndarray]
+from widemargin.fitting.folds import FOLDS, deal_folds
 
+Split = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those to score
 
-def find_copies(features: Any) -> np.ndarray:
-    """A number for each row, shared by identical rows: a copy must not score its original.
-
-    Where few columns allow few different rows, repeats are natural, and each row stands alone.
-    """
-    X = sp.csr_array(features)
-    rows = [X.indices[a:b].tobytes() + X.data[a:b].tobytes() for a, b in pairwise(X.indptr)]
-    groups, different = pd.factorize(np.array(rows, object))
-    return groups if 4 * len(different) >= len(rows) else np.arange(len(rows))
+LATEST = 0.2  # the share of rows that is scored as the latest
+_SEARCHED = 0.5  # the share of rows that a search by time scores, a stretch at a time
 
 
-def make_folds(labels: np.ndarray | None, groups: np.ndarray, seed: int) -> list[Split]:
-    """Rows to train on and to score. Groups are shuffled, and then dealt out class by class."""
-    _, leaders, owners = np.unique(groups, return_index=True, return_inverse=True)
-    order = np.random.default_rng(seed).permutation(len(leaders))
-    if labels is not None:
-        order = order[pd.factorize(labels)[0][leaders[order]].argsort(kind="stable")]
-    folds, count = (order.argsort() % FOLDS)[owners], min(FOLDS, len(leaders))
-    return [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(count)]
+class RowRelations(NamedTuple):
+    """What a split must respect. Each array has a number for each row."""
 
+    labels: np.ndarray | None  # classes, which folds share evenly
+    groups: np.ndarray  # never divided between the two sides
+    times: np.ndarray | None
+    seed: int
 
-def can_fold(labels: np.ndarray | None, groups: np.ndarray, seed: int) -> bool:
-    """Whether every fold within a fold would leave rows to train on, and two classes."""
-    if len(groups) < 2 * FOLDS or len(np.unique(groups)) < 3:
-        return False
-    if labels is None:
-        return True
-    codes = pd.factorize(labels)[0]
-    return all(
-        np.ptp(codes[outer[inner]])
-        for outer, _ in make_folds(codes, groups, seed)
-        for inner, _ in make_folds(codes[outer], groups[outer], seed)
-    )
+    def of(self, rows: np.ndarray) -> Self:
+        labels, times = (None if a is None else a[rows] for a in (self.labels, self.times))
+        return self._replace(labels=labels, groups=self.groups[rows], times=times)
+
+    def _folds(self) -> np.ndarray:
+        return deal_folds(self.labels, self.groups, FOLDS, np.random.RandomState(self.seed))
+
+    def _can_train(self, rows: np.ndarray) -> bool:
+        return len(rows) > 1 and (self.labels is None or np.ptp(self.labels[rows]) > 0)
+
+    def random_splits(self) -> list[Split]:
+        folds = self._folds()
+        return [
+            (np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(folds.max() + 1)
+        ]
+
+    def can_nest(self) -> bool:
+        """Whether every fold within a fold would leave rows to train on, and two classes."""
+        if len(self.groups) < 2 * FOLDS or len(np.unique(self.groups)) < 3:
+            return False
+        return all(
+            self._can_train(outer[inner])
+            for outer, _ in self.random_splits()
+            for inner, _ in self.of(outer).random_splits()
+        )
+
+    def _cut(self, share: float) -> float:
+        """The time up to which lies about that share of the rows, but not all of them."""
+        assert self.times is not None
+        known = self.times[~np.isnan(self.times)]
+        earlier = known[known < known.max(initial=-np.inf)]
+        return (
+            min(np.quantile(known, share, method="lower"), earlier.max())
+            if len(earlier)
+            else np.nan
+        )
+
+    def _forward(self, start: float, end: float) -> list[Split]:
+        """The rows after `start` and up to `end`, scored from earlier rows of other groups."""
+        assert self.times is not None
+        early, late = self.times <= start, (self.times > start) & (self.times <= end)
+        sides = [(early, late)]
+        if np.isin(self.groups[late], self.groups[early]).any():
+            folds = self._folds()
+            sides = [(early & (folds != k), late & (folds == k)) for k in range(FOLDS)]
+        splits = [(np.flatnonzero(train), np.flatnonzero(test)) for train, test in sides]
+        return [(train, test) for train, test in splits if len(test) > 1 and self._can_train(train)]
+
+    def latest_splits(self) -> list[Split]:
+        """They score the latest rows. There are none if the times do not allow it."""
+        return [] if self.times is None else self._forward(self._cut(1 - LATEST), np.inf)
+
+    def time_splits(self) -> list[Split]:
+        """They score one stretch of time after another."""
+        cuts = [self._cut(1 - _SEARCHED * (1 - k / FOLDS)) for k in range(FOLDS)]
+        stretches = map(self._forward, cuts, [*cuts[1:], np.inf])
+        return [splits[k % len(splits)] for k, splits in enumerate(stretches) if splits]

@@ -1,18 +1,12 @@
-"""Workbooks and Parquet."""
+"""Workbooks: xlsx, xlsb, xls and ods."""
 
-import glob
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from widemargin.tables.cells import listed, shown
 from widemargin.tables.reading.layout import Row
-
-_DUCKDB_VECTOR = 2048
 
 
 def _cell_text(value: Any) -> str:
@@ -22,21 +16,30 @@ def _cell_text(value: Any) -> str:
     return text + "0" if re.search(r"\.\d{3}$", text) else text  # 1.234 could mean 1234
 
 
+def _candidates(book: Any, wanted: str | None) -> list[str]:
+    """The sheets that may hold the table. A hidden one is read only if it is named."""
+    from python_calamine import SheetVisibleEnum
+
+    names = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
+    if wanted is None:
+        return names or book.sheet_names
+    keys = {str(position): name for position, name in enumerate(names, 1)}
+    keys |= {name.lower(): name for name in book.sheet_names}
+    if wanted.lower() not in keys:
+        raise ValueError(f"there is no sheet {shown(wanted)}, only {listed(names)}")
+    return [keys[wanted.lower()]]
+
+
 def read_sheet(path: Path, wanted: str | None) -> Iterator[Row]:
     """The rows of the sheet with that name or position, or of the only sheet with a table."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
         with path.open("rb") as file:
-            merges = b"opendocument" not in file.read(100)  # it has none that can be read
+            merges = b"opendocument" not in file.read(100)  # calamine cannot read those of ods
             file.seek(0)
             book = CalamineWorkbook.from_filelike(file)
-        names = book.sheet_names
-        if wanted is not None:
-            keys = {str(i): name for i, name in enumerate(names, 1)} | {n.lower(): n for n in names}
-            if wanted.lower() not in keys:
-                raise ValueError(f"there is no sheet {shown(wanted)}, only {listed(names)}")
-            names = [keys[wanted.lower()]]
+        names = _candidates(book, wanted)
         sheets = [book.get_sheet_by_name(name, load_merged_cells=merges) for name in names]
     except CalamineError as error:
         raise ValueError(f"the workbook is damaged or locked ({error})") from None
@@ -51,23 +54,3 @@ def read_sheet(path: Path, wanted: str | None) -> Iterator[Row]:
                 row[left : left + 1] = rows[top][left : left + 1]  # it holds for each of its rows
         for line, cells in enumerate(rows, 1):
             yield line, list(map(_cell_text, cells))
-
-
-def read_parquet(path: Path, cells: int) -> Iterator[pd.DataFrame]:
-    """Chunks of about that many cells, in the file's order."""
-    import duckdb
-
-    offline: Any = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    try:
-        with duckdb.connect(config=offline) as database:
-            query = "SELECT * FROM read_parquet(?, hive_partitioning = false)"
-            result = database.execute(query, [glob.escape(str(path.resolve()))])
-            vectors = max(1, cells // (_DUCKDB_VECTOR * len(result.description)))
-            while len(chunk := result.fetch_df_chunk(vectors)):
-                for name in chunk.columns[
-                    chunk.dtypes == np.dtype(object)
-                ]:  # lists, records, bytes
-                    chunk[name] = chunk[name].map(str, na_action="ignore")
-                yield chunk.loc[:, ~chunk.columns.str.fullmatch(r"__index_level_\d+__")]
-    except duckdb.Error as error:
-        raise ValueError(f"the Parquet file is damaged ({error})") from None

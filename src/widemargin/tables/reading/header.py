@@ -1,0 +1,223 @@
+"""Which of a file's first rows is the header, and where the data begins.
+
+The later rows of a sample show what each column holds: *values* (numbers or dates), or text. A
+row is judged by how its cells compare with those.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.tables.cells import has_no_value, tidy
+from widemargin.tables.reading.names import fold_name
+from widemargin.tables.reading.spellings import is_value, read_number
+
+_MOST_COLUMNS, _MOST_ROWS = 100, 50  # that are examined; more would not change a verdict
+_LAST_ROWS = 20  # of the sample, which show the table's width however long the preamble is
+_RARELY_NEW = 0.1  # the share of cells seen just once, up to which a column holds categories
+_STRANGE_CELLS = 3  # that no row of data would have, without a familiar one
+_SLIP = 15  # characters; a longer text among numbers is no slip of the keyboard
+_RULE = re.compile(r"[-=:+ ]*")
+
+
+class _Tally(NamedTuple):
+    """The cells of a row, other than gaps."""
+
+    values: list[str]  # in columns of values
+    words: list[str]  # in columns of values
+    familiar: int  # texts that other rows have in the same column
+    new: int  # other texts, in columns of text
+    strange: int  # those of the new texts that stand in a column of a few categories
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(map(bool, row))
+
+
+def _usual(counts: Iterator[int], rows: list[list[str]]) -> int:
+    """The count that most filled cells' rows have, so that remarks count for little."""
+    votes: Counter[int] = Counter()
+    for count, row in zip(counts, rows, strict=True):
+        votes[count] += _filled(row)
+    return max(votes, key=lambda count: (votes[count], count))
+
+
+def _numbers(cells: list[str]) -> list[float]:
+    return [read_number(cell).values[0] for cell in cells]
+
+
+def _rises(numbers: list[float]) -> bool:
+    return all(a < b for a, b in pairwise(numbers))
+
+
+def _are_years(numbers: list[float]) -> bool:
+    return all(1800 <= number <= 2100 and number.is_integer() for number in numbers)
+
+
+class RowSample:
+    """The first rows that are not empty. Methods take a row's position among them."""
+
+    def __init__(self, lines: list[int], rows: list[list[str]]) -> None:
+        self._lines, self._whole = lines, rows
+        self._rows = cut = [[*map(tidy, row[:_MOST_COLUMNS])] for row in rows]
+        later = max(min(len(rows) // 3 + 1, len(rows) - 1), len(rows) - _LAST_ROWS)
+        self.fields = _usual(map(len, rows[later:]), cut[later:])
+        self._filled = _usual(map(_filled, cut[later:]), cut[later:])
+        fitting = [i for i, row in enumerate(rows) if len(row) == self.fields]
+        full = [cut[i] for i in fitting if 2 * _filled(cut[i]) > self._filled] or cut[-1:]
+        examined = full[len(full) // 2 :][-_MOST_ROWS:]
+        columns = [
+            [c for c in cells if not has_no_value(c)] for cells in zip(*examined, strict=True)
+        ]
+        self.has_values = [2 * sum(map(is_value, cells)) > len(cells) for cells in columns]
+        # Rows around the header must not make each other's cells familiar.
+        first = next((i for i in fitting if self._values(cut[i])), 0)
+        self._body = [cut[i] for i in fitting if i >= first]
+        self._texts = [Counter(map(str.casefold, cells)) for cells in zip(*self._body, strict=True)]
+        self._recurs = [
+            len(examined) > 3 and np.mean([texts[c.casefold()] == 1 for c in cells]) <= _RARELY_NEW
+            for texts, cells in zip(self._texts, zip(*examined, strict=True), strict=False)
+        ]
+
+    def _values(self, row: list[str]) -> list[str]:
+        return [c for c, typed in zip(row, self.has_values, strict=False) if typed and is_value(c)]
+
+    def _tally(self, row: list[str]) -> _Tally:
+        words, familiar, new, strange, copies = [], 0, 0, 0, self._body.count(row)
+        columns = zip(row, self.has_values, self._texts, self._recurs, strict=False)
+        for cell, typed, texts, recurs in columns:
+            if has_no_value(cell) or (typed and is_value(cell)):
+                continue
+            if texts[cell.casefold()] > copies:
+                familiar += 1
+            elif typed:
+                words.append(cell)
+            else:
+                new, strange = new + 1, strange + bool(recurs and copies < 2)
+        return _Tally(self._values(row), words, familiar, new, strange)
+
+    def is_remark(self, cells: list[str], is_apart: bool) -> bool:
+        """Whether a row below the data is prose. It `is_apart` if ragged, or after a blank line."""
+        row = [*map(tidy, cells[:_MOST_COLUMNS])]
+        values, words, familiar, _, strange = self._tally(row)
+        if values or familiar:
+            return False
+        if len(cells) != self.fields:
+            return True
+        is_prose = _filled(row) == 1 < self.fields and " " in "".join(row)
+        return is_prose and bool(words or (self.fields > 2 and (strange or is_apart)))
+
+    def _is_title(self, i: int) -> bool:
+        row, length = self._rows[i], len(self._whole[i])
+        if length < self.fields - 1 or (length != self.fields and row[0].startswith("#")):
+            return True
+        values, words, familiar, *_ = self._tally(row)
+        is_data = familiar or (values and not words and _filled(row) > 2)
+        return 2 * _filled(row) <= min(self._filled, 2 * self.fields - 4 or 2) and not is_data
+
+    def _could_name(self, i: int) -> bool:
+        values, words, familiar, new, _ = self._tally(self._rows[i])
+        if not values:
+            is_common = self._body.count(self._rows[i]) > max(1, len(self._body) / 5)
+            return bool(words) or (new > familiar and not is_common)
+        if familiar or words:
+            return len(words) > (len(values) if familiar else 0)
+        # Years, positions or wavelengths can be names, unless the rows below are like them.
+        numbers, below = _numbers(values), _numbers(self._values(self._rows[-1]))
+        if len(values) < 2 or len(values) + new < 3:
+            return False
+        if _are_years(numbers):
+            return _rises(numbers) and not _are_years(below)
+        is_run = numbers == list(range(len(values)))
+        return (is_run or len(values) >= 10) and _rises(numbers) and not _rises(below)
+
+    def _describes(self, i: int, trusts_categories: bool = True) -> bool:
+        """Whether a row holds units, types or longer names: nothing that a row of data would."""
+        row = self._rows[i]
+        values, words, familiar, new, strange = self._tally(row)
+        if values or familiar:
+            return False
+        if _RULE.fullmatch("".join(row)):
+            return "" in row or "--" in row[0]
+        if not (
+            count := sum(1 + (len(word) > _SLIP) for word in words if not word[0].isdigit())
+        ):  # such as 4O, a slip
+            return trusts_categories and strange >= _STRANGE_CELLS
+        return count + strange > min(1, new - strange)
+
+    def _fitness(self, i: int) -> tuple[bool, int, int]:
+        """A header has a name for each field. Names of groups are fewer, or are repeated."""
+        fits = not any(self._whole[i][self.fields :])
+        names = sum(bool(cell) for cell, _ in groupby(self._rows[i]))
+        return fits, names, -len(self._values(self._rows[i]))
+
+    def _follows_gap(self, i: int) -> bool:
+        steps = np.diff(self._lines)
+        return steps[i - 1] > steps.min()
+
+    def _search(self, start: int) -> tuple[int | None, int]:
+        """The fittest header above the first row that is plainly data, and that row."""
+        best = None
+        for i in (i for i in range(start, len(self._rows)) if not self._is_title(i)):
+            values, words, familiar, _, strange = self._tally(self._rows[i])
+            is_foreign = strange > 0 and not familiar
+            if best is None and self._could_name(i):
+                best = i
+            elif best is None and is_foreign:
+                continue
+            elif best is None or not (
+                self._could_name(i) and (is_foreign or len(words) > len(values))
+            ):
+                return best, i
+            elif self._fitness(i) > self._fitness(best):
+                best = i
+            elif self._fitness(i) == self._fitness(best) and self._describes(i):
+                # Of equals, the first is the header, unless the second is set apart from it.
+                is_apart = self._follows_gap(i) or (self._rows[i - 1][0] and self._is_title(i - 1))
+                best = i if is_apart else best
+        return best, len(self._rows)
+
+    def find_header(self) -> int | None:
+        best, data = self._search(0)
+        for i in range(data + 1, len(self._rows) // 2 + 1):  # below settings that resemble data
+            values, words, familiar, *_ = self._tally(self._rows[i])
+            if self._tally(self._rows[i - 1]).familiar:
+                break
+            is_new = words and not (values or familiar) and self._rows[i] not in self._rows[:i]
+            is_full = _filled(self._rows[i]) >= self._filled
+            if is_new and is_full and self._follows_gap(i) and (best is None or self._describes(i)):
+                return self._search(i)[0]
+        return best
+
+    def find_names(self, names: Collection[str]) -> int | None:
+        """The row that has most of these names, if it has over half of them."""
+        folded = set(map(fold_name, names))
+        found = [len(folded.intersection(map(fold_name, row))) for row in self._whole[:_MOST_ROWS]]
+        return found.index(max(found)) if 2 * max(found) > len(folded) else None
+
+    def has_words_for_values(self, i: int) -> bool:
+        values, words, *_ = self._tally(self._rows[i])
+        return len(words) > len(values)
+
+    def below_titles(self) -> int:
+        return next((i for i in range(len(self._rows)) if not self._is_title(i)), 0)
+
+    def find_data(self, header: int | None, trusts_categories: bool) -> int:
+        """The first row of data. In training, new categories alone can mark a row as not data."""
+        if header is not None:
+            below = range(header + 1, len(self._rows) - 1)
+            return next(
+                (i for i in below if not self._describes(i, trusts_categories)),
+                max(below.start, below.stop),
+            )
+        start = self.below_titles()
+        while start and len(self._whole[start - 1]) == self.fields:  # it may only have many gaps
+            values, words, familiar, *_ = self._tally(self._rows[start - 1])
+            if words or not (values or familiar):
+                break
+            start -= 1
+        return start
