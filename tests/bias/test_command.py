@@ -35,6 +35,25 @@ def test_the_table_of_the_six_points(bias):
     assert re.search(r"1e\+100 .* 0\.1306283\n", out)
 
 
+def test_the_playground_ends_at_the_line_and_the_margin_of_its_lesson(bias):
+    status, out, _ = bias("playground --optimizer flow --optimizer sign --steps 1e6")
+    words = " ".join(out.split())
+    assert status == 0
+    assert "has a margin of 1.5, with its line at 5.5" in words
+    assert words.count("is the line at 5.5, at a distance of 1.5 from") == 2
+    for row in re.findall(r"1,000,000 .*", out):
+        *_, distance, _, _, line = map(float, row.split()[1:])
+        assert 1.4 < distance == pytest.approx(line - 4)
+
+
+def test_an_intercept_that_counts_in_the_norm_is_told_from_the_svms(bias):
+    """Far from the origin, the boundary tilts to save intercept. The SVM's is x + y = 21."""
+    Path("far").write_text("+1 1:12 2:10\n-1 1:11 2:9\n")
+    words = " ".join(bias("far --no-scale --optimizer gd --steps 10")[1].split())
+    assert "is free, has a margin of 0.7071068" in words
+    assert 0 < float(re.search(r"at a distance of (\S+)", words)[1]) < 0.2
+
+
 def test_every_named_optimiser_separates_four_classes(bias):
     names = " ".join(f"--optimizer {name}" for name in _OPTIMIZERS)
     status, out, _ = bias(f"four-classes --steps 2e4 --norm 1.5 {names}")

@@ -166,3 +166,43 @@ def test_the_monitor_checks_the_layer(wide):
     layer.weight.data[0, 0] = torch.nan
     with pytest.raises(ValueError, match="not finite at step 0"):
         monitor.report()
+
+
+def test_the_monitor_refuses_an_optimiser_that_does_not_train_the_layer(wide):
+    X, y = map(torch.tensor, wide(3))
+    layer, other, frozen = (torch.nn.Linear(12, 3, dtype=torch.float64) for _ in range(3))
+    frozen.weight.requires_grad_(False)
+    for watched, owned in (
+        (layer, [other.weight]),
+        (layer, [layer.bias]),
+        (frozen, [frozen.weight]),
+    ):
+        with pytest.raises(ValueError, match="does not train this layer"):
+            Monitor(watched, torch.optim.SGD(owned), X, y)
+    with pytest.raises(TypeError, match=r"from torch\.optim"):
+        Monitor(layer, GradientDescent(), X, y)
+    with Monitor(layer, torch.optim.SGD(layer.parameters()), X, y) as monitor:
+        train(layer, torch.optim.SGD(layer.parameters()), X, y, 3)
+    with pytest.raises(ValueError, match="has not made a step"):
+        monitor.report()
+
+
+@pytest.mark.parametrize(("fixed_steps", "noticed"), [(0, 2), (33, 35), (35, None)])
+def test_the_monitor_reports_only_while_the_features_stay(wide, fixed_steps, noticed):
+    inputs, y = map(torch.tensor, wide(3))
+    torch.manual_seed(0)
+    body, layer = torch.nn.Linear(12, 12).double(), torch.nn.Linear(12, 3).double()
+    network = torch.nn.Sequential(body.requires_grad_(False), layer)
+    optimizer = torch.optim.SGD(network.parameters(), 1.0)
+    with Monitor(layer, optimizer, body(inputs), y) as monitor:
+        for step in range(35):
+            body.requires_grad_(step >= fixed_steps)
+            train(network, optimizer, inputs[step % 8, None], y[step % 8, None], 1)
+            network(-inputs)  # held-out data is no training
+    if noticed is None:
+        assert monitor.trace().loss[-1] == pytest.approx(
+            torch.nn.functional.cross_entropy(network(inputs), y).item()
+        )
+    else:
+        with pytest.raises(ValueError, match=f"By step {noticed}, .* not rows of X"):
+            monitor.report()

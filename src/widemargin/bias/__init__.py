@@ -3,6 +3,7 @@
 from widemargin.bias.examples import example
 from widemargin.bias.factorization import Factorization, factorize
 from widemargin.bias.margin import MaxMargin, max_margin
+from widemargin.bias.measures import Trace
 from widemargin.bias.monitor import Monitor
 from widemargin.bias.optimizers import (
     Adam,
@@ -16,7 +17,7 @@ from widemargin.bias.optimizers import (
     SteepestDescent,
 )
 from widemargin.bias.regression import LeastSquares, least_squares
-from widemargin.bias.tracing import Experiment, Trace, scoreboard, trace
+from widemargin.bias.tracing import Experiment, scoreboard, trace
 from widemargin.fitting.classification import NotSeparableError
 
 __all__ = [

@@ -117,6 +117,16 @@ def _solve(experiment: "Experiment", norms: list[str]) -> None:
             experiment.widest[name]
 
 
+def _say_svm(example: "Example") -> None:
+    from widemargin.bias import max_margin
+
+    svm = max_margin(example.X, example.y, intercept=True)
+    line = (
+        f", with its line at {-svm.intercept / svm.weights[0]:.7g}" if len(svm.weights) == 1 else ""
+    )
+    say(f"The SVM, whose intercept is free, has a margin of {svm.margin:.7g}{line}")
+
+
 def _run(
     experiment: "Experiment", name: str, optimizer: "Optimizer", steps: float, loss: str | None
 ) -> "Trace":
@@ -132,7 +142,7 @@ def _run(
 def _say_trace(heading: str, path: "Trace") -> None:
     say(f"\n{heading}")
     say(textwrap.fill(path.describe(), 96, initial_indent="  ", subsequent_indent="  "))
-    frame = path.to_frame().loc[path.landmarks].dropna(axis=1, how="all")
+    frame = path.summary()
     shown = frame.drop(columns="log_loss").map("{:.7g}".format)
     wide = Context(Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[])  # in float64 the loss may round to zero
     shown["loss"] = [f"{wide.exp(Decimal(log)):.3e}" for log in frame["log_loss"]]
@@ -217,6 +227,8 @@ def bias(
         + ("an intercept that counts in the norm" if intercept else "no intercept")
     )
     _solve(experiment, norms)
+    if intercept and experiment.task.outputs == 1:
+        _say_svm(example)
     traces = {}
     for name, method in chosen.items():
         traces[name] = _run(experiment, name, method, horizons[name], loss and loss.value)

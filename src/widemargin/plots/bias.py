@@ -12,8 +12,9 @@ from matplotlib.colors import FuncNorm
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
+from widemargin.bias.measures import Trace
 from widemargin.bias.norms import NormLike
-from widemargin.bias.tracing import Trace, scoreboard
+from widemargin.bias.tracing import scoreboard
 from widemargin.io.files import StrPath
 from widemargin.plots.axes import axes_or_new, plain
 from widemargin.plots.page import Section, write_page
@@ -242,7 +243,7 @@ def write_bias_report(
         figure, left, right = _pair(4)
         turning(run, left)
         shares(run, right)
-        table = run.to_frame().loc[run.landmarks].dropna(axis=1, how="all")
+        table = run.summary()
         table = table.drop(columns="log_loss" if table["loss"].all() else "loss")
         table = table.rename(index="{:,.10g}".format)
         sections.append(Section(name, run.describe(), figure, table))
