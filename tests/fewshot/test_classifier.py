@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.base import clone
 from sklearn.datasets import load_sample_images, load_wine
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.utils.estimator_checks import check_estimator
@@ -11,6 +12,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from widemargin import load, save
 from widemargin.fewshot import Dataset, FewShotClassifier
 from widemargin.fewshot.classifier import encoders
+from widemargin.fewshot.classifier.copies import find_near_copies
 from widemargin.fewshot.classifier.rules import fit_rule
 
 
@@ -91,6 +93,47 @@ def test_adding_a_class_equals_fitting_afresh_and_a_refusal_changes_nothing():
     np.testing.assert_allclose(model.predict_proba(X), whole.predict_proba(X))
 
 
+@pytest.mark.parametrize("shots", [1, 2, 5])
+@pytest.mark.parametrize("noise", [0, 0.02])
+def test_copies_and_near_copies_change_neither_the_estimate_nor_the_unknown(digits, shots, noise):
+    (X, y), random = digits, np.random.default_rng(0)
+    rows = np.concatenate([np.flatnonzero(y == digit)[:shots] for digit in range(6)])
+    repeated = rows.repeat([30, *random.integers(1, 5, len(rows) - 1)])
+    copies = X[repeated] + noise * random.normal(size=(len(repeated), 64))
+    once = FewShotClassifier(unknown=-1, head="ridge").fit(X[rows], y[rows])
+    often = clone(once).fit(copies, y[repeated])
+    assert often.n_copies_ - once.n_copies_ == len(repeated) - len(rows)
+    assert often.accuracy_ == pytest.approx(once.accuracy_, abs=5 * noise, nan_ok=True)
+    assert (often.predict(X) == once.predict(X)).mean() >= 0.995 - 5 * noise
+
+
+def test_copies_are_found_among_few_measurements(iris):
+    X, y = iris[0][::25], iris[1][::25]
+    assert FewShotClassifier().fit(X.repeat(8, 0), y.repeat(8)).n_held_out_ == 6
+
+
+@pytest.mark.parametrize("case", ["tight", "outliers", "dense", "coarse", "one loud column"])
+def test_separate_observations_are_not_taken_for_copies(case):
+    random = np.random.default_rng(0)
+    X, y = clusters([0, 1, 2], 300 if case == "dense" else 10, 0.2 if case == "tight" else 1.0)
+    X = {
+        "outliers": X * np.where(np.arange(len(X)) % 10, 1, 8)[:, None],
+        "dense": X[:, :2],
+        "coarse": 1.0 * (X[:, :3] > 0),
+        "one loud column": np.c_[X, 1e6 * random.integers(2, size=len(X))],
+    }.get(case, X)
+    assert len(np.unique(find_near_copies(X, y))) > 0.9 * len(X)
+
+
+def test_with_one_example_a_class_the_unknown_share_follows_reject(digits):
+    (X, y), shares = digits, []
+    for rows in Dataset.from_arrays(X, y).episodes(20, 10, 1, 1).support[..., 0]:
+        models = (FewShotClassifier(unknown=-1, head="proto", reject=r) for r in (0.01, 0.05, 0.2))
+        shares.append([(model.fit(X[rows], y[rows]).predict(X) == -1).mean() for model in models])
+    few, usual, many = np.mean(shares, 0)
+    assert few < 0.75 * usual < usual < 0.13 < many < 0.25
+
+
 def test_identical_examples_give_even_odds():
     for count in (2, 6):
         model = FewShotClassifier().fit(np.ones((count, 3)), np.arange(count) % 2)
@@ -141,6 +184,8 @@ def test_real_texts_and_an_encoder_that_has_changed():
     for given, message in (("one text", "Pass a list"), (["a", None], "input 1 is None")):
         with pytest.raises(ValueError, match=message):
             model.predict(given)
+    with pytest.raises(ValueError, match="Fit again on all"):
+        model.add_class(["환불을 받고 싶어요"], "refund")
     model.encoder_["probe"] = -model.encoder_["probe"]
     with pytest.raises(ValueError, match="no longer gives the features"):
         model.predict(texts)

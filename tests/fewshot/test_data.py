@@ -1,8 +1,11 @@
+import io
 import json
+import struct
+from itertools import product
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from widemargin.fewshot import Dataset, load_images, read_folder
 from widemargin.fewshot.photos import read_photo, read_photos
@@ -45,6 +48,38 @@ def test_a_photo_reads_the_same_however_it_was_saved(tmp_path):
     Image.fromarray(clear).save(tmp_path / "clear.png")
     for source in [*tmp_path.iterdir(), plain, grey, grey / 255, clear, np.stack([grey] * 3)]:
         np.testing.assert_array_equal(read_photo(source), np.dstack([grey] * 3), str(source))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_undone_as_pillow_does(orientation, tmp_path):
+    pixels, exif = np.arange(18, dtype=np.uint8).reshape(2, 3, 3), Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(pixels).save(tmp_path / "photo.png", exif=exif)
+    with Image.open(tmp_path / "photo.png") as image:
+        np.testing.assert_array_equal(read_photo(image), ImageOps.exif_transpose(image))
+
+
+@pytest.mark.filterwarnings("ignore:.*(EXIF|Metadata|Truncated)")
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP"])
+def test_no_tag_beside_the_orientation_can_spoil_a_photo(form, tmp_path):
+    """Resolution, maker and the two pointers to more tags, each in every type that TIFF has."""
+    path, turned = tmp_path / "photo", struct.pack(">HHIHH", 0x0112, 3, 1, 8, 0)
+    inches = struct.pack(">HHIHH", 0x0128, 3, 1, 2, 0)
+    for tag, kind in product((0x011A, 0x010F, 0x8769, 0x8825), range(1, 13)):
+        tags = turned + inches + struct.pack(">HHII", tag, kind, 1, 50)
+        exif = (
+            b"Exif\0\0MM\0*" + struct.pack(">IH", 8, 3) + tags + bytes(4) + b"\xff" * 4 + bytes(4)
+        )
+        Image.new("RGB", (9, 6)).save(path, form, exif=exif)
+        assert read_photo(path).size == (6, 9)
+    Image.new("RGB", (9, 6)).save(path, form, exif=b"Exif\0\0not even TIFF")
+    assert read_photo(path).size == (9, 6)
+
+
+def test_a_png_with_a_damaged_colour_profile_is_read(tmp_path):
+    Image.new("RGB", (9, 6), "red").save(sound := io.BytesIO(), "PNG", icc_profile=b"x" * 99)
+    (tmp_path / "photo.png").write_bytes(sound.getvalue().replace(b"ICC Profile", b"ICC Prof\0\7e"))
+    assert read_photo(tmp_path / "photo.png").getcolors() == [(54, (255, 0, 0))]
 
 
 def test_unreadable_photos_are_all_named(tmp_path):

@@ -91,6 +91,9 @@ def test_svm_head_is_liblinears_crammer_singer(device, C, ridge):
     logits = SVMHead(C, ridge)(support, labels, query).detach().cpu()
     X = np.hstack([support[1].cpu(), np.sqrt(ridge) * np.eye(8)])
     oracle = LinearSVC(C=C, multi_class="crammer_singer", fit_intercept=False, tol=1e-9)
+    oracle.set_params(
+        max_iter=10**6
+    )  # its inner limit is fixed, and older releases warn at this one
     weights = oracle.fit(X, labels[1].cpu()).coef_[:, :6]
     np.testing.assert_allclose(logits[1], query[1].cpu().numpy() @ weights.T, atol=1e-6)
 

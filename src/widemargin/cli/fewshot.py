@@ -95,6 +95,10 @@ def fit(
     save(model, output)
     for note in notes:
         say(note)
+    if name := (fitted.encoder_ or {}).get("name"):
+        say(f"Encoded by {name}")
+    if fitted.n_copies_:
+        say(f"Counted {fitted.n_copies_:,} example(s) as copies or near copies of another")
     say(
         f"{len(fitted.labels_):,} examples of {len(fitted.classes_):,} classes; "
         f"normalisation {fitted.normalisation_}, head {fitted.head_}"
@@ -102,7 +106,7 @@ def fit(
     if count := fitted.n_held_out_:
         say(f"{describe_accuracy(round(fitted.accuracy_ * count), count)}, each held out in turn")
     else:
-        say("With one example of each class, the accuracy cannot be estimated")
+        say("With one distinct example of each class, the accuracy cannot be estimated")
     if plot is not None:
         _draw(plot, [("", fitted.features_, fitted.labels_)])
     say(f"Wrote {output}")

@@ -1,19 +1,39 @@
 """Reading a photo, from a file in any common format, a Pillow image or an array."""
 
+import io
 import os
+import struct
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 # A file with one of these endings is meant as a photo, so it is an error if it cannot be read.
 _PHOTOS = {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 _UNSUPPORTED = {".arw", ".cr2", ".cr3", ".dng", ".heic", ".heif", ".jxl", ".nef", ".raf", ".svg"}
 # Pillow knows more, among them EPS, for which it would run Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
+# What Pillow's readers raise for a damaged file.
+_DAMAGE = (
+    *(OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, LookupError),
+    *(struct.error, Image.DecompressionBombError),
+)
+_PNG_PICTURE = {b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND"}
+_JPEG_METADATA = range(0xE0, 0xEE)  # APP0 to APP13; APP14 says how the colours are coded
+_JPEG_SCAN = 0xDA  # the marker after which the pixels come
 _MOST_NAMED = 5
+_TURNS = {  # what undoes each EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def first_few(items: list[Any], joint: str = ", ") -> str:
@@ -28,13 +48,40 @@ def _eight_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray((values.clip(0) * 255 / top).round().astype(np.uint8))
 
 
+def _upright_turn(image: Image.Image) -> Image.Transpose | None:
+    """`ImageOps.exif_transpose` would also write the other tags back, and fail on an odd one."""
+    with suppress(*_DAMAGE):
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return None
+
+
 def _upright_rgb(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
+    image.load()  # Pillow turns a TIFF here, and drops its tag
+    if (turn := _upright_turn(image)) is not None:
+        image = image.transpose(turn)
     if image.mode.startswith(("I", "F")):
         image = _eight_bits(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def _open_without_metadata(data: bytes) -> Image.Image:
+    """Pillow refuses a whole JPEG or PNG for one damaged block of metadata, so leave them out."""
+    png = data.startswith(b"\x89PNG")
+    at, exif = 8 if png else 2, b""
+    picture = bytearray(data[:at])
+    while at < len(data) and (png or (data[at] == 0xFF and data[at + 1] != _JPEG_SCAN)):
+        head = data[at : at + 4]
+        size = 12 + int.from_bytes(head) if png else 2 + int.from_bytes(head[2:])
+        block, at = data[at : at + size], at + size
+        if block[4:8] in (b"eXIf", b"Exif"):
+            exif = block[8:-4] if png else block[4:]
+        if (block[4:8] in _PNG_PICTURE) if png else (block[1] not in _JPEG_METADATA):
+            picture += block
+    image = Image.open(io.BytesIO(picture + data[at:]), formats=("JPEG", "PNG"))
+    image.info["exif"] = exif
+    return image
 
 
 def read_photo(source: Any) -> Image.Image:
@@ -47,13 +94,13 @@ def read_photo(source: Any) -> Image.Image:
     with open(source, "rb") as file:
         try:
             return _upright_rgb(Image.open(file, formats=_FORMATS))
-        except Image.UnidentifiedImageError:
-            suffix = Path(source).suffix.lower()
-            cause = "it is not an image"
-            if suffix in _UNSUPPORTED:
-                cause = f"{suffix} is not supported; export it as JPEG"
-        except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-            cause = str(error)
+        except _DAMAGE as error:
+            unknown = isinstance(error, Image.UnidentifiedImageError)
+            cause = "it is damaged, or is not an image" if unknown else str(error)
+    if (suffix := Path(source).suffix.lower()) in _UNSUPPORTED:
+        cause = f"{suffix} is not supported; export it as JPEG"
+    with suppress(*_DAMAGE):
+        return _upright_rgb(_open_without_metadata(Path(source).read_bytes()))
     raise ValueError(f"{source} cannot be read: {cause}")
 
 
@@ -100,14 +147,16 @@ def fitted(image: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
     return np.asarray(image.convert("L" if shape[2] == 1 else "RGB")).reshape(shape)
 
 
+def has_photo_ending(name: str | Path) -> bool:
+    return os.path.splitext(name)[1].lower() in _PHOTOS | _UNSUPPORTED
+
+
 def is_photo(path: Path) -> bool:
     """By its ending, or failing that by its contents."""
-    if path.suffix.lower() in _PHOTOS | _UNSUPPORTED:
+    if has_photo_ending(path):
         return True
-    try:
-        with Image.open(path, formats=_FORMATS):
-            return True
-    except Image.DecompressionBombError:
-        return True
-    except (Image.UnidentifiedImageError, ValueError):
-        return False
+    with open(path, "rb") as file:
+        try:
+            return bool(Image.open(file, formats=_FORMATS))
+        except _DAMAGE as error:  # a photo that is damaged further on will be named when it is read
+            return not isinstance(error, Image.UnidentifiedImageError | ValueError)

@@ -12,8 +12,10 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from widemargin.extras import require
-from widemargin.fewshot.classifier import selection
+from widemargin.fewshot.classifier import language, selection
+from widemargin.fewshot.classifier.copies import merge_copies
 from widemargin.fewshot.classifier.rules import (
+    EMBEDDING_WIDTH,
     HEADS,
     MOST_SVM_ENTRIES,
     NORMALISATIONS,
@@ -24,7 +26,6 @@ from widemargin.runtime.blas import serial_blas
 
 MOST_EXAMPLES = 10_000
 _TRIED_SVM_ENTRIES = 2**20  # past this, trying the SVM would take longer than all the rest
-EMBEDDING_WIDTH = 32  # fewer features are taken for measurements, whose length means something
 
 
 class FewShotClassifier(ClassifierMixin, BaseEstimator):
@@ -34,8 +35,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     ----------
     encoder : str or None, default=None
         None takes feature vectors, and needs no torch. "image" takes paths, Pillow images or
-        arrays, through DINOv2; "text" takes strings, through a sentence-transformer. Also any
-        such model's name on the Hugging Face hub or its folder, or the file of a trained learner.
+        arrays, through DINOv2; "text" takes strings, through a sentence-transformer for their
+        language. Also any such model's name on the Hugging Face hub or its folder, or the file
+        of a trained learner.
     normalisation : {"auto", "unit", "centred", "standard", "none"}, default="auto"
         Unit length; unit length about the mean; unit variance in each feature; or nothing.
     head : {"auto", "ridge", "proto", "svm"}, default="auto"
@@ -53,12 +55,15 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         On the held-out examples; NaN if every class has only one.
     n_held_out_ : int
         How many examples that estimate rests on.
+    n_copies_ : int
+        How many examples were copies or near copies of another. Each group counts as one example.
     temperature_, threshold_ : float
         What scores are divided by before the softmax, and where unknown begins.
     features_, labels_ : ndarray
         The encoded examples and their labels, kept so that classes can be added.
     """
 
+    encoder_: Any  # an `encoders.Description`, or None for feature vectors
     columns_: tuple[Any, Any]  # of the texts and the labels, if `fewshot fit` read a table
 
     def __init__(
@@ -115,20 +120,23 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         X = features.astype(np.float64)
         # Folds follow the examples' values, so the order in which they came does not matter.
         order = np.lexsort([X @ np.sin(np.arange(1, X.shape[1] + 1)), codes])
-        X, codes = X[order], codes[order]
+        origin = "given" if self.encoder_ is None else "encoded"
         with serial_blas():
+            X, codes = merge_copies(X[order], codes[order], origin)
             result = selection.choose(X, codes, candidates) if len(X) > len(classes) else None
             normalisation, head = candidates[0] if result is None else result[:2]
             rule = fit_rule(X, codes, normalisation, head)
         if result is None:
-            inverse_temperature, self.threshold_ = selection.one_shot_priors(rule, X, codes)
+            inverse_temperature, self.threshold_ = selection.one_shot_priors(
+                rule, X, codes, self.reject
+            )
             self.accuracy_, self.n_held_out_ = float("nan"), 0
         else:
             inverse_temperature = result.inverse_temperature
             self.threshold_ = selection.threshold(result, codes, self.reject)
             self.accuracy_, self.n_held_out_ = float(result.right.mean()), len(result.right)
         self.features_, self.labels_, self.classes_ = features, labels, classes
-        self.normalisation_, self.head_ = normalisation, head
+        self.normalisation_, self.head_, self.n_copies_ = normalisation, head, len(labels) - len(X)
         self.rule_, self.temperature_ = rule._asdict(), 1 / inverse_temperature
         return self
 
@@ -142,9 +150,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         check_classification_targets(y.repeat(2))
         self._candidates(y)
         if self.encoder is not None:
-            if len(X) != len(y):
+            if len(X := _encoders().as_list(X)) != len(y):
                 raise ValueError(f"There are {len(X)} images or texts, but {len(y)} labels.")
-            description = _encoders().describe(os.fspath(self.encoder), self.device)
+            description = _encoders().describe(os.fspath(self.encoder), X, self.device)
             X = _encoders().encode(description, X, self.device)
         self.encoder_ = description
         return self._learn(X, y)
@@ -153,7 +161,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """Learn these examples as `label`, new or known. Only they are encoded."""
         check_is_fitted(self)
         unique_labels(self.classes_[:1], [label])  # refuses a name among numbers, and the reverse
-        features = self.encode(X)
+        features = self.encode(X := X if self.encoder_ is None else _encoders().as_list(X))
+        if self.encoder == "text":
+            language.check_readable(self.encoder_["name"], X)
         labels = np.concatenate([self.labels_, [label] * len(features)])
         return self._learn(np.concatenate([self.features_, features]), labels)
 

@@ -8,6 +8,7 @@ from scipy import linalg
 NORMALISATIONS = ("unit", "centred", "standard", "none")
 HEADS = ("svm", "ridge", "proto")
 MOST_SVM_ENTRIES = 2**24  # classes x examples^2
+EMBEDDING_WIDTH = 32  # fewer features are taken for measurements, whose length means something
 
 # Both are relative to the features' mean square, so that their units do not matter.
 _RIDGE = 0.5

@@ -8,10 +8,12 @@ from scipy import optimize, special
 from scipy.spatial import distance
 
 from widemargin.fewshot.classifier.rules import LinearRule, fit_rule
+from widemargin.fitting.folds import FOLDS, deal_folds
 
-_MOST_FOLDS = 5
 _EVIDENCE = 2.0  # standard errors by which a rule must beat the default
 _ONE_SHOT_LEAD = 12.0  # in logits, of an example's own class over the mean of the others
+# In standard deviations, how much nearer an input is to its own class's example than to another's.
+_ONE_SHOT_SEPARATION = 2.3
 
 
 class CVResult(NamedTuple):
@@ -26,10 +28,9 @@ class CVResult(NamedTuple):
 
 
 def _folds(labels: np.ndarray) -> np.ndarray:
-    """Each class is dealt round the folds. A class of one stays in training, as fold -1."""
-    sizes, order = np.bincount(labels), np.argsort(labels, kind="stable")
-    folds = np.empty_like(labels)
-    folds[order] = np.arange(len(labels)) % min(_MOST_FOLDS, sizes.max())
+    """Each example's fold. The only one of a class stays in training, as fold -1."""
+    sizes, examples = np.bincount(labels), np.arange(len(labels))
+    folds = deal_folds(labels, examples, min(FOLDS, sizes.max()), np.random.RandomState(0))
     return np.where(sizes[labels] > 1, folds, -1)
 
 
@@ -92,13 +93,18 @@ def threshold(result: CVResult, labels: np.ndarray, share: float) -> float:
     return max(seen, float(values.mean() + reach * values.std()))
 
 
-def one_shot_priors(rule: LinearRule, X: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+def one_shot_priors(
+    rule: LinearRule, X: np.ndarray, labels: np.ndarray, share: float
+) -> tuple[float, float]:
     """Inverse temperature and threshold when every class has one example, so none can be held out.
 
-    An input is unknown if it is farther from every example than most are from their nearest.
+    Only distances between classes can be seen. In standard deviations, those within a class are
+    taken to lie a usual separation s below them, and the least of k lies Phi^-1(1 - 1 / k) below.
+    The threshold is the quantile of those least distances that then rejects `share` of the known.
     """
     scores = rule.scores(X)
     lead = (scores[np.arange(len(X)), labels] - scores.mean(1)).mean() * len(X) / (len(X) - 1)
+    level = special.ndtr(special.ndtri([1 - share, 1 - 1 / len(X)]).sum() - _ONE_SHOT_SEPARATION)
     apart = distance.squareform(distance.pdist(rule.means, "sqeuclidean"))
-    nearest = np.partition(apart, 1, axis=1)[:, 1]
-    return (_ONE_SHOT_LEAD / float(lead) if lead > 0 else 1.0), float(np.median(nearest) / 2)
+    cut = np.quantile(np.partition(apart, 1, axis=1)[:, 1], level) / 2  # as in `novelty`
+    return (_ONE_SHOT_LEAD / float(lead) if lead > 0 else 1.0), float(cut)
