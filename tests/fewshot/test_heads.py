@@ -238,5 +238,5 @@ def test_bad_input_is_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             SVMHead()(*arguments)
-    with pytest.raises(ValueError, match="C must be"):
+    with pytest.raises(ValueError, match="'C' parameter of SVMHead must be"):
         SVMHead(C=0)

@@ -22,6 +22,7 @@ from widemargin.bias.norms import L2, Norm, NormLike, angle, as_norm, centred
 from widemargin.bias.programs import PrimalDual
 from widemargin.bias.separation import HardMarginSolver, check_for_proof
 from widemargin.bias.task import Points, longest_row, with_constant
+from widemargin.svm import parameters as rules
 
 _TOLERANCE = 1e-5  # of the gap, as a share of the margin
 MAX_WEIGHTS = 5000  # for a linear or conic programme
@@ -298,6 +299,5 @@ def max_margin(X: Any, y: Any, norm: NormLike = "l2", intercept: bool = False) -
     >>> best.direction.round(9).tolist(), round(best.margin, 9), best.unique
     ([1.0, 1.0], 3.0, True)
     """
-    if not isinstance(intercept, bool | np.bool_):
-        raise ValueError(f"intercept must be True or False; got {intercept!r}.")
+    rules.check_values("max_margin", {"intercept": intercept}, {"intercept": rules._FLAG})
     return MarginSolver(Points.of(X, y), bool(intercept))[norm]

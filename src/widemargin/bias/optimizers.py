@@ -7,12 +7,12 @@ size is set from the longest row of the data, so that it is stable whatever the 
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, fields
-from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple
 
 from widemargin.bias import kernels
 from widemargin.bias.kernels import Update
 from widemargin.bias.norms import L2, Norm, NormLike, as_norm
+from widemargin.svm import parameters as rules
 
 
 class Limit(NamedTuple):
@@ -22,28 +22,18 @@ class Limit(NamedTuple):
     reason: str
 
 
-def _number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-
-
-def _whole(value: Any, least: int) -> bool:
-    return _number(value) and isinstance(value, Integral) and least <= int(value) < 2**63
-
-
-_Check = tuple[str, Callable[[Any], bool]]
-_SHARE: _Check = "at least 0 and below 1", lambda v: _number(v) and 0 <= v < 1
-_NOT_NEGATIVE: _Check = "a number of at least 0", lambda v: _number(v) and v >= 0
-_FLAG: _Check = "True or False", lambda v: v is True or v is False
-_CHECKS: dict[str, _Check] = {
-    "lr": ("a positive number, or None", lambda v: v is None or (_number(v) and v > 0)),
-    "batch_size": ("a positive whole number, or None", lambda v: v is None or _whole(v, 1)),
-    "seed": ("a whole number of at least 0", lambda v: _whole(v, 0)),
-    "newton_schulz": ("a whole number from 0 to 100", lambda v: _whole(v, 0) and v <= 100),
-    "p": ("a finite number above 1", lambda v: _number(v) and v > 1),
+_SHARE = rules._number("at least 0 and below 1", lambda v: 0 <= v < 1)
+_SIZE = rules._number("a whole number above 0", lambda v: v > 0, rules._INTEGER)
+_RULES = {
+    "lr": rules._either(rules._NONE, rules._POSITIVE),
+    "batch_size": rules._either(rules._NONE, _SIZE),
+    "seed": rules._COUNT,
+    "newton_schulz": rules._number("a count up to 100", lambda v: 0 <= v <= 100, rules._INTEGER),
+    "p": rules._number("a finite number above 1", lambda v: 1 < v < math.inf),
     "norm": ("a norm", lambda v: bool(as_norm(v))),
-    **dict.fromkeys(["decay", "eps"], _NOT_NEGATIVE),
+    **dict.fromkeys(["decay", "eps"], rules._NOT_NEGATIVE),
     **dict.fromkeys(["momentum", "beta1", "beta2"], _SHARE),
-    **dict.fromkeys(["nesterov", "normalized", "accelerated"], _FLAG),
+    **dict.fromkeys(["nesterov", "normalized", "accelerated"], rules._FLAG),
 }
 
 _BATCHES = Limit(None, "with mini-batches, the direction depends on the batches")
@@ -72,10 +62,7 @@ class Optimizer:
     default_loss: ClassVar[str] = "logistic"
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            wanted, holds = _CHECKS[field.name]
-            if not holds(value := getattr(self, field.name)):
-                raise ValueError(f"{field.name} must be {wanted}; got {value!r}.")
+        rules.check_values(type(self).__name__, vars(self), _RULES)
 
     def __repr__(self) -> str:
         settings = sorted(fields(self), key=lambda field: field.kw_only is True)

@@ -68,7 +68,8 @@ def _optimizer(text: str) -> "Optimizer":
         key, equals, value = (part.strip() for part in item.partition("="))
         if (key := key.replace("-", "_")) not in known:
             raise ValueError(f"{name} has no setting {key!r}; it has {', '.join(known)}")
-        settings = settings | {key: _value(value) if equals else True}
+        flag = not equals and isinstance(getattr(kind, key), bool)  # its name alone turns it on
+        settings = settings | {key: flag or _value(value)}
     return kind(**settings)
 
 

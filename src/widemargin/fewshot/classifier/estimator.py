@@ -2,7 +2,6 @@
 
 import os
 from itertools import product
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -23,9 +22,15 @@ from widemargin.fewshot.classifier.rules import (
     fit_rule,
 )
 from widemargin.runtime.blas import serial_blas
+from widemargin.svm import parameters
 
 MOST_EXAMPLES = 10_000
 _TRIED_SVM_ENTRIES = 2**20  # past this, trying the SVM would take longer than all the rest
+_PARAMETERS = {
+    "normalisation": parameters._one_of("auto", *NORMALISATIONS),
+    "head": parameters._one_of("auto", *HEADS),
+    "reject": parameters._number("a number between 0 and 1", lambda value: 0 < value < 1),
+}
 
 
 class FewShotClassifier(ClassifierMixin, BaseEstimator):
@@ -85,11 +90,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def _candidates(self, labels: np.ndarray) -> tuple[list[str], list[str]]:
         """The normalisations and heads to try. Raises for whatever can be refused unencoded."""
-        for name, options in (("normalisation", NORMALISATIONS), ("head", HEADS)):
-            if (value := getattr(self, name)) not in ("auto", *options):
-                raise ValueError(f"{name} must be auto or one of {options}; got {value!r}.")
-        if not (isinstance(self.reject, Real) and 0 < float(self.reject) < 1):
-            raise ValueError(f"reject must lie between 0 and 1; got {self.reject!r}.")
+        parameters.check_values(type(self).__name__, self.get_params(), _PARAMETERS)
         if len(labels) > MOST_EXAMPLES:
             raise ValueError(
                 f"FewShotClassifier takes up to {MOST_EXAMPLES:,} examples; got {len(labels):,}. "

@@ -1,12 +1,12 @@
 """Heads: classifiers that are fitted to an episode's support set within the forward pass."""
 
-import math
 from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 
 from widemargin.fewshot.heads.svm.layer import svm_weights
+from widemargin.svm import parameters as rules
 
 # The logit of a class without examples. Minus infinity would make label smoothing's loss infinite.
 ABSENT = -1e30
@@ -58,12 +58,6 @@ class Head(nn.Module):
         return torch.where(targets.any(1, keepdim=True), self.scale * scores, ABSENT)
 
 
-def _positive(name: str, value: float, or_zero: bool = False) -> float:
-    if not (math.isfinite(value) and (value > 0 or (or_zero and value == 0))):
-        raise ValueError(f"{name} must be finite and positive{' or 0' * or_zero}; got {value}.")
-    return float(value)
-
-
 class ProtoHead(Head):
     """Minus the squared distance to each class's mean (Snell et al. 2017)."""
 
@@ -80,7 +74,8 @@ class RidgeHead(Head):
 
     def __init__(self, ridge: float = 50.0) -> None:
         super().__init__()
-        self.ridge = _positive("ridge", ridge)
+        rules.check_values("RidgeHead", locals(), {"ridge": rules._POSITIVE})
+        self.ridge = float(ridge)
 
     def extra_repr(self) -> str:
         return f"ridge={self.ridge}"
@@ -103,8 +98,8 @@ class SVMHead(Head):
 
     def __init__(self, C: float = 0.1, ridge: float = 1.0, tol: float = 1e-6) -> None:
         super().__init__()
-        self.C, self.tol = _positive("C", C), _positive("tol", tol)
-        self.ridge = _positive("ridge", ridge, or_zero=True)
+        rules.check_values("SVMHead", locals(), rules.RULES | {"ridge": rules._NOT_NEGATIVE})
+        self.C, self.ridge, self.tol = float(C), float(ridge), float(tol)
 
     def extra_repr(self) -> str:
         return f"C={self.C}, ridge={self.ridge}, tol={self.tol}"

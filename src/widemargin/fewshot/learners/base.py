@@ -10,6 +10,7 @@ from torch.nn import functional
 from widemargin.fewshot.data.batches import Batches, way_labels
 from widemargin.fewshot.heads.modules import Head, ProtoHead
 from widemargin.fewshot.learners.optimiser import MuonWithAdam
+from widemargin.svm import parameters as rules
 
 
 def _untrainable(module: nn.Module) -> set[nn.Module]:
@@ -26,8 +27,7 @@ class Learner(nn.Module):
 
     def __init__(self, tasks: int, ways: int, shots: int, queries: int, rate: float) -> None:
         super().__init__()
-        if not 0 < rate < float("inf"):
-            raise ValueError(f"The learning rate must be positive; got {rate}.")
+        rules.check_values(type(self).__name__, {"rate": rate}, {"rate": rules._POSITIVE})
         self.tasks, self.ways, self.shots, self.queries = tasks, ways, shots, queries
         self.rate = rate
         self._kept_in_eval: set[nn.Module] = set()

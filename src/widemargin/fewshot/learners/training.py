@@ -21,6 +21,7 @@ from widemargin.fewshot.data.episodes import Dataset
 from widemargin.fewshot.learners import checkpoints
 from widemargin.fewshot.learners.base import Learner
 from widemargin.io.files import StrPath
+from widemargin.svm.parameters import check_values
 
 _READ_LOSS_EVERY = 10  # reading the loss makes a GPU wait
 _NORM_BATCHES = 16
@@ -44,11 +45,10 @@ def process_rank() -> int:
 
 def find_device(name: str | torch.device) -> torch.device:
     """The CPU, or a CUDA card: by default the one that `torchrun` gave this process."""
+    check_values("a few-shot model", {"device": str(name)})
     kind, _, index = str(name).partition(":")
-    if str(name) == "cpu":
+    if kind == "cpu":
         return torch.device("cpu")
-    if kind != "cuda" or not (index.isdecimal() or not index):
-        raise ValueError(f"The device must be 'cpu', 'cuda' or 'cuda:N'; got {name!r}.")
     number = int(index or os.environ.get("LOCAL_RANK", "0"))
     if number >= torch.cuda.device_count():
         raise ValueError(f"{name} was asked for, but torch finds {torch.cuda.device_count()} GPUs.")
