@@ -65,6 +65,13 @@ def test_a_model_of_photos_and_texts_gives_photos_their_embedding(kind, tmp_path
         assert encoders.choose(str(tmp_path), inputs)["kind"] == side
 
 
+def test_a_model_is_refused_inputs_of_the_other_kind(sentence_model):
+    with pytest.raises(ValueError, match="takes photos, but 'a cat' is not one"):
+        features(RELEASED / "swin", ["a cat"])
+    with pytest.raises(ValueError, match="as an encoder of photos"):
+        features(sentence_model)
+
+
 def test_a_masked_autoencoder_sees_the_whole_photo(tmp_path):
     saved("ViTMAEModel", VISION, tmp_path)
     np.testing.assert_allclose(features(tmp_path), features(tmp_path), atol=1e-4)

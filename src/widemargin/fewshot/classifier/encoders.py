@@ -101,8 +101,10 @@ def choose(encoder: str, examples: Sequence[Any]) -> Description:
         }
     else:
         name = str(path.resolve()) if path.is_dir() else encoder
-        texts = any(map(_is_text, examples)) and not pretrained.takes_only_photos(name)
-        kind = "text" if texts else "image"
+        text = next(filter(_is_text, examples), None)
+        if text is not None and pretrained.takes_only_photos(name):
+            raise ValueError(f"The encoder {name!r} takes photos, but {text!r:.60} is not one.")
+        kind = "image" if text is None else "text"
     return {"kind": kind, "name": name, "pooling": "own"}
 
 

@@ -48,7 +48,7 @@ def _refusing(module: Any, function: str, reason: str) -> Any:
 
 
 @contextmanager
-def _loading(name: str, quiet: bool = False) -> Iterator[None]:
+def _loading(name: str, inputs: str = "photos or texts", quiet: bool = False) -> Iterator[None]:
     """With no progress bars, one kind of error, and no way to unpickle or to import a file.
 
     The libraries' options are not enough. A sentence-transformer's other modules, an adapter and
@@ -68,8 +68,8 @@ def _loading(name: str, quiet: bool = False) -> Iterator[None]:
     except Exception as error:  # a stranger's files can be wrong in any way
         cause = str(error).strip().partition("\n")[0]
         raise ValueError(
-            f"The encoder {name!r} is not a file, and could not be loaded from a folder or from "
-            f"the Hugging Face hub: {cause}"
+            f"{name!r} is not a file, and could not be loaded as an encoder of {inputs} from a "
+            f"folder or from the Hugging Face hub: {cause}"
         ) from error
     finally:
         logging.set_verbosity(verbosity)
@@ -96,7 +96,7 @@ def text_encoder(name: str, device: torch.device, pooling: str) -> Encoder:
     """
     from sentence_transformers import SentenceTransformer
 
-    with _loading(name):
+    with _loading(name, "texts"):
         model = SentenceTransformer(
             name, device=str(device), model_kwargs=_WEIGHTS_ONLY, **_NO_CODE
         )
@@ -150,7 +150,7 @@ def _reduce(states: Tensor, class_token: bool) -> Tensor:
 @lru_cache(maxsize=2)
 def photo_encoder(name: str, device: torch.device, pooling: str) -> Encoder:
     """A vision model's own pooled features or, with `pooling="first"`, its first token."""
-    with _loading(name, quiet=True):  # the report of unused and missing weights is judged below
+    with _loading(name, "photos", quiet=True):  # missing weights are judged by `_pooler`
         processor = transformers.AutoImageProcessor.from_pretrained(name, **_NO_CODE)
         network, report = transformers.AutoModel.from_pretrained(
             name, output_loading_info=True, **_WEIGHTS_ONLY, **_NO_CODE
