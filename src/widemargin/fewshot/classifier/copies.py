@@ -15,7 +15,8 @@ example and its copies, the distance between classes sets the second limit.
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
-from sklearn.metrics import euclidean_distances
+from scipy.spatial.distance import pdist
+from sklearn.metrics import euclidean_distances, pairwise_distances_chunked
 
 from widemargin.fewshot.classifier.rules import EMBEDDING_WIDTH
 from widemargin.fitting.folds import _chance_of_a_match
@@ -29,14 +30,21 @@ _OF_NEXT, _OF_WITHIN = 0.65, 0.5
 _OF_BETWEEN = {"encoded": 0.4, "given": 0.15}
 _STRAGGLERS = 1.5  # times that width: a copy that is left over would be the only example held out
 _BY_CHANCE = 0.05  # about the share of separate examples that may be taken for copies
-_SAMPLE = 500  # examples, for the distance between classes
+_SAMPLE = 500  # examples, from which a usual distance is measured
+_MEGABYTES = 16  # of distances at one time
+
+
+def _sample(rows: np.ndarray) -> np.ndarray:
+    return rows[:: 1 + len(rows) // _SAMPLE]
 
 
 def _is_coarse(X: np.ndarray) -> bool:
     """Whether the features take so few values that separate observations are often equal."""
-    count = len(distinct := np.unique(X, axis=0))
-    # 1 / count is what two columns give in which no value repeats.
-    return count < len(X) and count * _chance_of_a_match(distinct) > _BY_CHANCE + 1 / count
+    if len(distinct := np.unique(X, axis=0)) == len(X):
+        return False
+    # Two columns in which no value repeats have the chance 1 / n^2, from a row matching itself.
+    chance = _chance_of_a_match(some := _sample(distinct)) - 1 / len(some) ** 2
+    return len(distinct) * chance > _BY_CHANCE
 
 
 def _rescaled(X: np.ndarray) -> np.ndarray:
@@ -47,12 +55,17 @@ def _rescaled(X: np.ndarray) -> np.ndarray:
     return (varying - varying.mean(0)) / np.maximum(spread, floor)
 
 
-def _join(D: np.ndarray, ratio: float, limit: float) -> np.ndarray:
-    """The group of each example of one class, from their distances."""
-    ranked = np.sort(D, axis=1)
-    following = np.pad(ranked[:, 1:], ((0, 0), (0, 1)), constant_values=np.inf)
-    radius = (ranked * ((ranked < ratio * following) & (ranked < limit))).max(1, keepdims=True)
-    return connected_components(sp.csr_array(radius >= D), directed=False)[1]
+def _join(X: np.ndarray, ratio: float, limit: float) -> np.ndarray:
+    """The group of each example of one class."""
+
+    def links(D: np.ndarray, _: int) -> sp.csr_array:
+        ranked = np.sort(D, axis=1)
+        following = np.pad(ranked[:, 1:], ((0, 0), (0, 1)), constant_values=np.inf)
+        close = (ranked < ratio * following) & (ranked < limit)
+        return sp.csr_array((ranked * close).max(1, keepdims=True) >= D)
+
+    parts = pairwise_distances_chunked(X, reduce_func=links, working_memory=_MEGABYTES)
+    return connected_components(sp.vstack(list(parts)), directed=False)[1]
 
 
 def find_near_copies(X: np.ndarray, labels: np.ndarray, origin: str = "given") -> np.ndarray:
@@ -62,18 +75,17 @@ def find_near_copies(X: np.ndarray, labels: np.ndarray, origin: str = "given") -
         return groups
     X = _rescaled(X)
     members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-    distances = [euclidean_distances(X[rows]) for rows in members]
     # The upper quartile lies above the pairs of copies, and below those with an outlier.
-    widths = [np.quantile(D[np.triu_indices(len(D), 1)], 0.75) for D in distances if len(D) > 1]
-    some = np.union1d(groups[:: 1 + len(X) // _SAMPLE], [members[0][0], members[1][0]])
+    widths = [np.quantile(pdist(X[_sample(rows)]), 0.75) for rows in members if len(rows) > 1]
+    some = np.union1d(_sample(groups), [members[0][0], members[1][0]])
     between = np.median(euclidean_distances(X[some])[labels[some, None] != labels[some]])
     within, tight = np.median(widths or 0), _OF_BETWEEN[origin] * between
     limit = _OF_WITHIN * within if within > tight else _STRAGGLERS * tight
     # In d dimensions, the nearest neighbour is r times as near as the next with probability r^d.
     variances = X.var(0)
     ratio = min(_OF_NEXT, _BY_CHANCE ** (variances @ variances / variances.sum() ** 2))
-    for rows, D in zip(members, distances, strict=True):
-        groups[rows] = rows[_join(D, ratio, limit * ratio / _OF_NEXT)]
+    for rows in members:
+        groups[rows] = rows[_join(X[rows], ratio, limit * ratio / _OF_NEXT)]
     return groups
 
 
