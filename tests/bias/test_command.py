@@ -12,7 +12,7 @@ from matplotlib.lines import AxLine
 
 from widemargin.bias import GradientDescent, example, trace
 from widemargin.cli import main
-from widemargin.cli.bias import _OPTIMIZERS
+from widemargin.cli.bias import _OPTIMIZERS, _split
 from widemargin.plots import bias as pictures
 
 
@@ -81,6 +81,17 @@ def test_a_table_with_held_out_rows_and_a_report_in_which_text_stays_text(bias, 
     assert "&lt;b&gt;.csv" in page
     assert "<script" not in page + "".join(images)
     assert sum(f"class {name}" in images[-1] for name in ["&lt;script&gt;", "$x^$", "_c"]) == 2
+
+
+def test_held_out_rows_do_not_steer_the_scaling(bias):
+    rows = [f"{i / 10 + 3 * (i % 2)},{'ab'[i % 2]}" for i in range(12)]
+    out = _split(np.arange(12) % 2, 0.25)[1][0]
+    firsts = []
+    for value in (rows[out], f"7.5,{'ab'[out % 2]}"):
+        Path("data.csv").write_text("\n".join(["x,kind", *rows[:out], value, *rows[out + 1 :]]))
+        printed = bias("data.csv -t kind --holdout 0.25 --optimizer gd --steps 1")[1]
+        firsts.append(re.search(r"has a margin of .*", printed)[0])
+    assert firsts[0] == firsts[1]
 
 
 def test_libsvm_text_as_it_stands(bias):

@@ -73,27 +73,40 @@ def _optimizer(text: str) -> "Optimizer":
     return kind(**settings)
 
 
-def _read(data: str, target: str | None, scale: bool, given: dict[str, Any]) -> "Example":
-    from widemargin.bias.examples import EXAMPLES, Example
+def _split(y: Any, share: float, groups: Any = None) -> Any:
+    """The rows to train on, and those to hold out. A group's rows stay on one side."""
+    from sklearn.model_selection import GroupShuffleSplit, StratifiedShuffleSplit
 
-    if not Path(data).exists():
-        if data in EXAMPLES:
-            return EXAMPLES[data]()
-        raise ValueError(f"{data} is neither a file nor an example ({', '.join(EXAMPLES)})")
-    from widemargin.tables import read_examples
-
-    reading = options.file_options(given)._asdict()
-    X, y, _ = read_examples(data, target, scale=scale, task="classification", **reading)
-    return Example(X, y, intercept=True)
+    kind = StratifiedShuffleSplit if groups is None else GroupShuffleSplit
+    return next(kind(1, test_size=share, random_state=0).split(y, y, groups))
 
 
-def _hold_out(example: "Example", share: float) -> "Example":
-    from sklearn.model_selection import train_test_split
+def _example(name: str, holdout: float | None) -> "Example":
+    from widemargin.bias.examples import EXAMPLES
 
-    X, X_test, y, y_test = train_test_split(
-        example.X, example.y, test_size=share, stratify=example.y, random_state=0
-    )
-    return example._replace(X=X, y=y, test=(X_test, y_test))
+    if name not in EXAMPLES:
+        raise ValueError(f"{name} is neither a file nor an example ({', '.join(EXAMPLES)})")
+    X, y, *_ = example = EXAMPLES[name]()
+    if holdout is None:
+        return example
+    kept, out = _split(y, holdout)
+    return example._replace(X=X[kept], y=y[kept], test=(X[out], y[out]))
+
+
+def _read(path: str, holdout: float | None, given: dict[str, Any]) -> "Example":
+    """The preparation is learned from the training rows alone."""
+    from widemargin.bias.examples import Example
+    from widemargin.tables.training.data import ColumnRoles, load_data
+
+    roles, reading = ColumnRoles(given["target"]), options.file_options(given)
+    data: Any = load_data(path, roles, "classification", given["scale"], reading)
+    for note in data.notes:
+        say(note)
+    if holdout is None:
+        return Example(data.model.fit_features(data.X), data.y, intercept=True)
+    kept, out = map(data.take, _split(data.y, holdout, data.groups))
+    X = data.model.fit_features(kept.X)
+    return Example(X, kept.y, intercept=True, test=(data.model.features(out.X), out.y))
 
 
 def _horizon(experiment: "Experiment", optimizer: "Optimizer", steps: float | None) -> float:
@@ -194,9 +207,12 @@ def bias(
     encoding: options.Encoding = None,
     separator: options.Separator = None,
     header: options.Header = None,
+    header_row: options.HeaderRow = None,
+    missing: options.Missing = None,
     sheet: options.Sheet = None,
     decimal_comma: options.DecimalComma = None,
     day_first: options.DayFirst = None,
+    year_first: options.YearFirst = False,
 ) -> None:
     """Show which margin each optimiser finds on separable data."""
     given = dict(locals())
@@ -211,8 +227,7 @@ def bias(
 
     chosen = {text: _optimizer(text) for text in optimizer or ()}
     norms = [as_norm(text).name for text in norm or ()]
-    example = _read(data, target, scale, given)
-    example = example if holdout is None else _hold_out(example, holdout)
+    example = _read(data, holdout, given) if Path(data).exists() else _example(data, holdout)
     intercept = example.intercept if intercept is None else intercept
     experiment = Experiment(example.X, example.y, intercept=intercept, test=example.test)
     quick = math.prod(experiment.task.shape) <= _QUICK_WEIGHTS

@@ -76,9 +76,12 @@ def fit(
     encoding: options.Encoding = None,
     separator: options.Separator = None,
     header: options.Header = None,
+    header_row: options.HeaderRow = None,
+    missing: options.Missing = None,
     sheet: options.Sheet = None,
     decimal_comma: options.DecimalComma = None,
     day_first: options.DayFirst = None,
+    year_first: options.YearFirst = False,
 ) -> None:
     """Make a classifier from a few photos, texts or rows of each class."""
     sources = [data, Path(encoder or data), *data.glob("*/**/*")]
@@ -139,9 +142,12 @@ def predict(
     encoding: options.Encoding = None,
     separator: options.Separator = None,
     header: options.Header = None,
+    header_row: options.HeaderRow = None,
+    missing: options.Missing = None,
     sheet: options.Sheet = None,
     decimal_comma: options.DecimalComma = None,
     day_first: options.DayFirst = None,
+    year_first: options.YearFirst = False,
 ) -> None:
     """Classify each input, with a model from `fewshot fit`."""
     if output is not None:
@@ -231,12 +237,12 @@ def _score_classifier(path: Path, data: Path, device: str) -> None:
     from widemargin import load
     from widemargin.fewshot import files
     from widemargin.tables.preparing.targets import match_classes
-    from widemargin.tables.reading.options import ReadOptions as Options
+    from widemargin.tables.reading.options import ReadOptions
 
     model, right, total = load(path), 0, 0
     classifier = files.classifier_of(model).set_params(device=device)
     known = classifier.classes_.tolist()
-    for batch in files.read_inputs(model, [str(data)], Options(), labelled=True):
+    for batch in files.read_inputs(model, [str(data)], ReadOptions(), labelled=True):
         if batch.answers is not None:
             answers = match_classes(batch.answers, classifier.classes_)
             for (_, guess, _), answer in zip(_answers(model, batch, False), answers, strict=True):
