@@ -107,6 +107,18 @@ def test_copies_and_near_copies_change_neither_the_estimate_nor_the_unknown(digi
     assert (often.predict(X) == once.predict(X)).mean() >= 0.995 - 5 * noise
 
 
+def test_a_patients_rows_do_not_vouch_for_each_other():
+    """The labels are arbitrary, so only knowing the patient could predict them."""
+    random, patients = np.random.default_rng(0), np.arange(30).repeat(4)
+    X = random.normal(size=(30, 200))[patients] + random.normal(size=(120, 200))
+    y, model = patients % 2, FewShotClassifier(head="ridge")
+    assert model.fit(X, y).accuracy_ > 0.9
+    assert model.fit(X, y, groups=patients.astype(str)).accuracy_ < 0.65
+    assert model.add_class(X[:1] + 9, 2).accuracy_ < 0.65
+    assert model.n_held_out_ == 120
+    assert np.isnan(model.fit(X, patients, groups=patients).accuracy_)
+
+
 def test_copies_are_found_among_few_measurements(iris):
     X, y = iris[0][::25], iris[1][::25]
     assert FewShotClassifier().fit(X.repeat(8, 0), y.repeat(8)).n_held_out_ == 6

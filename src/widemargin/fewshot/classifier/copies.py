@@ -19,7 +19,7 @@ from scipy.spatial.distance import pdist
 from sklearn.metrics import euclidean_distances, pairwise_distances_chunked
 
 from widemargin.fewshot.classifier.rules import EMBEDDING_WIDTH
-from widemargin.fitting.folds import _chance_of_a_match
+from widemargin.fitting.folds import _chance_of_a_match, join_groups
 
 # To DINOv2 and MiniLM, a recompressed, cropped or mirrored photo, or a text with a word added, is
 # 0.1 to 0.4 times as far from its original as a classmate is, and a classmate 0.7 to 0.9 times as
@@ -89,9 +89,11 @@ def find_near_copies(X: np.ndarray, labels: np.ndarray, origin: str = "given") -
     return groups
 
 
-def merge_copies(X: np.ndarray, labels: np.ndarray, origin: str) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and their labels, with each group of copies replaced by its mean."""
-    _, firsts, groups, sizes = np.unique(find_near_copies(X, labels, origin), True, True, True)
+def merge_copies(
+    X: np.ndarray, labels: np.ndarray, groups: np.ndarray, origin: str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rows, labels and groups, with each set of copies replaced by its mean."""
+    _, firsts, owners, sizes = np.unique(find_near_copies(X, labels, origin), True, True, True)
     means = np.zeros((len(firsts), X.shape[1]))
-    np.add.at(means, groups, X / sizes[groups, None])
-    return means, labels[firsts]
+    np.add.at(means, owners, X / sizes[owners, None])
+    return means, labels[firsts], join_groups(owners, groups)[firsts]

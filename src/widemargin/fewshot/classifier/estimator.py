@@ -23,6 +23,7 @@ from widemargin.fewshot.classifier.rules import (
 )
 from widemargin.runtime.blas import serial_blas
 from widemargin.svm import parameters
+from widemargin.svm.inputs import check_groups
 
 MOST_EXAMPLES = 10_000
 _TRIED_SVM_ENTRIES = 2**20  # past this, trying the SVM would take longer than all the rest
@@ -64,8 +65,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         How many examples were copies or near copies of another. Each group counts as one example.
     temperature_, threshold_ : float
         What scores are divided by before the softmax, and where unknown begins.
-    features_, labels_ : ndarray
-        The encoded examples and their labels, kept so that classes can be added.
+    features_, labels_, groups_ : ndarray
+        The encoded examples, their labels and any groups, kept so that classes can be added.
     """
 
     encoder_: Any  # an `encoders.Description`, or None for feature vectors
@@ -112,7 +113,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             heads if self.head == "auto" else [self.head],
         )
 
-    def _learn(self, features: np.ndarray, labels: np.ndarray) -> Self:
+    def _learn(self, features: np.ndarray, labels: np.ndarray, groups: np.ndarray | None) -> Self:
         normalisations, heads = self._candidates(labels)
         if features.shape[1] < EMBEDDING_WIDTH:
             normalisations.reverse()
@@ -121,10 +122,12 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         X = features.astype(np.float64)
         # Folds follow the examples' values, so the order in which they came does not matter.
         order = np.lexsort([X @ np.sin(np.arange(1, X.shape[1] + 1)), codes])
+        related = np.arange(len(X)) if groups is None else groups[order]
         origin = "given" if self.encoder_ is None else "encoded"
         with serial_blas():
-            X, codes = merge_copies(X[order], codes[order], origin)
-            result = selection.choose(X, codes, candidates) if len(X) > len(classes) else None
+            X, codes, related = merge_copies(X[order], codes[order], related, origin)
+            folds = selection.deal(codes, related)
+            result = selection.choose(X, codes, folds, candidates) if sum(folds >= 0) > 1 else None
             normalisation, head = candidates[0] if result is None else result[:2]
             rule = fit_rule(X, codes, normalisation, head)
         if result is None:
@@ -136,13 +139,21 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             inverse_temperature = result.inverse_temperature
             self.threshold_ = selection.threshold(result, codes, self.reject)
             self.accuracy_, self.n_held_out_ = float(result.right.mean()), len(result.right)
-        self.features_, self.labels_, self.classes_ = features, labels, classes
+        self.features_, self.labels_, self.groups_, self.classes_ = (
+            features,
+            labels,
+            groups,
+            classes,
+        )
         self.normalisation_, self.head_, self.n_copies_ = normalisation, head, len(labels) - len(X)
         self.rule_, self.temperature_ = rule._asdict(), 1 / inverse_temperature
         return self
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Learn from feature vectors or, with an encoder, from a list of images or texts."""
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Learn from feature vectors or, with an encoder, from a list of images or texts.
+
+        Examples with the same value in `groups`, such as one patient's, are held out together.
+        """
         description = None
         if self.encoder is None:
             X, y = validate_data(self, X, y, dtype=[np.float64, np.float32], copy=True)
@@ -150,13 +161,14 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         # Repeated, since scikit-learn takes many classes among few examples for a mistake.
         check_classification_targets(y.repeat(2))
         self._candidates(y)
+        groups = check_groups(groups, len(y))
         if self.encoder is not None:
             if len(X := _encoders().as_list(X)) != len(y):
                 raise ValueError(f"There are {len(X)} images or texts, but {len(y)} labels.")
             description = _encoders().describe(os.fspath(self.encoder), X, self.device)
             X = _encoders().encode(description, X, self.device)
         self.encoder_ = description
-        return self._learn(X, y)
+        return self._learn(X, y, groups)
 
     def add_class(self, X: Any, label: Any) -> Self:
         """Learn these examples as `label`, new or known. Only they are encoded."""
@@ -166,7 +178,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         if self.encoder == "text":
             language.check_readable(self.encoder_["name"], X)
         labels = np.concatenate([self.labels_, [label] * len(features)])
-        return self._learn(np.concatenate([self.features_, features]), labels)
+        if (groups := getattr(self, "groups_", None)) is not None:  # each new example is a group
+            groups = np.append(groups, groups.max() + 1 + np.arange(len(features)))
+        return self._learn(np.concatenate([self.features_, features]), labels, groups)
 
     def encode(self, X: Any) -> np.ndarray:
         """The feature vectors of these inputs."""

@@ -27,11 +27,12 @@ class CVResult(NamedTuple):
     novelty: np.ndarray
 
 
-def _folds(labels: np.ndarray) -> np.ndarray:
-    """Each example's fold. The only one of a class stays in training, as fold -1."""
-    sizes, examples = np.bincount(labels), np.arange(len(labels))
-    folds = deal_folds(labels, examples, min(FOLDS, sizes.max()), np.random.RandomState(0))
-    return np.where(sizes[labels] > 1, folds, -1)
+def deal(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Each example's fold. A group that a class could not be learned without is -1: never out."""
+    count = min(FOLDS, np.bincount(np.unique([labels, groups], axis=1)[0]).max())
+    folds = deal_folds(labels, groups, count, np.random.RandomState(0))
+    folds_of_class = np.bincount(np.unique([labels, folds], axis=1)[0])
+    return np.where(np.isin(groups, groups[folds_of_class[labels] == 1]), -1, folds)
 
 
 def _calibrate(scores: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
@@ -52,10 +53,11 @@ def _calibrate(scores: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarra
     return float(np.exp(best) / size), losses(best)
 
 
-def _cross_validate(X: np.ndarray, labels: np.ndarray, normalisation: str, head: str) -> CVResult:
-    folds = _folds(labels)
+def _cross_validate(
+    X: np.ndarray, labels: np.ndarray, folds: np.ndarray, normalisation: str, head: str
+) -> CVResult:
     scores, novelty = np.empty((len(X), labels.max() + 1)), np.empty(len(X))
-    for fold in range(folds.max() + 1):
+    for fold in np.unique(folds[folds >= 0]):
         out = folds == fold
         rule = fit_rule(X[~out], labels[~out], normalisation, head)
         scores[out], novelty[out] = rule.scores(X[out]), rule.novelty(X[out])
@@ -64,13 +66,15 @@ def _cross_validate(X: np.ndarray, labels: np.ndarray, normalisation: str, head:
     return CVResult(normalisation, head, *_calibrate(scores, labels), right, novelty)
 
 
-def choose(X: np.ndarray, labels: np.ndarray, candidates: Sequence[tuple[str, str]]) -> CVResult:
-    """The first candidate, unless another is clearly better. Some class must have two examples.
+def choose(
+    X: np.ndarray, labels: np.ndarray, folds: np.ndarray, candidates: Sequence[tuple[str, str]]
+) -> CVResult:
+    """The first candidate, unless another is clearly better. Two examples must be held out.
 
     With so few examples the best of a dozen scores is mostly luck, so a rule is judged by a
     lower confidence bound on its paired gain in held-out loss.
     """
-    results = [_cross_validate(X, labels, *candidate) for candidate in candidates]
+    results = [_cross_validate(X, labels, folds, *candidate) for candidate in candidates]
 
     def gain_lower_bound(result: CVResult) -> float:
         gains = results[0].losses - result.losses
@@ -96,15 +100,15 @@ def threshold(result: CVResult, labels: np.ndarray, share: float) -> float:
 def one_shot_priors(
     rule: LinearRule, X: np.ndarray, labels: np.ndarray, share: float
 ) -> tuple[float, float]:
-    """Inverse temperature and threshold when every class has one example, so none can be held out.
+    """Inverse temperature and threshold when nothing can be held out, as with one example a class.
 
     Only distances between classes can be seen. In standard deviations, those within a class are
     taken to lie a usual separation s below them, and the least of k lies Phi^-1(1 - 1 / k) below.
     The threshold is the quantile of those least distances that then rejects `share` of the known.
     """
-    scores = rule.scores(X)
-    lead = (scores[np.arange(len(X)), labels] - scores.mean(1)).mean() * len(X) / (len(X) - 1)
-    level = special.ndtr(special.ndtri([1 - share, 1 - 1 / len(X)]).sum() - _ONE_SHOT_SEPARATION)
+    scores, k = rule.scores(X), len(rule.means)
+    lead = (scores[np.arange(len(X)), labels] - scores.mean(1)).mean() * k / (k - 1)
+    level = special.ndtr(special.ndtri([1 - share, 1 - 1 / k]).sum() - _ONE_SHOT_SEPARATION)
     apart = distance.squareform(distance.pdist(rule.means, "sqeuclidean"))
-    cut = np.quantile(np.partition(apart, 1, axis=1)[:, 1], level) / 2  # as in `novelty`
+    cut = np.quantile(np.partition(apart, 1, axis=1)[:, 1], level) / (1 + 1 / rule.sizes).mean()
     return (_ONE_SHOT_LEAD / float(lead) if lead > 0 else 1.0), float(cut)
