@@ -116,6 +116,12 @@ def test_rows_of_gaps_keep_their_places_and_totals_get_none(reread, monkeypatch,
     np.testing.assert_array_equal(found, [np.nan, *values[:30], np.nan, *values[30:]])
 
 
+@pytest.mark.parametrize(("end", "rows"), [(",\n", 2), (",\n,\n", 1), (",\nSource: us\n", 1)])
+@pytest.mark.filterwarnings("ignore:.*below the table")
+def test_one_empty_row_at_the_end_is_data_and_more_are_padding(reread, end, rows):
+    assert len(reread(table(v=[1.5, 2, 4]), "v,w\n1,2\n" + end)["v"]) == rows
+
+
 def test_a_blank_line_in_a_single_column_is_a_row(reread):
     np.testing.assert_array_equal(
         reread(table(v=[1.5, 2, 4]), "v\n1\n\n3\n\n")["v"], [1, np.nan, 3]

@@ -28,12 +28,12 @@ _LONGEST_CELL = 1 << 24
 _CHARACTERS_PER_COLUMN = 1000  # in a block at least, since pandas spends time on each column
 _MARKS = {DECIMAL_POINT: ".", DECIMAL_COMMA: ","}
 _PLAIN = {
-    way: re.compile(rf"-?(?!0\d)\d*(?:[{mark}]\d+)?(?:[eE][-+]?\d+)?")
-    for way, mark in _MARKS.items()
+    reading: re.compile(rf"-?(?!0\d)\d*(?:[{mark}]\d+)?(?:[eE][-+]?\d+)?")
+    for reading, mark in _MARKS.items()
 }
 _DECIMAL = {  # a number whose mark cannot stand between thousands
-    way: re.compile(rf"(?m)^-?(?![1-9]\d{{0,2}}[{mark}]\d{{3}}$)\d*[{mark}]\d")
-    for way, mark in _MARKS.items()
+    reading: re.compile(rf"(?m)^-?(?![1-9]\d{{0,2}}[{mark}]\d{{3}}$)\d*[{mark}]\d")
+    for reading, mark in _MARKS.items()
 }
 
 
@@ -116,14 +116,14 @@ class DelimitedText:
             if j - layout.left not in verbatim
         }
         plain = {
-            way: [j for j, cells in filled.items() if all(map(pattern.fullmatch, cells))]
-            for way, pattern in _PLAIN.items()
-            if _MARKS[way] != self._separator
+            reading: [j for j, cells in filled.items() if all(map(pattern.fullmatch, cells))]
+            for reading, pattern in _PLAIN.items()
+            if _MARKS[reading] != self._separator
         }
-        self._way = way = max(plain, key=lambda way: len(plain[way]))
-        self._typed = set(plain[way])
-        self._decimals = {j for j in self._typed if _DECIMAL[way].search("\n".join(filled[j]))}
-        return {j - layout.left: way for j in self._decimals if j < layout.left + layout.width}
+        self._reading = reading = max(plain, key=lambda reading: len(plain[reading]))
+        self._typed = set(plain[reading])
+        self._decimals = {j for j in self._typed if _DECIMAL[reading].search("\n".join(filled[j]))}
+        return {j - layout.left: reading for j in self._decimals if j < layout.left + layout.width}
 
     def _read_grid(self, text: str, layout: TableLayout) -> pd.DataFrame | None:
         """The block's cells, or None unless each line is one row of the usual number of fields."""
@@ -146,7 +146,7 @@ class DelimitedText:
             frame = read(
                 dtype={j: object for j in fields if j not in self._typed},
                 na_values=by_column,
-                decimal=_MARKS[self._way],
+                decimal=_MARKS[self._reading],
             )
         except (ValueError, OverflowError):
             return None
@@ -154,30 +154,27 @@ class DelimitedText:
             return None
         # In a column that seemed whole, 2.500 may mean 2500: that is for `ValueParser` to say.
         kinds = [dtype.kind for dtype in frame.dtypes]
-        if doubtful := [
-            j for j in self._typed if kinds[j] not in "iO" + "f" * (j in self._decimals)
-        ]:
-            others = (
-                frame.drop(columns=doubtful),
-                read(usecols=doubtful, dtype=object, na_values=""),
-            )
-            frame = pd.concat(others, axis=1)[fields]
+        doubtful = [j for j in self._typed if kinds[j] not in "iO" + "f" * (j in self._decimals)]
+        if doubtful:
+            texts = read(usecols=doubtful, dtype=object, na_values="")
+            frame = pd.concat([frame.drop(columns=doubtful), texts], axis=1)[fields]
         if self._separator == _BLANKS:
             return None if frame[fields[-1]].isna().any() else frame
         between = text.count(self._separator)
-        if '"' in text:
+        if '"' in text:  # then some may stand within cells
             texts = frame.select_dtypes(exclude="number").to_numpy(object, na_value="")
             between -= "".join(map(str, texts.ravel().tolist())).count(self._separator)
         return frame if between == len(frame) * (len(fields) - 1) else None
 
     def frames(self, layout: TableLayout) -> Iterator[pd.DataFrame]:
-        deque(islice(self.rows(), layout.rows_above), maxlen=0)
+        while self._line <= layout.last_above:
+            next(self.rows())
         while text := "".join(self._pending) or next(self._blocks, ""):
             self._pending.clear()
             grid = self._read_grid(text, layout) if self._separator.isascii() else None
-            if grid is not None and (frame := layout.from_grid(grid, self._line)) is not None:
-                self._line += len(frame)
-                yield frame
+            if grid is not None and (frame := layout.from_grid(grid)) is not None:
+                first, self._line = self._line, self._line + len(frame)
+                yield frame.set_axis(pd.RangeIndex(first, self._line, name="line"))
                 continue
             self._pending.extend(io.StringIO(text))
             rows = []

@@ -64,7 +64,7 @@ class RowSample:
     def __init__(self, lines: list[int], rows: list[list[str]]) -> None:
         self._lines, self._whole = lines, rows
         self._rows = cut = [[*map(tidy, row[:_MOST_COLUMNS])] for row in rows]
-        later = max(min(len(rows) // 3 + 1, len(rows) - 1), len(rows) - _LAST_ROWS)
+        later = max(len(rows) // 3, min(1, len(rows) - 1), len(rows) - _LAST_ROWS)
         self.fields = _usual(map(len, rows[later:]), cut[later:])
         self._filled = _usual(map(_filled, cut[later:]), cut[later:])
         fitting = [i for i, row in enumerate(rows) if len(row) == self.fields]
@@ -101,17 +101,18 @@ class RowSample:
         return _Tally(self._values(row), words, familiar, new, strange)
 
     def is_remark(self, cells: list[str], is_apart: bool) -> bool:
-        """Whether a row below the data is prose. It `is_apart` if ragged, or after a blank line."""
+        """Whether a row below the data is prose. It `is_apart` if it follows a blank line."""
         row = [*map(tidy, cells[:_MOST_COLUMNS])]
         values, words, familiar, _, strange = self._tally(row)
         if values or familiar:
             return False
         if len(cells) != self.fields:
-            return True
+            return len(cells) == 1 or (len(cells) < self.fields and " " in row[0])
         is_prose = _filled(row) == 1 < self.fields and " " in "".join(row)
         return is_prose and bool(words or (self.fields > 2 and (strange or is_apart)))
 
     def _is_title(self, i: int) -> bool:
+        """Whether a row is too short or too empty to be a header, and shows no sign of data."""
         row, length = self._rows[i], len(self._whole[i])
         if length < self.fields - 1 or (length != self.fields and row[0].startswith("#")):
             return True
@@ -143,9 +144,8 @@ class RowSample:
             return False
         if _RULE.fullmatch("".join(row)):
             return "" in row or "--" in row[0]
-        if not (
-            count := sum(1 + (len(word) > _SLIP) for word in words if not word[0].isdigit())
-        ):  # such as 4O, a slip
+        count = sum(1 + (len(word) > _SLIP) for word in words if not word[0].isdigit())  # not 4O
+        if not count:
             return trusts_categories and strange >= _STRANGE_CELLS
         return count + strange > min(1, new - strange)
 
@@ -165,13 +165,12 @@ class RowSample:
         for i in (i for i in range(start, len(self._rows)) if not self._is_title(i)):
             values, words, familiar, _, strange = self._tally(self._rows[i])
             is_foreign = strange > 0 and not familiar
-            if best is None and self._could_name(i):
-                best = i
-            elif best is None and is_foreign:
-                continue
-            elif best is None or not (
-                self._could_name(i) and (is_foreign or len(words) > len(values))
-            ):
+            if best is None:
+                if self._could_name(i):
+                    best = i
+                elif not is_foreign:
+                    return None, i
+            elif not (self._could_name(i) and (is_foreign or len(words) > len(values))):
                 return best, i
             elif self._fitness(i) > self._fitness(best):
                 best = i
@@ -182,8 +181,9 @@ class RowSample:
         return best, len(self._rows)
 
     def find_header(self) -> int | None:
+        """The header, if there is one. After a blank line it can follow rows that resemble data."""
         best, data = self._search(0)
-        for i in range(data + 1, len(self._rows) // 2 + 1):  # below settings that resemble data
+        for i in range(data + 1, len(self._rows) // 2 + 1):
             values, words, familiar, *_ = self._tally(self._rows[i])
             if self._tally(self._rows[i - 1]).familiar:
                 break
@@ -209,11 +209,10 @@ class RowSample:
     def find_data(self, header: int | None, trusts_categories: bool) -> int:
         """The first row of data. In training, new categories alone can mark a row as not data."""
         if header is not None:
-            below = range(header + 1, len(self._rows) - 1)
-            return next(
-                (i for i in below if not self._describes(i, trusts_categories)),
-                max(below.start, below.stop),
-            )
+            start = header + 1
+            while start < len(self._rows) - 1 and self._describes(start, trusts_categories):
+                start += 1
+            return start
         start = self.below_titles()
         while start and len(self._whole[start - 1]) == self.fields:  # it may only have many gaps
             values, words, familiar, *_ = self._tally(self._rows[start - 1])

@@ -4,8 +4,9 @@ A frame of cells has a line number for each row, and a column for each position 
 cell is text, or a number if that is plain, or missing if it is empty.
 """
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -35,12 +36,12 @@ def find_empty(frame: pd.DataFrame) -> np.ndarray:
     return empty
 
 
-def _take_sample(rows: Iterable[Row], first_line: int) -> list[tuple[int, int, list[str]]]:
-    """The first rows that are not empty, each with its count of rows up to itself."""
+def _take_sample(rows: Iterable[Row], first_line: int) -> list[Row]:
+    """The first rows that are not empty."""
     sample, size = [], 0
-    for count, (line, cells) in enumerate(rows, 1):
+    for line, cells in rows:
         if line >= first_line and "".join(cells).strip():
-            sample.append((count, line, cells))
+            sample.append((line, cells))
             is_large = (size := size + len(cells)) > _SAMPLE_CELLS
             if len(sample) >= (_LEAST_SAMPLE_ROWS if is_large else _SAMPLE_ROWS):
                 break
@@ -51,8 +52,7 @@ def _take_sample(rows: Iterable[Row], first_line: int) -> list[tuple[int, int, l
 
 def _label_rank(cells: Sequence[str], has_values: bool) -> int:
     """How much a column is like row names or classes, which people leave without a name."""
-    is_whole = all(cell.removeprefix("-").isdecimal() for cell in cells)
-    if has_values and any(c.lstrip("-").replace(".", "", 1).isdecimal() for c in cells) > is_whole:
+    if has_values and any(re.fullmatch(r"-?\d*\.\d+", cell) for cell in cells):
         return 0
     return 2 if not has_values or len(set(cells)) == len(cells) else 1
 
@@ -67,7 +67,7 @@ class TableLayout:
     ----------
     header : the names, or None
     fields, left, width : the fields in a row, the first that is in the table, and how many are
-    rows_above : the number of rows before the data
+    last_above : the line on which the last row above the data begins, or 0
     first_rows : a sample of the data, with all of its fields
     gap_marks : what marks gaps among the sample's numbers
     notes : what was passed over
@@ -76,36 +76,28 @@ class TableLayout:
     def __init__(
         self, rows: Iterable[Row], options: ReadOptions, expected: Collection[str] | int | None
     ) -> None:
-        counts, lines, cells = map(
-            list, zip(*_take_sample(rows, options.header_row or 1), strict=True)
-        )
+        first = _take_sample(rows, options.header_row or 1)
+        lines, cells = [line for line, _ in first], [row for _, row in first]
         self._sample = sample = RowSample(lines, cells)
+        self.fields, self.notes = sample.fields, list[str]()
+        self._ragged: dict[int, list[str]] = {}
         header = self._find_header(options, expected, lines[0])
         start = sample.find_data(header, trusts_categories=expected is None)
-        self.rows_above = counts[start - 1] if start else 0
-        self.notes = [
-            f"Passed over line {first}{f' to {last}' * (last > first)}, {where}"
-            for part, where in (
-                (lines[: start if header is None else header], "above the table"),
-                ([] if header is None else lines[header + 1 : start], "between header and data"),
-            )
-            for first, last in zip(part[:1], part[-1:], strict=True)
-        ]
-        self.fields, self._ragged = sample.fields, dict[int, list[str]]()
-        self.first_rows = [
-            [*map(str.strip, row)] for row in cells[start:] if len(row) == self.fields
-        ]
+        self.last_above = lines[start - 1] if start else 0
+        self._note(lines[: start if header is None else header], "above the table")
+        self._note([] if header is None else lines[header + 1 : start], "below the header")
         self.header = None if header is None else [*map(tidy, cells[header])]
-        columns = zip(zip(*self.first_rows, strict=True), sample.has_values, strict=False)
-        numbers = {cell for column, has_values in columns if has_values for cell in column}
-        self.gap_marks = {cell for cell in numbers if cell and has_no_value(cell)}
-        if self.header and len(self.header) == self.fields - 1:
-            self._add_missing_name(
-                self.header,
-                lines[-1 if start == len(lines) else start],
-                options.header_row is not None,
-            )
+        self.first_rows = [[*map(str.strip, r)] for r in cells[start:] if len(r) == self.fields]
+        columns = compress(zip(*self.first_rows, strict=True), sample.has_values)
+        self.gap_marks = set(filter(has_no_value, set().union(*columns))) - {""}
+        if self.header and len(self.header) == self.fields - 1 and self.first_rows:
+            self._add_missing_name(self.header, lines[start], options.header_row is not None)
         self._find_margins(expected if isinstance(expected, int) else 0)
+
+    def _note(self, lines: Sequence[int], where: str) -> None:
+        if len(lines):
+            span = f"lines {lines[0]} to {lines[-1]}" if len(lines) > 1 else f"line {lines[0]}"
+            self.notes.append(f"Passed over {span}, {where}")
 
     def _find_header(
         self, options: ReadOptions, expected: Collection[str] | int | None, first_line: int
@@ -152,38 +144,29 @@ class TableLayout:
         self.width = self._right - self.left
         self.header = self.header and self.header[self.left : self._right]
 
-    def _is_header(self, cells: Sequence[Any]) -> bool:
-        """Files that were joined end to end repeat their header."""
-        names = self.header or []
-        return [tidy(cells[-1])] == names[-1:] and [*map(tidy, cells)] == names
-
-    def from_grid(self, grid: pd.DataFrame, first_line: int) -> pd.DataFrame | None:
-        """The frame for rows of `fields` cells, one a line; or None if they need a closer look."""
-        inside = range(self.left, self._right)
-        if self._right > self.fields or grid.drop(columns=inside).notna().any(axis=None):
+    def from_grid(self, grid: pd.DataFrame) -> pd.DataFrame | None:
+        """The frame for rows of `fields` cells, or None if they need a closer look."""
+        margins = [*range(self.left), *range(self._right, self.fields)]
+        if self._right > self.fields or grid[margins].notna().any(axis=None):
             return None
-        lines = pd.RangeIndex(first_line, first_line + len(grid), name="line")
-        frame = (
-            grid.iloc[:, inside.start : inside.stop]
-            .set_axis(lines)
-            .set_axis(range(self.width), axis=1)
-        )
+        frame = grid.iloc[:, self.left : self._right].set_axis(range(self.width), axis=1)
         last = frame.iloc[:, -1]
-        repeats = (
-            self.header and last.dtype.kind == "O" and self.header[-1] in distinct(last)[1][:-1]
-        )
-        return None if repeats or find_empty(frame).any() else frame
+        if self.header and last.dtype.kind == "O" and self.header[-1] in distinct(last)[1][:-1]:
+            return None
+        return None if find_empty(frame).any() else frame
 
     def from_rows(self, rows: Iterable[Row]) -> pd.DataFrame:
         """A ragged row stays as an empty one, until `finish` refuses it or it proves a remark."""
-        left, right, kept = self.left, self._right, []
+        left, right, header, kept = self.left, self._right, self.header or [], []
         for line, cells in rows:
             if not "".join(cells).strip():
                 if len(cells) > 1 or self.width == 1:  # else it is a blank line
                     kept.append((line, [""] * self.width))
             elif len(cells) >= right and not "".join(cells[:left] + cells[right:]).strip():
-                if not self._is_header(cells := cells[left:right]):
-                    kept.append((line, cells))
+                # Files that were joined end to end repeat their header.
+                row = cells[left:right]
+                if [tidy(row[-1])] != header[-1:] or [*map(tidy, row)] != header:
+                    kept.append((line, row))
             elif not (len(cells) < right and cells[0].startswith("#")):
                 self._ragged[line] = cells
                 kept.append((line, [""] * self.width))
@@ -191,15 +174,16 @@ class TableLayout:
 
     def _without_remarks(self, frame: pd.DataFrame) -> pd.DataFrame:
         lines = frame.index[~find_empty(frame) | frame.index.isin(self._ragged)][-_MOST_REMARKS:]
-        for count in range(len(lines) - 1, 0, -1):
-            line, row = lines[count], frame.loc[lines[count]].to_numpy(object, na_value="")
+        kept = len(lines)
+        while kept > 1:
+            line, row = lines[kept - 1], frame.loc[lines[kept - 1]].to_numpy(object, na_value="")
             padded = [""] * self.left + [*map(tidy, row)] + [""] * (self.fields - self._right)
-            is_apart = line - lines[max(0, count - 3)] > min(count, 3)
+            is_apart = np.diff(lines[:kept][-4:]).max() > 1
             if not self._sample.is_remark(self._ragged.get(line, padded), is_apart):
                 break
-            self.notes.append(f"Passed over line {line}, a remark below the table")
-            frame = frame[frame.index < line]
-        return frame
+            kept -= 1
+        self._note(lines[kept:], "below the table")
+        return frame if kept == len(lines) else frame.loc[: lines[kept - 1]]
 
     def _checked(self, frame: pd.DataFrame) -> pd.DataFrame:
         for line in frame.index[frame.index.isin(self._ragged)][:1]:

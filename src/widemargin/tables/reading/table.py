@@ -43,6 +43,15 @@ def _in_parts(rows: Iterator[Row], width: int) -> Iterator[list[Row]]:
         yield part
 
 
+def _without_padding(cells: pd.DataFrame, lines: pd.Index) -> pd.DataFrame:
+    """Spreadsheets pad a table with empty rows. But a single one, after all `lines`, is data."""
+    end = np.flatnonzero(~find_empty(cells)).max(initial=-1) + 1
+    is_data = (
+        cells.shape[1] > 1 and cells.index[end:].equals(lines[-1:]) and len(cells) == len(lines)
+    )
+    return cells if is_data else cells[:end]
+
+
 class Table:
     """A file's table, to be read once: `whole` in training, or in `parts`.
 
@@ -87,7 +96,7 @@ class Table:
             layout, {j for j, name in enumerate(self.names) if name in verbatim}
         )
         for j, mark in typed.items():
-            self.parser.narrow("number", self.names[j], {mark})
+            self.parser.choosers["number"].narrow(self.names[j], {mark})
         return text.frames(layout)
 
     def _cells(self, verbatim: Collection[Any]) -> Iterator[pd.DataFrame]:
@@ -98,7 +107,7 @@ class Table:
         elif layout is None:
             frames = (make_frame(part, width) for part in _in_parts(self._rows, width))
         elif self._file.format == "workbook":
-            rows = islice(self._rows, layout.rows_above, None)
+            rows = islice(self._rows, layout.last_above, None)
             frames = layout.finish(map(layout.from_rows, _in_parts(rows, width)))
         else:
             frames = layout.finish(self._read_text(layout, verbatim))
@@ -121,8 +130,8 @@ class Table:
             values, faults = self.parser.parse(cells, kinds)
             if self._layout is not None:
                 cells = self._drop(cells, finder.find(cells, values, following is None))
-                if following is None:  # spreadsheets pad a table with empty rows
-                    cells = cells[: np.flatnonzero(~find_empty(cells)).max(initial=-1) + 1]
+                if following is None:
+                    cells = _without_padding(cells, values.index)
             if faults or len(cells) < len(values):
                 values = self.parser.convert(cells, kinds)
             self.parser.learns = False  # later parts must be written as this one is

@@ -18,6 +18,7 @@ _ROUNDING = 0.01  # the relative error of a sum of rounded numbers
 _ENOUGH = 4.0  # digits, for the first or last row
 _ENOUGH_BETWEEN = 7.0  # for subtotals, which any row might be
 _ODD = 2.5  # digits, for a row whose other cells are unlike those of the data
+_UNUSUAL = 0.4  # the share of rows that can be odd; one in three is, with subtotals of pairs
 _DISSENT = 0.5  # digits, for each number that is no sum: it may be a rate
 _WINDOWS = 100, 10_000  # rows in which to look for the next subtotal, the quick look first
 _FOOTER_ROWS = 6
@@ -120,8 +121,11 @@ def _is_total(row: np.ndarray, body: np.ndarray, is_odd: bool) -> bool:
     return _evidence(row, body) + _ODD * is_odd >= _ENOUGH
 
 
-def _count_footer(rows: np.ndarray, odd: np.ndarray, labelled: list[bool]) -> int:
-    """How many of the last rows are a total or a mean, with any other statistics after it."""
+def _count_footer(table: _Rows, tail: pd.DataFrame) -> int:
+    """How many of the last rows, whose cells are `tail`, are a total or other statistics."""
+    rows, odd, _ = table
+    labels = [" ".join(map(tidy, row.dropna()[:1])).lower() for _, row in tail.iterrows()]
+    labelled = [bool(_LABEL.fullmatch(label)) and labels.count(label) == 1 for label in labels]
     for count in range(min(len(labelled), len(rows) - 1), 0, -1):
         body, row, is_odd = rows[:-count], rows[-count], odd[-count]
         is_labelled = labelled[-count] and (is_odd or (row > body.max(axis=0)).any())
@@ -135,10 +139,10 @@ def _count_footer(rows: np.ndarray, odd: np.ndarray, labelled: list[bool]) -> in
 def _find_odd(cells: pd.DataFrame) -> np.ndarray:
     """The rows with a gap in a column that is mostly full, or a category that no other row has."""
     gaps = cells.iloc[:, :_MOST_COLUMNS].isna().to_numpy()
-    odd = gaps[:, gaps.mean(axis=0) < 0.4].any(axis=1)
+    odd = gaps[:, gaps.mean(axis=0) < _UNUSUAL].any(axis=1)
     for _, column in cells.iloc[:, :_MOST_COLUMNS].select_dtypes("category").items():
         codes = column.cat.codes.to_numpy() + 1
-        if (alone := (np.bincount(codes)[codes] == 1) & (codes > 0)).mean() < 0.4:
+        if (alone := (np.bincount(codes)[codes] == 1) & (codes > 0)).mean() < _UNUSUAL:
             odd |= alone
     return odd
 
@@ -161,10 +165,8 @@ class TotalFinder:
         ).without(np.flatnonzero(find_empty(cells)))
         filled, is_whole, start = table.positions, is_last and self._earlier is None, 0
         if self._earlier is not None:
-            table, start = (
-                _Rows(*map(np.concatenate, zip(self._earlier, table, strict=True))),
-                _SHARES,
-            )
+            table = _Rows(*map(np.concatenate, zip(self._earlier, table, strict=True)))
+            start = _SHARES
 
         found = _find_subtotals(table, start)
         table, since = table.without(found), max(found, default=start - 1) + 1 - len(found)
@@ -172,15 +174,10 @@ class TotalFinder:
             table = _without_subtotals_elsewhere(table)
         if is_last:
             tail = cells.iloc[table.positions[2 * start :][-_FOOTER_ROWS:], :_MOST_COLUMNS]
-            labels = [" ".join(map(tidy, row.dropna()[:1])).lower() for _, row in tail.iterrows()]
-            labelled = [bool(_LABEL.fullmatch(x)) and labels.count(x) == 1 for x in labels]
-            end = len(table.odd) - _count_footer(table.numbers, table.odd, labelled)
-            top = (
-                is_whole
-                and end > 1
-                and _is_total(table.numbers[0], table.numbers[1:end], table.odd[0])
-            )
-            table = table.part(slice(int(top), end))
+            table = table.part(slice(len(table.odd) - _count_footer(table, tail)))
+            rows, odd, _ = table
+            if is_whole and len(rows) > 1 and _is_total(rows[0], rows[1:], odd[0]):
+                table = table.part(slice(1, None))
         else:
             sums = np.array([part.sum(axis=0) for part in np.split(table.numbers, [since])])
             shares = sums.repeat(_SHARES, axis=0) / _SHARES

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.exceptions import UndefinedMetricWarning
 
 from widemargin.fitting.folds import find_copies
 from widemargin.tables.cells import shown, tidy
@@ -116,7 +115,8 @@ class TableTrainer:
         search = clone(self.search).set_params(cv=splits or relations.random_splits(), refit=False)
         assert self._searched_y is not None
         X, y = model.fit_features(part.X), model.fit_targets(self._searched_y[rows])
-        with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
+        with warnings.catch_warnings():  # of folds that lack a rare class
+            warnings.filterwarnings("ignore", module="sklearn.metrics")
             return search.fit(X, y, part.weights, part.groups)
 
     def _hold_out(self, split: Split, setting: dict[str, Any]) -> list[np.ndarray]:
