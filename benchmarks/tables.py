@@ -26,6 +26,7 @@ from xopen import xopen
 
 import widemargin
 from benchmarks.timing import figure, print_header, print_row
+from widemargin.tables import read_table
 
 # By set: the file, its target, and the columns that a careful person would leave out.
 SETS = {
@@ -135,10 +136,32 @@ def _compare(folder, name, place):
     print_row(name, f"{len(y):,}", *figures, f"{1 - new.mean():.0%}", f"{lead:+.4f}")
 
 
+def _reading(path):
+    """Generated rows of an id, a moment, a quoted city, two numbers and a class."""
+    random, n = np.random.default_rng(0), 1_000_000
+    columns = {
+        "id": np.arange(n),
+        "when": pd.to_datetime(random.integers(16 * 10**8, 17 * 10**8, n), unit="s"),
+        "city": random.choice([f"city, {number}" for number in range(50)], n),
+        "amount": random.lognormal(5, 1, n).round(2),
+        "count": random.integers(100, size=n),
+        "class": random.choice(["yes", "no"], n),
+    }
+    german = {"sep": ";", "decimal": ",", "date_format": "%d.%m.%Y %H:%M"}
+    print_header("a million rows", "`read_table`, s")
+    for name, style in (("plain", {}), ("German", german)):
+        pd.DataFrame(columns).to_csv(path, index=False, **style)
+        began = time.perf_counter()
+        read_table(path)
+        print_row(name, figure(time.perf_counter() - began))
+
+
 def tables(folder, wanted):
-    """Each set has two cases: NAME for the scores, and NAME-time."""
+    """Each set has two cases: NAME for the scores, and NAME-time. There is also `reading`."""
     with tempfile.TemporaryDirectory() as name:
         place = Path(name)
+        if wanted("reading"):
+            _reading(place / "table")
         print_header("set", "whole `train` command, s")
         for name, (file, target, _) in SETS.items():
             if wanted(f"{name}-time"):

@@ -113,6 +113,7 @@ def test_labels_come_back_as_they_were_written(run, labels):
         ("1,yes 2,no 3,NA", "", ["no", "yes"]),
         ("1,yes 2,no 3,NA", "--missing x", ["NA", "no", "yes"]),
         ("1,1 2,0 3,NA 4,1.0", "", [0, 1]),
+        ("1,1 2,2 3,3 4,4 5,1e20", "", [1, 2, 3, 4]),
         ("NA,oak 2,ash 3,NA 4,?", "", ["ash", "oak"]),
         ("NA,EU 2,AS 3,NA", "", ["AS", "EU", "NA"]),
         ("1,EU 2,AS 3,NA", "--missing NA", ["AS", "EU"]),
@@ -134,9 +135,9 @@ def test_the_weights_of_arff_count_as_repeats_of_rows(run):
 
 def test_a_fill_value_spoils_neither_the_model_nor_its_scores(run):
     data = customers(150, 0).eval("worth = spend * age")
-    data.assign(worth=data.worth.mask(data.index < 3, 1e20)).to_csv("data", index=False)
+    data.assign(worth=data.worth.mask(data.index < 3, -999_999_999)).to_csv("data", index=False)
     out = run("train data -t worth -o model -C 1 -C 100 -g 0.1")[1]
-    assert "Left out 3 row(s) whose target is far from all the others: 1e+20" in out
+    assert "Left out 3 row(s) whose target is far from all the others: -1e+09" in out
     assert load("model").score(data, data.worth) > 0.97
     for said in (out, run("evaluate model data")[1]):
         assert float(re.search(r"R squared: (\S+)", said)[1]) > 0.95
@@ -204,6 +205,15 @@ def test_outliers(run, data):
     found = frame(run("predict model test.csv")[1])
     assert (found.score.idxmin(), found.prediction[7]) == (7, -1)
     assert (found.prediction == 1).mean() > 0.75
+
+
+def test_a_later_date_does_not_make_an_outlier(run):
+    days = pd.date_range("2024-01-01", periods=400)
+    data = customers(400, 0).assign(day=days)
+    data[:200].to_csv("old", index=False)
+    data[200:].to_csv("new", index=False)
+    run("train old --outliers --ignore churn -o model --no-estimate")
+    assert (frame(run("predict model new")[1]).prediction == 1).mean() > 0.6
 
 
 def test_prediction_does_not_depend_on_how_the_file_is_saved(run, data, model):

@@ -28,6 +28,9 @@ AROUND_THE_HEADER = {
     "wording and keys": ("", "Where?,What grew?,How heavy?,How many?\nq_1,q_2,q_3,q_4\n"),
     "wording like the names": ("", "Which site?,crop,mass,How many?\n"),
     "types": ("", "string,string,float,int\n"),
+    "roles": ("", "string,discrete,continuous,continuous\n,class,,\n"),
+    "numbered columns": ("", "(1),(2),(3),(4)\n"),
+    "a comment with as many fields": ("# oats,rye,barley,wheat\n", ""),
     "a rule": ("", "---,---,---,---\n"),
     "both sides": ("Where,Where,What,What\n", "name,kind,kg,count\n\n"),
 }
@@ -119,6 +122,11 @@ def test_spaces_within_the_cells_of_a_tabbed_file_divide_nothing(read, cell):
 )
 def test_totals_are_known_by_their_sums(read, footer):
     assert read(HEADER + BODY + footer) == EXPECTED
+
+
+def test_round_totals_of_a_few_rows(read):
+    assert read("r,v\na,10\nb,20\nc,30\nd,45\ne,15\n計,120\n")["r"] == list("abcde")
+    assert read("r,v,w\na,10,1\nb,20,2\nc,30,3\nToplam,60,6\n")["r"] == list("abc")
 
 
 def test_a_total_above_the_rows_or_labelled_among_numbers(read):

@@ -56,7 +56,7 @@ def test_a_recurring_identifier_groups_the_rows_and_is_no_feature(load, name, ce
     data = load(visits().assign(**{name: cells}))
     assert same_groups(data.groups, OWNERS)
     assert name not in features(data)
-    assert f"Rows with the same {name!r} stay in one fold" in " ".join(data.notes)
+    assert f"Rows with the same {name!r} stay in one fold" in " ".join(data.group_notes)
 
 
 def test_numbers_under_any_name_group_rows_that_are_alike(load):

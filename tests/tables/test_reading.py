@@ -130,6 +130,7 @@ def test_one_symbol_is_enough_to_go_by(read, encoding, pattern):
         (["950", "1.2K", "15k", "1.1M", "2B"], [950, 1200, 15e3, 1.1e6, 2e9]),
         (["$1.5m", "$300k", "($2.5K)", "$12"], [1.5e6, 3e5, -2500, 12]),
         (["1,5 Mio. €", "300 Tsd. €", "950 €"], [1.5e6, 3e5, 950]),
+        (["1.2 million", "15 thousand", "950", "2T"], [1.2e6, 15e3, 950, 2e12]),
         (["3.5万", "980", "1.2億"], [35e3, 980, 1.2e8]),
         (["1.8m", "1.75m", "2m"], [1.8, 1.75, 2]),
         (["300 K", "273.5 K"], [300, 273.5]),
@@ -149,6 +150,7 @@ def test_multipliers_units_and_accounts(read, cells, expected):
     "cells",
     [
         ["950", "1.2 tys", "15 tys", "320", "4.5 tys", "88 tys"],
+        ["1.2 K", "15 K", "950", "320"],
         ["10.50 CR", "3.25", "7.75 CR", "1.50", "8.25", "2.75"],
         ["1.5 kg", "300 g", "2.5 kg", "450 g"],
         ["10%", "20", "35%", "45%", "50%"],
@@ -280,6 +282,31 @@ def test_a_cell_merged_down_holds_for_each_row(tmp_path):
     book.active.merge_cells("A2:A3")
     book.save(tmp_path / "book")
     assert values(read_table(tmp_path / "book"))["city"] == ["Rome", "Rome", None]
+
+
+def test_a_cell_merged_down_in_ods(read):
+    def cell(text, attributes=""):
+        start = f'<table:table-cell office:value-type="string" {attributes}>'
+        return f"{start}<text:p>{text}</text:p></table:table-cell>"
+
+    rows = [
+        cell("n") + cell("city"),
+        cell(1) + cell("Rome", 'table:number-rows-spanned="2"'),
+        cell(2) + "<table:covered-table-cell/>",
+        cell(3),
+    ]
+    spaces = (
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("office", "table", "text")
+    )
+    content = (
+        f'<office:document-content {" ".join(spaces)}><table:table table:name="a">'
+        + "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+        + "</table:table></office:document-content>"
+    )
+    parts = {"content.xml": content, "META-INF/manifest.xml": "<manifest/>"}
+    book = zipped(mimetype="application/vnd.oasis.opendocument.spreadsheet", **parts)
+    assert read(book)["city"] == ["Rome", "Rome", None]
 
 
 def test_parquet_whose_name_looks_like_a_pattern(tmp_path):

@@ -3,6 +3,7 @@
 import csv
 import errno
 import io
+import math
 import os
 import re
 import sys
@@ -113,6 +114,8 @@ def load_model(path: Path, jobs: int | None = None, device: str = "cpu") -> Any:
 
 
 def describe_certificate(estimator: Any) -> str:
+    if math.isnan(estimator.kkt_violation_):
+        return "NOT certified: no time was left for that"
     verdict = "NOT converged" if estimator.fit_status_ else "certified"
     return (
         f"{verdict}: KKT violation {estimator.kkt_violation_:.2g} (tol {estimator.tol:g}), "

@@ -62,7 +62,7 @@ def _describe(loaded: Any) -> None:
     model, target = clone(loaded.model), getattr(loaded.model, "target", None)
     rows, features = model.fit_features(loaded.X).shape
     classes = sorted(set(loaded.y.tolist())) if loaded.task == Task.classification else []
-    for note in loaded.notes:
+    for note in (*loaded.notes, *loaded.group_notes):
         say(note)
     aim = f"{len(classes):,} classes" if classes else loaded.task
     scaled = "scaled" if model.scales_features else "not scaled"

@@ -85,7 +85,7 @@ def fit_path(
         return classifier.fit(*fewshot.read_folder(path)), []
     kinds = dict.fromkeys(ignore, "unused") | ({} if text is None else {text: "text"})
     roles = ColumnRoles(target, kinds)
-    X, y, _, model, notes, *_ = load_data(path, roles, CLASSIFICATION, True, options)
+    X, y, _, model, notes, groups, *_ = load_data(path, roles, CLASSIFICATION, True, options)
     assert y is not None
     with naming(path):
         if not isinstance(X, pd.DataFrame):
@@ -97,7 +97,7 @@ def fit_path(
         if column is None:
             # Standardising an embedding by a few examples would only add noise.
             model.encoder.scale = not _is_embedding(used)
-            model.set_params(estimator=classifier).fit(X, y)
+            model.set_params(estimator=classifier).fit(X, y, groups)
             unused = (plan for plan in model.encoder_.plans_ if plan["kind"] == "unused")
             return model, notes + [f"{shown(plan['name'])} is {plan['note']}" for plan in unused]
         filled = X[column].notna().to_numpy()

@@ -32,16 +32,19 @@ def _figure(draw: Callable[..., Any], size: tuple[float, float] = (7, 3.8)) -> F
 def _summary(data: TrainingData, result: TrainingResult) -> Iterator[Section]:
     estimator, shortcoming = result.model.estimator_, result.shortcoming()
     verdict = "did NOT converge" if estimator.fit_status_ else "is certified"
+    certificate = (
+        f" Its solution {verdict}: the KKT violation is {estimator.kkt_violation_:.2g}, against a "
+        f"tolerance of {estimator.tol:g}."
+    )
+    if np.isnan(estimator.kkt_violation_):
+        certificate = " No time was left to check its solution."
+    elif shortcoming and not estimator.fit_status_:  # the certificate would read as praise
+        certificate = ""
     lines = [
         f"{shortcoming}." * bool(shortcoming),
         f"The saved model is an {type(estimator).__name__} with the {estimator.kernel} kernel, "
         f"trained on all {data.X.shape[0]:,} rows, of which {len(estimator.support_):,} are "
-        "support vectors."
-        + (
-            f" Its solution {verdict}: the KKT violation is {estimator.kkt_violation_:.2g}, "
-            f"against a tolerance of {estimator.tol:g}."
-        )
-        * bool(estimator.fit_status_ or not shortcoming),  # it would read as praise
+        f"support vectors.{certificate}",
         "The search was interrupted." * result.interrupted,
     ]
     if not result.estimates:
@@ -154,7 +157,7 @@ def _sections(data: TrainingData, result: TrainingResult) -> Iterator[Section]:
     elif len(result.rows) and data.y is not None:
         sections = _regression if data.task == REGRESSION else _classification
         yield from sections(data, result, data.y[result.rows])
-    notes = [f"{note}." for note in data.notes]
+    notes = [f"{note}." for note in (*data.notes, *data.group_notes)]
     if hasattr(result.model, "encoder_"):
         yield Section("The columns", "\n\n".join(notes), table=result.model.encoder_.describe())
     else:

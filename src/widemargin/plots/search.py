@@ -40,7 +40,8 @@ def search_map(search: Any, ax: Axes | None = None) -> Axes:
     """
     results, ax = getattr(search, "cv_results_", search), axes_or_new(ax)
     tried = pd.DataFrame(list(results["params"])).rename(columns=lambda n: n.rpartition("__")[2])
-    tried = tried.reindex(columns=["C", "gamma"]).astype(object).fillna("any")
+    tried = tried.reindex(columns=["C", "gamma"]).astype(object)
+    tried = tried.where(tried.notna(), "any")
     final = np.asarray(results["mean_test_score"], float)
     x, y, best = _place(tried["gamma"], ax.xaxis), _place(tried["C"], ax.yaxis), np.nanargmax(final)
     scores = pd.DataFrame({"shown": results.get("last_score", final), "final": final})

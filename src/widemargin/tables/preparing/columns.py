@@ -28,7 +28,7 @@ def unused(name: Any, why: str) -> Plan:
 
 
 def grouping(name: Any) -> Plan:
-    return unused(name, "an identifier that recurs, so it groups the rows") | {"groups": True}
+    return unused(name, "an identifier of groups of rows") | {"groups": True}
 
 
 def _gaps(count: int, treatment: str) -> str:
@@ -138,7 +138,7 @@ def _plan_number(name: Any, values: np.ndarray, column: _Summary, scale: bool, d
     return _damped(plan, values) if scale and damp and reach > _FAR * plan["spread"] else plan
 
 
-def _plan_date(column: pd.Series, scale: bool) -> Plan:
+def _plan_date(column: pd.Series, scale: bool, elapsed: bool) -> Plan:
     days = as_days(column)
     [summary] = _summarise(days[:, None])
     if plan := _if_useless(column.name, summary.different, summary.missing):
@@ -150,9 +150,12 @@ def _plan_date(column: pd.Series, scale: bool) -> Plan:
         for what, period in _CYCLES.items()
         if np.ptp(known) > 1.5 * period and np.ptp(known % period) > 0
     }
+    if not (elapsed or cycles):
+        return unused(column.name, "a date with no cycle")
     span = f"a date from {column.min():%Y-%m-%d} to {column.max():%Y-%m-%d}"
-    what = f"{span}, as {', '.join(['elapsed time', *cycles])}"
+    what = f"{span}, as {', '.join(['elapsed time'] * elapsed + [*cycles])}"
     plan = _plan_scale(column.name, "date", summary, scale, what)
+    plan["spread"] = plan["spread"] if elapsed else np.inf
     return plan | taming | {"cycles": list(cycles.values())}
 
 
@@ -181,7 +184,12 @@ def _plan_text(column: pd.Series, forced: bool) -> Plan:
 
 
 def make_plans(
-    values: pd.DataFrame, kinds: Mapping[Any, str], scale: bool, damp: bool, forced: Collection[Any]
+    values: pd.DataFrame,
+    kinds: Mapping[Any, str],
+    scale: bool,
+    damp: bool,
+    elapsed: bool,
+    forced: Collection[Any],
 ) -> dict[Any, Plan]:
     """Columns in `forced` are used even if they look like identifiers."""
     named = identifiers.find_by_name(values, [name for name in kinds if name not in forced])
@@ -205,6 +213,8 @@ def make_plans(
     for name in (name for name in kinds if name not in plans):
         is_date = kinds[name] == "date"
         plans[name] = (
-            _plan_date(values[name], scale) if is_date else _plan_text(values[name], name in forced)
+            _plan_date(values[name], scale, elapsed)
+            if is_date
+            else _plan_text(values[name], name in forced)
         )
     return plans

@@ -65,6 +65,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         How the file that the frame came from spelled its values; see `reading.values`.
     damp : bool, default=False
         Whether scaling first draws in long tails, which suits classifiers with curved boundaries.
+    elapsed : bool, default=True
+        Whether a date counts by the time elapsed, and not only by its cycles.
 
     Attributes
     ----------
@@ -78,11 +80,13 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         kinds: Mapping[Any, str] | None = None,
         habits: Mapping[str, Any] | None = None,
         damp: bool = False,
+        elapsed: bool = True,
     ) -> None:
         self.scale = scale
         self.kinds = kinds
         self.habits = habits
         self.damp = damp
+        self.elapsed = elapsed
 
     def fit(self, X: Any, y: Any = None) -> Self:
         frame, given = as_frame(X), dict(self.kinds or {})
@@ -98,7 +102,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         for name in values.select_dtypes("category"):
             if frame[name].dtype != "category":  # whose categories are taken as declared
                 values[name] = without_gap_marks(values[name])
-        made = make_plans(values, kinds, self.scale, self.damp, given)
+        made = make_plans(values, kinds, self.scale, self.damp, self.elapsed, given)
         made |= {name: grouping(name) for name, kind in given.items() if kind == "group"}
         plans = [made.get(name) or unused(name, "as asked") for name in frame]
         if all(plan["kind"] == "unused" for plan in plans):

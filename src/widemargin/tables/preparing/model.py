@@ -76,10 +76,9 @@ class PreparedModel(BaseEstimator, ABC):
     def fit(self, X: Any, y: Any = None, groups: Any = None, **arguments: Any) -> Self:
         """Rows with one value of `groups` stay together in the folds that fit probabilities."""
         features, estimator = self.fit_features(X), clone(self.estimator)
-        if getattr(estimator, "probability", False) and has_fit_parameter(estimator, "groups"):
-            arguments["groups"] = self._find_groups(X) if groups is None else groups
-        elif groups is not None and hasattr(estimator, "cv"):
-            arguments["groups"] = groups
+        if has_fit_parameter(estimator, "groups"):
+            has_folds = getattr(estimator, "probability", True)
+            arguments["groups"] = self._find_groups(X) if groups is None and has_folds else groups
         wild = find_wild(np.asarray(y, np.float64)) if is_regressor(self) else np.zeros(0)
         if wild.any() and has_fit_parameter(estimator, "sample_weight"):
             given = arguments.get("sample_weight")

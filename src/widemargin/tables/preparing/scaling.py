@@ -7,14 +7,14 @@ import scipy.sparse as sp
 
 # Programs write these, or their negatives, where they have no value.
 FILL_VALUES = {10.0**digits - step for digits in range(2, 11) for step in (1, 0.1, 0.01)}
-_HUGE = 1e15  # so is anything larger: 1e20, or 9.97e36 in netCDF
+HUGE = 1e15  # so is anything larger: 1e20, or 9.97e36 in netCDF
 _JUMP = 20.0  # a wild value is this many times as far from the middle as the last ordinary one
 _RARE = 0.01  # the share of rows that such a jump may cut off; more need a greater one
 _UNIT_ERROR = 0.01  # of a row's length, from rounding its values
 
 
 def is_fill(values: np.ndarray) -> np.ndarray:
-    return np.isin(np.abs(values), list(FILL_VALUES)) | (np.abs(values) >= _HUGE)
+    return np.isin(np.abs(values), list(FILL_VALUES)) | (np.abs(values) >= HUGE)
 
 
 def _before_jump(levels: np.ndarray, counts: np.ndarray) -> np.ndarray:

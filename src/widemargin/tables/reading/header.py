@@ -137,23 +137,31 @@ class RowSample:
         return (is_run or len(values) >= 10) and _rises(numbers) and not _rises(below)
 
     def _describes(self, i: int, trusts_categories: bool = True) -> bool:
-        """Whether a row holds units, types or longer names: nothing that a row of data would."""
+        """Whether a row holds units, types, longer names or the columns' numbers."""
         row = self._rows[i]
         values, words, familiar, new, strange = self._tally(row)
         if values or familiar:
-            return False
+            numbers = [cell.strip("()") for cell in row]  # as statistical yearbooks have
+            return (
+                strange > 0 and numbers == [str(j) for j in range(1, len(row) + 1)] and len(row) > 2
+            )
         if _RULE.fullmatch("".join(row)):
             return "" in row or "--" in row[0]
         count = sum(1 + (len(word) > _SLIP) for word in words if not word[0].isdigit())  # not 4O
         if not count:
-            return trusts_categories and strange >= _STRANGE_CELLS
+            return trusts_categories and strange >= (1 if any(self.has_values) else _STRANGE_CELLS)
         return count + strange > min(1, new - strange)
 
-    def _fitness(self, i: int) -> tuple[bool, int, int]:
+    def _fitness(self, i: int) -> tuple[bool, int, bool, int]:
         """A header has a name for each field. Names of groups are fewer, or are repeated."""
         fits = not any(self._whole[i][self.fields :])
         names = sum(bool(cell) for cell, _ in groupby(self._rows[i]))
-        return fits, names, -len(self._values(self._rows[i]))
+        return (
+            fits,
+            names,
+            not self._rows[i][0].startswith(("#", "%")),
+            -len(self._values(self._rows[i])),
+        )
 
     def _follows_gap(self, i: int) -> bool:
         steps = np.diff(self._lines)

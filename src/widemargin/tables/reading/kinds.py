@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -79,19 +80,25 @@ class ParsedColumn:
         return bare & (self.counts[bare].sum() > max(1, _SLIPS * self.counts[self.readable].sum()))
 
 
+def _find_alien(parsed: ParsedColumn) -> np.ndarray:
+    """The cells whose suffixes make them codes, such as 2B, and not numbers."""
+    suffixed, different = parsed.readable & ~parsed.bare, np.count_nonzero(~parsed.blank)
+    recurs = 2 * different <= parsed.counts[~parsed.blank].sum()
+    if recurs and different <= _FEW and parsed.bare.any():
+        return suffixed
+    # Measurements in several units are numbers, to be refused; they must not pass for names.
+    has_marks = [bool(re.search(r"[., ]", cell)) for cell in compress(parsed.cells, suffixed)]
+    if not recurs and len(parsed.affixes) <= 4 and 3 * sum(has_marks) > len(has_marks):
+        return np.zeros_like(suffixed)
+    unit = parsed.usual_unit()
+    return parsed.readable & np.isnan(parsed.factors(unit)) | parsed.lacks_unit(unit)
+
+
 def _holds(kind: str, parsed: ParsedColumn) -> bool:
     """Whether a column is of that kind, apart from mistakes, which will be refused."""
     filled, counts, faults = ~parsed.blank, parsed.counts, ~parsed.blank & ~parsed.readable
-    suffixes = {suffix.strip() for _, suffix in parsed.affixes if kind == "number"}
-    if len(suffixes) > 1:
-        unit = parsed.usual_unit()
-        odd = parsed.readable & np.isnan(parsed.factors(unit)) | parsed.lacks_unit(unit)
-        if 2 * filled.sum() <= counts[filled].sum() and filled.sum() <= _FEW:
-            odd |= parsed.readable & ~parsed.bare & parsed.bare.any()  # such as 1, 2 and 2B
-        # Measurements in several units are refused, and not set aside as if they were names.
-        marks = np.mean([bool(re.search(r"[., ]", str(cell))) for cell in parsed.cells[:-1]])
-        if not (2 * filled.sum() > counts[filled].sum() and len(suffixes) <= 4 and marks > 0.5):
-            faults |= odd
+    if kind == "number" and any(suffix for _, suffix in parsed.affixes):
+        faults |= _find_alien(parsed)
     if faults.any() and filled.sum() <= _FEW and counts[faults].max() > 1:
         return False  # such as 1, 2, 3 and "4+"
     is_one_slip = faults.sum() == counts[faults].sum() == 1 and filled.sum() > 3

@@ -47,7 +47,10 @@ def find_column(names: Iterable[Any], wanted: str | int) -> Any:
         return found[0]
     position = {"first": "1", "last": "-1"}.get(wanted.lower(), wanted)
     if not position.removeprefix("-").isdecimal():
-        raise ValueError(f"there is no column {shown(wanted)}; the columns are {listed(names, 30)}")
+        raise ValueError(
+            f"there is no column {shown(wanted)}; the columns are {listed(names, 30)}. If those "
+            "are not their names, see --header-row"
+        )
     if not 0 < abs(number := int(position)) <= len(names):
         raise ValueError(f"there is no column {number}; they run from 1 to {len(names)}")
     return names[number - (number > 0)]

@@ -16,7 +16,9 @@ MONTH_FIRST, DAY_FIRST, YEAR_FIRST = range(3)
 
 _SIGN = r"[-+\u25b2\u25b3]"  # Japanese accounts mark a loss with a triangle
 _MONEY = r"(?:[A-Z]{0,2}[$¢-¥\u20a0-\u20c0]|USD|EUR|GBP|CHF)"
-_SUFFIX = r"°?[^\W\d_]{1,5}(?:/[^\W\d_]{1,3})?\.?|(?<= )[ck]?m[23]|[%°℃℉㎀-㏟]"
+_SUFFIX = (
+    r"thousand|(?:m|b|tr)illion|°?[^\W\d_]{1,5}(?:/[^\W\d_]{1,3})?\.?|(?<= )[ck]?m[23]|[%°℃℉㎀-㏟]"
+)
 _PLAIN = re.compile(r"-?[0-9]+(\.([0-9]{1,2}|[0-9]{4,}))?")
 _NUMBER = re.compile(
     rf"(?P<sign>{_SIGN}?) ?(?P<money>{_MONEY})? ?(?P<inner>-?)"

@@ -68,7 +68,8 @@ def _evidence(row: np.ndarray, terms: np.ndarray) -> float:
     is_exact = error <= 1e-9 * np.abs(row)
     precision = np.where(is_exact, np.maximum(_last_place(row), 1e-8 * rest), error + rest / 1000)
     digits = np.log10((rest / precision).clip(1)) - np.where(is_exact, 0.5, 1)
-    return float((digits.clip(0) + 4 * np.log10(np.abs(row / largest)).clip(0)).sum()) - dissent
+    digits = digits.clip(0) + is_exact * (np.count_nonzero(terms, axis=0) - 2).clip(0, 2)
+    return float((digits + 4 * np.log10(np.abs(row / largest)).clip(0)).sum()) - dissent
 
 
 def _is_mean(row: np.ndarray, body: np.ndarray) -> bool:
@@ -104,8 +105,7 @@ def _find_subtotals(table: _Rows, start: int) -> list[int]:
         while len(found) > 1 and start < len(rows) and _mostly_agree(rows[start], earlier).any():
             found.append(start)
             start += 1
-    is_lone = len(found) == 1 and not odd[found[0]]  # then it must be sure by itself
-    return found if weight >= _ENOUGH_BETWEEN * (1 + is_lone) else []
+    return found if weight >= _ENOUGH_BETWEEN and (len(found) > 1 or odd[found[0]]) else []
 
 
 def _without_subtotals_elsewhere(table: _Rows) -> _Rows:

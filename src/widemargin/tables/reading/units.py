@@ -15,15 +15,19 @@ PERCENT = "%"
 _MULTIPLIERS = {
     suffix: 10.0**power
     for power, suffixes in (
-        (3, "K k Tsd 千 천"),
+        (3, "K k Tsd thousand 千 천"),
         (4, "万 萬 만"),
-        (6, "M m mn Mn MM Mio"),
+        (6, "M m mn Mn MM Mio million"),
         (8, "億 亿 억"),
-        (9, "B b bn Bn Mrd"),
+        (9, "B b G bn Bn Mrd billion"),
+        (12, "T tn trillion"),
     )
     for suffix in suffixes.split()
 }
-_ALSO_UNITS = {"m", " m", "b", " b", "MM", " MM", " K", " M", " B"}  # metres, kelvins, bytes
+_ALSO_UNITS = {  # metres, bits, teslas; and after a space, kelvins or bytes too
+    *("m", "b", "MM", "G", "T"),
+    *(" m", " b", " MM", " G", " T", " K", " M", " B"),
+}
 
 
 def _bare(suffix: str) -> str:

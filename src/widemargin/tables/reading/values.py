@@ -164,7 +164,7 @@ class ValueParser:
         readings = self.choosers[kind].choose(column, parsed)
         if self.learns:
             self.habits["readings"][column.name] = readings
-        values = np.fmax.reduce(parsed.readings[:, readings], axis=1)
+        values: np.ndarray = np.fmax.reduce(parsed.readings[:, readings], axis=1)
         return np.where(np.isnan(values), np.fmax.reduce(parsed.readings, axis=1), values)
 
     def _apply_unit(

@@ -1,6 +1,6 @@
 """The rows and targets of any file that `widemargin train` takes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from widemargin.tables.cells import is_missing, listed, shown
 from widemargin.tables.preparing import identifiers
 from widemargin.tables.preparing.encoder import SET_ASIDE, TableEncoder
 from widemargin.tables.preparing.file_model import FileModel
-from widemargin.tables.preparing.scaling import find_wild
+from widemargin.tables.preparing.scaling import HUGE, find_wild
 from widemargin.tables.preparing.table_model import TableModel
 from widemargin.tables.preparing.targets import (
     CLASSIFICATION,
@@ -53,6 +53,7 @@ class TrainingData(NamedTuple):
     weights: np.ndarray | None = None
     times: pd.Series | None = None
     follows_time: bool = False  # whether the search does
+    group_notes: Sequence[str] = ()
 
     def take(self, rows: np.ndarray) -> Self:
         """Some of the rows, by position."""
@@ -91,9 +92,8 @@ def _from_libsvm(file: DataFile, task: str | None, scale: bool) -> TrainingData:
         labels = pd.Series(leading[:, 0], pd.RangeIndex(1, len(leading) + 1, name="data row"))
         task, y = read_targets(labels.rename("label"), task)
     first = min(1, int(X.indices.min()))
-    return _without_wild_targets(
-        TrainingData(from_indices(X, first), y, task, FileModel(None, scale, first), [])
-    )
+    data = TrainingData(from_indices(X, first), y, task, FileModel(None, scale, first), [])
+    return _without_wild_targets(data)
 
 
 def _usual_target(names: list[str], is_last: bool) -> str:
@@ -111,11 +111,11 @@ def _with_targets(
     if values.dtype == "category":
         values = pd.Series(as_text(cells, table.parser.missing), cells.index, name=cells.name)
         values = written = table.without_gap_marks(values, is_target=True)
-        for word in filter(
-            is_missing, values.cat.categories if not table.declares(cells.name) else ()
-        ):
-            data.notes.append(f"Taking {word!r} for a class; --missing {word} leaves its rows out")
+        words = [] if table.declares(cells.name) else filter(is_missing, values.cat.categories)
+        data.notes.extend(f"{w!r} is a class; --missing {w} leaves its rows out" for w in words)
     known = values.notna().to_numpy()
+    if values.dtype == float:  # 1e20 is no class, among grades from 1 to 5
+        known = known & ~((values.abs() >= HUGE) & find_wild(values.to_numpy())).to_numpy()
     task, y = read_targets(values[known], task, written[known])
     data = data.leave_out(~known, f"with no {shown(cells.name)}")
     return _without_wild_targets(data._replace(X=data.X.drop(columns=[cells.name]), y=y, task=task))
@@ -129,21 +129,17 @@ def _with_groups(data: TrainingData, kinds: dict[Any, str], group: Any) -> Train
     if not named and group is None and data.y is not None:
         found = identifiers.find_by_likeness(X, free, data.y)
     groups, used = identifiers.join_columns(X, found, groups)
+    notes = []
     for name in found:
+        note = f"Rows with the same {shown(name)} stay in one fold"
         if name not in used:  # it cuts across the groups, so new rows will share its values
             kinds.setdefault(name, "text")
         elif name in named or X[name].dtype == "category":
             kinds.setdefault(name, "group")
-            data.notes.append(
-                f"Rows with the same {shown(name)} stay in one fold, and it is no feature; "
-                "--categorical makes it one"
-            )
+            notes.append(f"{note}, and it is no feature; --categorical makes it one")
         else:  # numbers may be a measurement too
-            data.notes.append(
-                f"Rows with the same {shown(name)} are alike, so they stay in one fold; "
-                "--numeric lets them part"
-            )
-    return data._replace(groups=groups)
+            notes.append(f"{note}, since they are alike; --numeric lets them part")
+    return data._replace(groups=groups, group_notes=notes)
 
 
 def _with_times(data: TrainingData, time: Any) -> TrainingData:
@@ -185,7 +181,9 @@ def _from_table(
     try:
         cells, X = table.whole(read, [target], [*filter(identifiers.could_be_code, names)])
     except CellError as error:
-        raise ValueError(f"{error}; or see --missing, --categorical and --ignore") from None
+        raise ValueError(
+            f"{error}; or see --missing, --header-row, --categorical and --ignore"
+        ) from None
 
     data = TrainingData(X, None, OUTLIERS, None, table.notes, weights=table.weights(X.index))
     if data.weights is not None:
@@ -195,10 +193,10 @@ def _from_table(
     elif target is not None:
         data = data._replace(X=data.X.drop(columns=[target]))
     data = _with_times(_with_groups(data, kinds, group), time)
-    encoder = TableEncoder(scale, kinds, table.parser.habits)
-    return data._replace(
-        model=TableModel(None, encoder, target, None if table.has_header else names)
-    )
+    # Every new row would be an outlier in elapsed time.
+    encoder = TableEncoder(scale, kinds, table.parser.habits, elapsed=task != OUTLIERS)
+    model = TableModel(None, encoder, target, None if table.has_header else names)
+    return data._replace(model=model)
 
 
 def load_data(
