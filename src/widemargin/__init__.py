@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from widemargin.fitting.budget import BudgetError
-    from widemargin.fitting.classification import NotSeparableError
+    from widemargin.fitting.formulations.budget import BudgetError
+    from widemargin.fitting.formulations.hard_margin import NotSeparableError
     from widemargin.io.model_file import load, save
     from widemargin.libsvm.estimators import load_libsvm, save_libsvm
     from widemargin.svm.linear.classifier import LinearSVC, l1_min_c
@@ -39,8 +39,8 @@ __all__ = [
 # Imported on first use, so that `widemargin --help` waits for neither scikit-learn nor Numba.
 _MODULES = {
     "io.model_file": ("load", "save"),
-    "fitting.budget": ("BudgetError",),
-    "fitting.classification": ("NotSeparableError",),
+    "fitting.formulations.budget": ("BudgetError",),
+    "fitting.formulations.hard_margin": ("NotSeparableError",),
     "svm.linear.classifier": ("LinearSVC", "l1_min_c"),
     "svm.linear.regressor": ("LinearSVR",),
     "libsvm.estimators": ("load_libsvm", "save_libsvm"),

@@ -122,7 +122,7 @@ def test_probabilities_on_either_side(run, files, kind):
 def test_regression_noise_and_cross_validation(run, files):
     run("svm-train -s 3 -b 1 train ours")
     their_training("-s 3 -b 1 -q")
-    assert read_model("ours").probA == pytest.approx(read_model("theirs").probA, rel=0.1)
+    assert read_model("ours").noise == pytest.approx(read_model("theirs").noise, rel=0.1)
     problem = svmutil.svm_read_problem("train")
     for options, pattern in [
         ("-s 0", r"Accuracy = ([\d.]+)%"),
@@ -166,7 +166,9 @@ def test_a_model_survives_a_trip_through_python(run, iris, kind, zero_based):
     save(load("theirs"), "stored")
     save_libsvm(load("stored"), "ours")
     before, after = read_model("theirs"), read_model("ours")
-    np.testing.assert_equal(after._replace(vectors=0), before._replace(vectors=0))
+    np.testing.assert_equal(after._replace(model=0), before._replace(model=0))
+    before, after = before.model, after.model
+    np.testing.assert_equal(vars(after) | {"vectors": 0}, vars(before) | {"vectors": 0})
     np.testing.assert_array_equal(after.vectors.toarray(), before.vectors.toarray())
 
 

@@ -5,7 +5,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from widemargin.cuda import programs
-from widemargin.kernels.panels import EXP2, POWER, TANH
+from widemargin.kernels.catalogue import EXP2, POWER, TANH
 
 INTEGERS = dict.fromkeys(("depth", "degree", "total", "groups"), "i32")
 INDICES = dict.fromkeys(("index", "jobs", "steps"), "*i64")

@@ -12,10 +12,9 @@ from sklearn.base import clone
 import widemargin
 from benchmarks.evaluator import judge
 from widemargin import SVC, SVCCV, SVR, BudgetSVC, NuSVC, NuSVR, OneClassSVM
-from widemargin.cuda import find_card, gram, launches, rows
+from widemargin.cuda import find_card, gram, launches, rows, solving
 from widemargin.extras import MissingExtraError
-from widemargin.fitting import kernel_training
-from widemargin.solvers import block, card
+from widemargin.solvers import block
 
 
 @pytest.fixture(scope="module")
@@ -73,8 +72,7 @@ def test_the_budget_form(blobs):
 
 @pytest.mark.parametrize("stored", [True, False])
 def test_problems_beyond_one_block_go_through_the_outer_loop(cancer, stored, monkeypatch, launched):
-    for module in (card, kernel_training):
-        monkeypatch.setattr(module, "MAX_VARIABLES", 32)
+    monkeypatch.setattr(solving.CudaSolver, "max_variables", 32)
     if not stored:
         monkeypatch.setattr(gram, "free_bytes", lambda card: 0)
     X, y = (part[:90] for part in cancer)
@@ -85,8 +83,8 @@ def test_problems_beyond_one_block_go_through_the_outer_loop(cancer, stored, mon
 
 
 def test_float64_and_newton_take_over_where_float32_cannot_serve(blobs, launched, monkeypatch):
-    monkeypatch.setattr(card, "_STEPS_PER_VARIABLE", 2)
-    monkeypatch.setattr(block, "_PATIENCE", 2)
+    monkeypatch.setattr(solving, "_STEPS_PER_VARIABLE", 2)
+    monkeypatch.setattr(block.Block.solve, "__defaults__", (np.inf, 2))  # little patience
     X, y = 3 * blobs[0][:8, :1] + 30, np.array([0, 1, 1, 0, 1, 0, 0, 1])
     settings = {"kernel": "poly", "degree": 2, "gamma": 1, "coef0": 1}
     ours = SVC(**settings, device="cuda").fit(X, y)

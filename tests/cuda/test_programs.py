@@ -15,15 +15,15 @@ from tests.reference import solve_dual
 from tests.solvers.test_solver import random_problem
 from widemargin.cuda import find_card, gram
 from widemargin.cuda.batcher import Batcher
-from widemargin.kernels.base import KernelFunction
-from widemargin.runtime.team import Team
-from widemargin.solvers.card import Product, Steps
+from widemargin.cuda.solving import ProductJob, SmoJob
+from widemargin.kernels.function import KernelFunction
+from widemargin.runtime.threads import ThreadPool
 from widemargin.solvers.problem import B, G
 
 
 def make(kind, X):
     K = pairwise_kernels(X, metric=kind, filter_params=True, gamma=0.03, degree=3, coef0=0.5)
-    return gram.CardGram(KernelFunction(kind, 0.03, 3, 0.5), X, find_card("cuda")), K
+    return gram.CudaGram(KernelFunction(kind, 0.03, 3, 0.5), X, find_card("cuda")), K
 
 
 @pytest.mark.parametrize(
@@ -43,10 +43,12 @@ def test_tiles_and_products(kind, precision, stored, monkeypatch):
     card, K = make(kind, sp.csr_array(X) if kind == "poly" else X)
     error, rows = 30 * np.finfo(precision).eps * abs(K).max(), random.permutation(150)[:131]
     np.testing.assert_allclose(
-        card.tile(rows, precision, Team())[:, :131], K[rows][:, rows], atol=error
+        card.tile(rows, precision, ThreadPool())[:, :131], K[rows][:, rows], atol=error
     )
     jobs = [
-        Product(random.integers(150, size=n), random.integers(150, size=m), random.normal(size=m))
+        ProductJob(
+            random.integers(150, size=n), random.integers(150, size=m), random.normal(size=m)
+        )
         for n, m in [(140, 3), (0, 5), (5, 0), (2, 1100)]
     ]
     for job, sums in zip(jobs, card.products(jobs, precision), strict=True):
@@ -62,7 +64,7 @@ def test_one_launch_solves_several_problems(groups, precision):
     for (state, *_), limit in zip(posed, (999, 999, 3), strict=True):
         rows = random.permutation(40)[: state.shape[1]]
         state[G] -= K[rows][:, rows] @ state[B]
-        jobs.append(Steps(rows, state, 1e-4, limit))
+        jobs.append(SmoJob(rows, state, 1e-4, limit))
     assert card.step(jobs, groups, precision)[2] == 3
     for job, (state, membership, sums), target in zip(jobs, posed, targets, strict=True):
         own, b = K[job.rows][:, job.rows], state[B]
@@ -87,8 +89,8 @@ def test_requests_that_wait_share_a_launch_and_its_failure():
         sizes.append(len(jobs))
         return [factor // job for job in jobs]
 
-    with Team(6) as team:
-        results = team.map(lambda job: batcher.run(launch, (60,), [job]), range(1, 7), 6)
+    with ThreadPool(6) as pool:
+        results = pool.map(lambda job: batcher.run(launch, (60,), [job]), range(1, 7), 6)
     assert results == [[60], [30], [20], [15], [12], [10]]
     assert len(sizes) <= 2
     with pytest.raises(ZeroDivisionError):

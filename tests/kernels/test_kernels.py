@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from widemargin.kernels import make_expansion, make_gram
-from widemargin.kernels.base import KernelFunction, Terms
-from widemargin.kernels.classes import ClassSquares, PairGram
-from widemargin.kernels.symmetric import symmetric_product
-from widemargin.runtime.team import Team
+from widemargin.kernels.choice import make_expansion, make_gram
+from widemargin.kernels.class_squares import ClassSquares, PairGram
+from widemargin.kernels.function import KernelFunction
+from widemargin.kernels.gram import SparseWeights
+from widemargin.runtime.threads import ThreadPool
 
 
 @given(
@@ -32,10 +32,10 @@ def test_tiles_and_products_match_scikit_learn(kind, n, d, density, container, p
         random.normal(size=len(columns)),
         100 * np.finfo(precision).eps * (1 + abs(K).max()),
     )
-    with Team(2) as team:
-        tile = gram.tile(rows, precision, team)[:n, :n]
+    with ThreadPool(2) as pool:
+        tile = gram.tile(rows, precision, pool)[:n, :n]
         np.testing.assert_allclose(tile, K[np.ix_(rows, rows)], atol=close)
-        product = gram.product(rows, columns, weights, precision, team)
+        product = gram.product(rows, columns, weights, precision, pool)
         np.testing.assert_allclose(product, K[np.ix_(rows, columns)] @ weights, atol=close * n)
 
 
@@ -55,8 +55,8 @@ def test_a_pairs_tile_from_shared_squares_is_the_whole_tile(sizes, density, prec
     rows = np.concatenate(
         [3 * random.permutation(150)[:size] + label for label, size in enumerate(sizes, 1)]
     )
-    with Team(2) as team:
-        tile = gram.tile(rows, precision, team)[: len(rows), : len(rows)]
+    with ThreadPool(2) as pool:
+        tile = gram.tile(rows, precision, pool)[: len(rows), : len(rows)]
     expected = np.exp(-0.01 * cdist(X[rows], X[rows], "sqeuclidean"))
     np.testing.assert_allclose(tile, expected, atol=100 * np.finfo(precision).eps)
     assert gram.tile_values(rows) == sizes[0] * sizes[1]
@@ -66,9 +66,9 @@ def test_a_pairs_tile_from_shared_squares_is_the_whole_tile(sizes, density, prec
 def test_a_symmetric_product_is_the_whole_product(n):
     random = np.random.default_rng(0)
     X, weights, rows = random.normal(size=(n, 5)), random.normal(size=n), random.permutation(n)
-    with Team(2) as team:
+    with ThreadPool(2) as pool:
         gram = make_gram(KernelFunction("rbf"), X, 0)
-        sums = symmetric_product(gram, rows, weights, np.float64, team)
+        sums = gram.symmetric_product(rows, weights, np.float64, pool)
     expected = np.exp(-cdist(X[rows], X[rows], "sqeuclidean")) @ weights
     np.testing.assert_allclose(sums, expected, atol=1e-12)
 
@@ -78,8 +78,8 @@ def test_long_sparse_rows_are_summed_band_by_band():
     X = random.normal(size=(130, 700)) * (random.random((130, 700)) < 0.2)
     X[::7, :400] = X[::11] = 0
     gram = make_gram(KernelFunction("rbf", 0.005), X, 0)
-    assert gram.design.layout.sparse
-    tile = gram.tile(np.arange(130), np.float64, Team())[:130, :130]
+    assert gram._layout.sparse
+    tile = gram.tile(np.arange(130), np.float64, ThreadPool())[:130, :130]
     np.testing.assert_allclose(tile, np.exp(-0.005 * cdist(X, X, "sqeuclidean")), atol=1e-13)
 
 
@@ -89,7 +89,7 @@ def test_columns_that_mostly_hold_one_value_take_the_sparse_path():
     function = KernelFunction("rbf", 0.01)
     gram = make_gram(function, X, 0)
     assert gram.seconds_per_value < make_gram(function, plain, 0).seconds_per_value / 3
-    tile = gram.tile(np.arange(600), np.float64, Team())[:600, :600]
+    tile = gram.tile(np.arange(600), np.float64, ThreadPool())[:600, :600]
     np.testing.assert_allclose(tile, np.exp(-0.01 * cdist(X, X, "sqeuclidean")), atol=1e-14)
 
 
@@ -97,7 +97,9 @@ def test_columns_that_mostly_hold_one_value_take_the_sparse_path():
 def test_rbf_stays_exact_between_neighbours_far_from_the_centre(container):
     random = np.random.default_rng(0)
     X = random.normal(size=(50, 2)) + random.choice([0, 1e9], (50, 1))
-    tile = make_gram(KernelFunction("rbf"), container(X), 0).tile(np.arange(50), np.float64, Team())
+    tile = make_gram(KernelFunction("rbf"), container(X), 0).tile(
+        np.arange(50), np.float64, ThreadPool()
+    )
     np.testing.assert_allclose(tile[:50, :50], np.exp(-cdist(X, X, "sqeuclidean")), atol=1e-12)
 
 
@@ -105,9 +107,9 @@ def test_features_that_no_support_vector_has_count_in_the_distance():
     width = 2**31 - 2
     vectors = sp.csr_array(([1.0, 2.0], [5, width - 1], [0, 1, 2]), (2, width))
     query = sp.csr_array(([1.0, 3.0, -3.0], [5, 77, 99], [0, 3]), (1, width))
-    weights = Terms(np.ones(2), np.arange(2), np.arange(3), 2)
+    weights = SparseWeights(np.ones(2), np.arange(2), np.arange(3), 2)
     expansion = make_expansion(KernelFunction("rbf", 0.1), vectors, np.arange(2), weights)
-    np.testing.assert_allclose(expansion(query, Team()), np.exp([[-1.8, -2.3]]))
+    np.testing.assert_allclose(expansion(query, ThreadPool()), np.exp([[-1.8, -2.3]]))
 
 
 @pytest.mark.parametrize("density", [0.05, 1.0])

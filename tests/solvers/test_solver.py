@@ -5,18 +5,20 @@ from hypothesis import strategies as st
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from tests.reference import solve_dual
-from widemargin.kernels import make_gram
-from widemargin.kernels.base import KernelFunction
-from widemargin.runtime.team import Team
-from widemargin.solvers.decomposition import Decomposition
+from widemargin.kernels.choice import make_gram
+from widemargin.kernels.function import KernelFunction
+from widemargin.runtime.threads import ThreadPool
+from widemargin.solvers import driver
 from widemargin.solvers.newton import newton
-from widemargin.solvers.problem import GAP, STATUS, B, G, Limits, Problems, Status
-from widemargin.solvers.start import balance
+from widemargin.solvers.problem import HIGH, LOW, TARGET, B, G, Limits, Problems
+from widemargin.solvers.report import GAP, STATUS, Status
+from widemargin.solvers.warm_start import balance
 
 
 def random_problem(random, n, groups, size):
     low, high = -size * random.random(n), size * random.random(n)
-    state = np.array([np.zeros(n), random.normal(size=n), low, high, np.arange(n) % groups])
+    target = random.normal(size=n)
+    state = np.array([np.zeros(n), target, low, high, np.arange(n) % groups, target])
     problems = Problems(np.arange(n), np.array([0, n]), np.arange(n), state, groups)
     membership = state[4] == np.arange(groups)[:, None]
     sums = membership @ high * random.random(groups) / 2
@@ -37,10 +39,10 @@ def test_small_blocks_reach_the_optimum_of_any_box(kind, n, groups, size, shrink
     X = random.normal(size=(n, 3))
     K = pairwise_kernels(X, metric=kind, filter_params=True, gamma=0.5, degree=2, coef0=1)
     state, membership, sums = random_problem(random, n, groups, size)
-    target, low, high = state[1:4].copy()
+    target, low, high = state[[TARGET, LOW, HIGH]]
     gram = make_gram(KernelFunction(kind, 0.5, 2, 1.0), X, 0)
     limits = Limits(1e-6, max_block=64, shrinking=shrinking)
-    report = Decomposition(gram, groups, limits, Team(), lambda _: None).solve(np.arange(n), state)
+    report, _, _ = driver.solve(gram, np.arange(n), state, groups, limits, ThreadPool())
 
     b, optimum = state[B], solve_dual(K, target, low, high, membership, sums)
     assert report[STATUS] == Status.CONVERGED

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info
 
 from benchmarks.evaluator import judge
 from widemargin import SVC
-from widemargin.solvers.gradient import Meter
+from widemargin.solvers.counting import CountingGram
 
 
 @pytest.mark.parametrize("data", ["rings", "digits"])
@@ -57,7 +57,12 @@ def test_verbose_shows_a_bar_that_fills(rings, capsys):
 @pytest.mark.parametrize("classes", [2, 4])
 def test_ctrl_c_ends_the_fit_and_leaves_all_as_it_was(rings, iris, monkeypatch, classes):
     X, y = rings[0], (rings[1] + 2 * (rings[0][:, 4] > 0)) % classes
-    model, pools, calls, tile = SVC(C=1e4, n_jobs=2).fit(*iris), threadpool_info(), [], Meter.tile
+    model, pools, calls, tile = (
+        SVC(C=1e4, n_jobs=2).fit(*iris),
+        threadpool_info(),
+        [],
+        CountingGram.tile,
+    )
 
     def interrupting(*arguments):
         calls.append(None)
@@ -65,7 +70,7 @@ def test_ctrl_c_ends_the_fit_and_leaves_all_as_it_was(rings, iris, monkeypatch, 
             _thread.interrupt_main()
         return tile(*arguments)
 
-    monkeypatch.setattr(Meter, "tile", interrupting)
+    monkeypatch.setattr(CountingGram, "tile", interrupting)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
     for thread in threading.enumerate():

@@ -36,6 +36,8 @@ EQUIVALENCE = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("d
 
 def expected_failures(estimator):
     """scikit-learn's own SVMs are excused these too."""
+    if isinstance(estimator, BudgetSVC) or getattr(estimator, "multi_class", "ovr") != "ovr":
+        return {}
     excused = dict.fromkeys(EQUIVALENCE, "gamma='scale' ignores weights, and the check ignores tol")
     if isinstance(estimator, NuSVC):
         excused["check_class_weight_classifiers"] = "its weights make any usual nu infeasible"

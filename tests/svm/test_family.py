@@ -206,7 +206,7 @@ def test_the_ends_of_the_budget(iris):
 
 
 @pytest.mark.parametrize("kind", [SVR, NuSVR])
-def test_momentum_saves_work_when_most_variables_are_free(kind, monkeypatch):
+def test_conjugate_steps_save_work_when_most_variables_are_free(kind, monkeypatch):
     random = np.random.default_rng(0)
     X = random.normal(size=(4000, 16))
     y = np.sin(2 * X[:, 0]) + X[:, 1] + random.normal(size=len(X)) / 2
@@ -214,5 +214,5 @@ def test_momentum_saves_work_when_most_variables_are_free(kind, monkeypatch):
     assert model.kkt_violation_ <= model.tol
     assert judge(model, X, y).violation <= model.kkt_violation_ + 1e-9
     assert model.dual_coef_.sum() == pytest.approx(0, abs=1e-8)
-    monkeypatch.setattr("widemargin.solvers.momentum.Momentum.carry", lambda self: None)
+    monkeypatch.setattr("widemargin.solvers.conjugate.ConjugateSteps.step", lambda self: None)
     assert model.n_kernel_values_ < 0.9 * kind(C=100).fit(X, y).n_kernel_values_

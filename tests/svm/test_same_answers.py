@@ -14,7 +14,7 @@ from benchmarks.stress_checks import _pair_coefficients, decisions, export_fault
 from tests.reference import solve_linear_svc
 from widemargin import SVC, SVR, BudgetSVC, NuSVC, NuSVR, load, save, save_libsvm
 from widemargin.cli import main
-from widemargin.fitting import probability
+from widemargin.fitting import calibration, probability
 from widemargin.libsvm.model_text import read_model
 
 
@@ -69,7 +69,7 @@ def test_svm_train_does_as_well_on_timestamps(tmp_path, classes):
     theirs = svmutil.svm_load_model(data + ".model")
     found = svmutil.svm_predict(*svmutil.svm_read_problem(data), theirs, "-q")[0]
     assert (found == SVC(kernel="linear").fit(X, y).predict(X)).mean() > 0.995
-    assert read_model(data + ".model").vectors.shape[0] == classes * (classes - 1) // 2
+    assert read_model(data + ".model").model.vectors.shape[0] == classes * (classes - 1) // 2
 
 
 def test_what_libsvm_would_answer_otherwise_is_not_exported(iris, tmp_path):
@@ -155,8 +155,8 @@ def test_many_classes_are_calibrated_a_few_at_a_time(digits, monkeypatch):
     X, y = digits[0][:300], digits[1][:300]
     model = SVC(probability=True, random_state=0, tol=1e-8)
     expected = model.fit(X, y).predict_proba(X)
-    monkeypatch.setattr(probability, "_MOST_CLASSES", 6)
+    monkeypatch.setattr(calibration, "_MOST_CLASSES", 6)
     monkeypatch.setattr(probability, "_COUPLED_ENTRIES", 5000)
-    monkeypatch.setattr("widemargin.fitting.pairs._GATHERED", 100)
+    monkeypatch.setattr("widemargin.fitting.subproblems._GATHERED", 100)
     monkeypatch.setattr("widemargin.fitting.slots._PIECE", 500)
     np.testing.assert_allclose(model.fit(X, y).predict_proba(X), expected, atol=1e-5)

@@ -11,8 +11,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 from benchmarks.evaluator import judge
 from widemargin import SVC, SVCCV, SVR, BudgetSVC, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
 from widemargin.fitting.time_limit import sampling_order
+from widemargin.kernels.design import Design
 from widemargin.kernels.fused import FusedGram
-from widemargin.kernels.rows import Design
 
 ROWS = 30_000
 

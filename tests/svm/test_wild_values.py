@@ -12,8 +12,9 @@ from sklearn.exceptions import ConvergenceWarning
 from benchmarks.evaluator import judge
 from widemargin import SVC, SVR, SVRCV, LinearSVR, NotSeparableError, NuSVC, NuSVR
 from widemargin.kernels import differences
-from widemargin.solvers.certificate import summarise
-from widemargin.solvers.problem import GAP, HIGH, LOW, REPORT_COLUMNS, VIOLATION, B, G
+from widemargin.solvers.certificate import summary
+from widemargin.solvers.problem import HIGH, LOW, STATE_ROWS, B, G
+from widemargin.solvers.report import GAP, VIOLATION
 
 
 def quantities(rows):
@@ -59,10 +60,9 @@ def test_an_intercept_too_large_for_tol_is_not_certified(model, share):
 
 @given(st.integers(0, 5), st.sampled_from([B, G]), st.sampled_from([np.nan, np.inf, -np.inf]))
 def test_what_is_not_finite_fails_the_certificate(place, field, value):
-    state, report = np.zeros((5, 6)), np.zeros(REPORT_COLUMNS)
+    state = np.zeros((STATE_ROWS, 6))
     state[LOW, :3], state[HIGH, 3:], state[field, place] = -1, 1, value
-    summarise(state, np.ones(6), 1, report)
-    assert np.isnan(report[[VIOLATION, GAP]]).all()
+    assert np.isnan(summary(state, 1)[[VIOLATION, GAP]]).all()
 
 
 def test_a_hard_margin_with_kernel_values_below_float32():

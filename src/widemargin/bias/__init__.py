@@ -18,7 +18,7 @@ from widemargin.bias.optimizers import (
 )
 from widemargin.bias.regression import LeastSquares, least_squares
 from widemargin.bias.tracing import Experiment, scoreboard, trace
-from widemargin.fitting.classification import NotSeparableError
+from widemargin.fitting.formulations.hard_margin import NotSeparableError
 
 __all__ = [
     "Adam",

@@ -14,7 +14,7 @@ from widemargin.bias.kernels import FIRST, SECOND, G, W
 from widemargin.bias.norms import L2, Norm
 from widemargin.bias.optimizers import GradientFlow, Optimizer
 from widemargin.bias.task import Points, longest_row
-from widemargin.kernels.base import Matrix
+from widemargin.kernels.gram import Matrix
 from widemargin.runtime.simd import LANES
 
 MAX_STEPS = 10**10

@@ -19,7 +19,7 @@ from scipy.optimize import linprog
 
 from widemargin.bias.norms import Norm
 from widemargin.extras import require
-from widemargin.kernels.base import Matrix
+from widemargin.kernels.gram import Matrix
 
 T = TypeVar("T")
 

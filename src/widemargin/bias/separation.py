@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.bias.programs import PrimalDual
 from widemargin.bias.task import Points
-from widemargin.fitting.classification import NotSeparableError
+from widemargin.fitting.formulations.hard_margin import NotSeparableError
 from widemargin.svm.svc import SVC
 
 

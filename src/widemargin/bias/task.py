@@ -16,7 +16,7 @@ import scipy.sparse.linalg
 from scipy.special import logsumexp
 from sklearn.utils import check_array
 
-from widemargin.kernels.base import Matrix
+from widemargin.kernels.gram import Matrix
 from widemargin.kernels.layout import check_indices
 from widemargin.svm.inputs import check_targets, encode_classes
 

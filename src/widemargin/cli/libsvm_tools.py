@@ -54,11 +54,6 @@ class _Line:
         return int(self.number(flag, default, needs, lambda x: least <= x <= most and x % 1 == 0))
 
 
-_POSITIVE = "a number above 0", lambda value: value > 0
-_FRACTION = "a number above 0 and at most 1", lambda value: 0 < value <= 1
-_NOT_NEGATIVE = "a number, 0 or more", lambda value: value >= 0
-
-
 def _labelled(path: Path) -> tuple[Any, Any]:
     from widemargin.io.libsvm_data import read_libsvm
 
@@ -101,41 +96,38 @@ def svm_train(context: Context) -> None:
     if not folds:
         check_output(output, data)
 
-    import numpy as np
-
-    from widemargin.fitting.kernel_training import Settings
-    from widemargin.kernels.base import KernelFunction
-    from widemargin.libsvm.model import KERNELS, SVM_TYPES
+    from widemargin.fitting.kernel_session import Settings
+    from widemargin.kernels.function import KernelFunction
+    from widemargin.libsvm.model import KINDS, SVM_TYPES
     from widemargin.libsvm.model_text import write_model
-    from widemargin.libsvm.training import Options, Trainer
+    from widemargin.libsvm.training import FORMULATIONS, SvmTrain
+    from widemargin.svm.parameters import _NOT_NEGATIVE, RULES
 
     svm_type, (X, y) = SVM_TYPES[line.whole("-s", 0, 0, 4)], _labelled(data)
-    options = Options(
-        svm_type,
-        KernelFunction(
-            KERNELS[line.whole("-t", 2, 0, 4)],
-            line.number("-g", 0, *_NOT_NEGATIVE) or 1 / max(1, X.shape[1] - 1),
-            line.whole("-d", 3, 0, 2**31 - 1),
-            line.number("-r", 0),
-            sums_to_zero=svm_type != "one_class",
-        ),
-        Settings(
-            line.number("-e", 1e-3, *_POSITIVE),
-            line.number("-m", 100, *_POSITIVE),
-            bool(line.whole("-h", 1, 0, 1)),
-        ),
-        C=line.number("-c", 1, *(() if svm_type in ("nu_svc", "one_class") else _POSITIVE)),
-        nu=line.number("-n", 0.5, *(() if svm_type in ("c_svc", "epsilon_svr") else _FRACTION)),
-        epsilon=line.number("-p", 0.1, *_NOT_NEGATIVE),
-        probability=bool(line.whole("-b", 0, 0, 1)),
-        class_weights=[
-            (line.parse("-w", flag[2:], "a label"), line.parse(flag, values[0], *_NOT_NEGATIVE))
-            for flag, values in line.flags
-            if flag.startswith("-w")
-        ],
+    formulation, needed = FORMULATIONS[svm_type]
+    values = {  # as in LIBSVM, one that the formulation does not take may be any number
+        name: line.number(flag, default, *(RULES[name] if name in needed else ()))
+        for name, flag, default in (("C", "-c", 1.0), ("nu", "-n", 0.5), ("epsilon", "-p", 0.1))
+    }
+    function = KernelFunction(
+        KINDS[line.whole("-t", 2, 0, max(KINDS))],
+        line.number("-g", 0, *_NOT_NEGATIVE) or 1 / max(1, X.shape[1] - 1),
+        line.whole("-d", 3, 0, 2**31 - 1),
+        line.number("-r", 0),
     )
-    trainer = Trainer(X, y, options)
-    with trainer.training:
+    settings = Settings(
+        line.number("-e", 1e-3, *RULES["tol"]),
+        line.number("-m", 100, *RULES["cache_size"]),
+        bool(line.whole("-h", 1, 0, 1)),
+    )
+    class_weights = [
+        (line.parse("-w", flag[2:], "a label"), line.parse(flag, words[0], *_NOT_NEGATIVE))
+        for flag, words in line.flags
+        if flag.startswith("-w")
+    ]
+    chosen, probability = formulation(*map(values.get, needed)), bool(line.whole("-b", 0, 0, 1))
+    trainer = SvmTrain(X, y, svm_type, chosen, function, settings, probability, class_weights)
+    with trainer.session:
         if folds and svm_type.endswith("svr"):
             error, correlation = _fit_of_regression(trainer.cross_validate(folds), y)
             print(f"Cross Validation Mean squared error = {error:g}")
@@ -144,15 +136,13 @@ def svm_train(context: Context) -> None:
             right = (trainer.cross_validate(folds) == y).mean()
             print(f"Cross Validation Accuracy = {100 * right:g}%")
         else:
-            model, description = trainer.train()
-            write_model(model, output)
+            file, description = trainer.train()
+            write_model(file, output)
             if "-q" not in line.given:
                 print(*description, sep="\n")
-                if svm_type.endswith("svr") and options.probability:
-                    print(f"{_NOISE} {model.probA[0]:g}")
-    if advice := options.settings.advice(
-        np.concatenate(trainer.training.reports), "soften the margin", trainer.largest_nu
-    ):
+                if svm_type.endswith("svr") and probability:
+                    print(f"{_NOISE} {file.noise[0]:g}")
+    if advice := trainer.session.advice(trainer.formulation):
         warnings.warn(advice.replace("StandardScaler or MinMaxScaler", "svm-scale"), stacklevel=1)
 
 
@@ -171,22 +161,22 @@ def svm_predict(context: Context) -> None:
     from widemargin.io.libsvm_data import read_libsvm
     from widemargin.libsvm.model_text import read_model
 
-    model, (X, y), said = read_model(source), read_libsvm(data), []
-    regression = model.svm_type.endswith("svr")
-    if probability and not model.has_probabilities:
+    file, (X, y), said = read_model(source), read_libsvm(data), []
+    regression = file.svm_type.endswith("svr")
+    if probability and not file.has_probabilities:
         raise ValueError(f"{source} does not support probability estimates; train it with -b 1")
-    if model.has_probabilities and not probability:
+    if file.has_probabilities and not probability:
         said.append("Model supports probability estimates, but disabled in prediction.")
     if probability and regression:
-        said.append(f"{_NOISE}{model.probA[0]:g}")
+        said.append(f"{_NOISE}{file.noise[0]:g}")
     if probability and not regression:
-        predictions, table = model.probabilities(X)
-        labels = " ".join(f"{label:.0f}" for label in model.labels)
+        predictions, table = file.probabilities(X)
+        labels = " ".join(f"{label:.0f}" for label in file.model.classes)
         lines = [f"labels {labels}" if labels else "label normal outlier"]
         for label, row in zip(predictions.tolist(), table.tolist(), strict=True):
             lines.append(" ".join([f"{label:.17g}", *(f"{p:g}" for p in row)]))
     else:
-        predictions = model.predict(X)
+        predictions = file.predict(X)
         lines = [f"{value:.17g}" for value in predictions.tolist()]
     write_atomically(output, "\n".join([*lines, ""]).encode())
     if y is not None and regression:

@@ -1,6 +1,6 @@
-"""The built-in kernels on an NVIDIA card, behind the solver's `Gram` and `Expansion` seam.
+"""The built-in kernels on an NVIDIA GPU, behind the `Gram` and `Expansion` protocols.
 
-This module imports neither PyTorch nor Triton until a card is asked for.
+This module imports neither PyTorch nor Triton until a GPU is asked for.
 """
 
 import os
@@ -10,25 +10,25 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin import extras
-from widemargin.kernels import make_expansion, make_gram, needs_care
-from widemargin.kernels.base import Expansion, Gram, KernelFunction, Terms
+from widemargin.kernels.choice import make_expansion, make_gram, needs_care
+from widemargin.kernels.function import KernelFunction
+from widemargin.kernels.gram import Expansion, Gram, SparseWeights
 
-KERNELS = "rbf", "poly", "sigmoid"  # linear models have a linear-time path on the CPU
-_WIDEST_SPARSE = 10_000  # features; the card holds rows dense
+_WIDEST_SPARSE = 10_000  # features; the GPU holds rows dense
 
 
 def find_card(device: str) -> Any:
-    """The torch device. Raises ValueError if there is no such card, or ImportError."""
+    """The torch device. Raises ValueError if there is no such GPU, or ImportError."""
     extras.require("cuda")
     import torch
 
     if os.environ.get("TRITON_INTERPRET") == "1":  # Triton then runs its kernels on CPU tensors
         return torch.device("cpu")
-    card, count = torch.device(device), torch.cuda.device_count() if torch.version.cuda else 0
-    if (card.index or 0) >= count:
+    gpu, count = torch.device(device), torch.cuda.device_count() if torch.version.cuda else 0
+    if (gpu.index or 0) >= count:
         found = f"PyTorch sees {count}" if torch.version.cuda else "this PyTorch has no CUDA"
         raise ValueError(f"device={device!r} needs an NVIDIA GPU, but {found}. Use device='cpu'.")
-    return torch.device("cuda", torch.cuda.current_device() if card.index is None else card.index)
+    return torch.device("cuda", torch.cuda.current_device() if gpu.index is None else gpu.index)
 
 
 def is_tensor(X: Any) -> bool:
@@ -57,34 +57,33 @@ def _matrix(X: Any) -> Any:
     return X if sp.issparse(X) else np.asarray(X)
 
 
-def _suits(function: KernelFunction, X: Any) -> bool:
-    return function.kind in KERNELS and not (sp.issparse(X) and X.shape[1] > _WIDEST_SPARSE)
+def _suits(X: Any) -> bool:
+    return not (sp.issparse(X) and X.shape[1] > _WIDEST_SPARSE)
 
 
-def card_gram(function: KernelFunction, X: Any, memory: float, device: str) -> Gram:
-    """As `make_gram`, which takes over where the card's kernels cannot serve."""
-    card = find_card(device)
-    if not _suits(function, X):
+def gram_on(device: str, function: KernelFunction, X: Any, memory: float) -> Gram:
+    """As `make_gram`, which serves the CPU and whatever the GPU's kernels cannot."""
+    if device == "cpu" or not (function.record.on_cuda and _suits(X)):
         return make_gram(function, X, memory)
-    from widemargin.cuda.gram import CardGram
+    from widemargin.cuda.gram import CudaGram
 
-    gram = CardGram(function, X, card)
-    if needs_care(function, gram.magnitudes):
-        return make_gram(function, _matrix(X), memory)
-    return gram
+    gram = CudaGram(function, X, find_card(device))
+    return (
+        make_gram(function, _matrix(X), memory) if needs_care(function, gram.magnitudes) else gram
+    )
 
 
-def card_expansion(
-    function: KernelFunction, vectors: Any, support: np.ndarray, weights: Terms, device: str
+def expansion_on(
+    device: str, function: KernelFunction, vectors: Any, support: np.ndarray, weights: SparseWeights
 ) -> Expansion:
-    """As `make_expansion`. A model must predict anywhere, so without the card this is that."""
-    if function.kind not in KERNELS:
+    """As `make_expansion`. A model must predict anywhere, so without the GPU this is that."""
+    if device == "cpu" or not function.record.on_cuda:
         return make_expansion(function, vectors, support, weights)
-    if _suits(function, vectors) and len(support) and _is_present(device):
-        from widemargin.cuda.gram import CardExpansion
+    if _suits(vectors) and len(support) and _is_present(device):
+        from widemargin.cuda.gram import CudaExpansion
 
-        expansion = CardExpansion(function, vectors, weights, find_card(device))
+        expansion = CudaExpansion(function, vectors, weights, find_card(device))
         if not needs_care(function, expansion.magnitudes):
             return expansion
     on_host = make_expansion(function, _matrix(vectors), support, weights)
-    return lambda X, team, threshold=None: on_host(_matrix(X), team, threshold)
+    return lambda X, pool, threshold=None: on_host(_matrix(X), pool, threshold)

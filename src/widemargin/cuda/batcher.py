@@ -1,6 +1,6 @@
 """Merging the requests of many threads into few launches.
 
-Every problem in progress has a thread, which runs the one outer loop. While the card is busy,
+Every problem in progress has a thread, which runs the one outer loop. While the GPU is busy,
 the others' requests pile up. The next thread to find it idle launches them all together.
 """
 
@@ -15,6 +15,8 @@ Launch = Callable[..., Sequence[Any]]  # (*key, jobs) -> a result for each job
 
 
 class Batcher:
+    """Lets one thread launch at a time, for all that are waiting."""
+
     def __init__(self) -> None:
         self._changed, self._busy = threading.Condition(), False
         self._waiting: dict[tuple[Any, ...], list[tuple[Sequence[Any], Future[Any]]]] = {}

@@ -15,7 +15,7 @@ MOST_JOBS = 65_535  # CUDA's limit on a grid's second axis
 _SHAPES = {torch.float32: programs.SHAPES[32], torch.float64: programs.SHAPES[64]}
 
 
-class Source(NamedTuple):
+class ValueSource(NamedTuple):
     """Where kernel values come from: two sets of packed rows, or a stored matrix as both."""
 
     left: Packed
@@ -24,7 +24,7 @@ class Source(NamedTuple):
     degree: int
 
     @classmethod
-    def stored(cls, matrix: torch.Tensor) -> "Source":
+    def stored(cls, matrix: torch.Tensor) -> "ValueSource":
         return cls(Packed(matrix, matrix), Packed(matrix, matrix), programs.STORED.value, 0)
 
     def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: torch.Tensor) -> None:
@@ -47,7 +47,7 @@ def _table(
 
 
 def tiles(
-    source: Source, rows: Sequence[np.ndarray], columns: Sequence[np.ndarray]
+    source: ValueSource, rows: Sequence[np.ndarray], columns: Sequence[np.ndarray]
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The matrices K[rows[p], columns[p]] end to end, and their jobs. None may be empty."""
     like, (index, jobs, size) = source.left.values, _table(rows, columns, matrices=True)
@@ -58,7 +58,7 @@ def tiles(
 
 
 def products(
-    source: Source,
+    source: ValueSource,
     rows: Sequence[np.ndarray],
     columns: Sequence[np.ndarray],
     weights: Sequence[np.ndarray],
@@ -75,7 +75,7 @@ def products(
 
 
 def smo(
-    source: Source,
+    source: ValueSource,
     groups: int,
     rows: Sequence[np.ndarray],
     states: Sequence[np.ndarray],

@@ -8,7 +8,7 @@ Triton reads annotations, so only compile-time constants have them.
 import triton
 import triton.language as tl
 
-from widemargin.kernels import panels
+from widemargin.kernels import catalogue
 from widemargin.solvers import problem
 
 # By precision: the side of a program's square, the features that it takes at a time, and warps.
@@ -17,7 +17,7 @@ SHAPES = {32: (64, 32, 4), 64: (64, 16, 4)}
 JOB_FIELDS = tl.constexpr(5)  # first row, rows, first column, columns, first output
 SPLITS = tl.constexpr(8)  # programs that share a row's sum; fixed, and so is its rounding
 STORED = tl.constexpr(-1)  # as FUNCTION: `left` is the whole kernel matrix, `depth` wide
-_EXP2, _TANH = tl.constexpr(panels.EXP2), tl.constexpr(panels.TANH)
+_EXP2, _TANH = tl.constexpr(catalogue.EXP2), tl.constexpr(catalogue.TANH)
 _B, _G = tl.constexpr(problem.B), tl.constexpr(problem.G)
 _LOW, _HIGH = tl.constexpr(problem.LOW), tl.constexpr(problem.HIGH)
 _GROUP = tl.constexpr(problem.GROUP)
@@ -124,11 +124,11 @@ def smo(matrices, jobs, state, total, groups, tols, steps, BLOCK: tl.constexpr):
     own_group = tl.load(own + _GROUP * total + k, inside, 0.0).to(tl.int32)
     second = own_group != 0
     exact = tl.load(own + _G * total + k, inside, 0.0)
-    # Only differences of g within a group matter, and they keep more digits about its level.
+    # Only differences of g within a group matter, and they keep more digits about its multiplier.
     free0, free1 = rises & falls & ~second, rises & falls & second
-    level0 = tl.sum(tl.where(free0, exact, 0.0)) / tl.maximum(tl.sum(free0.to(tl.int32)), 1)
-    level1 = tl.sum(tl.where(free1, exact, 0.0)) / tl.maximum(tl.sum(free1.to(tl.int32)), 1)
-    g = (exact - tl.where(second, level1, level0)).to(working)
+    centre0 = tl.sum(tl.where(free0, exact, 0.0)) / tl.maximum(tl.sum(free0.to(tl.int32)), 1)
+    centre1 = tl.sum(tl.where(free1, exact, 0.0)) / tl.maximum(tl.sum(free1.to(tl.int32)), 1)
+    g = (exact - tl.where(second, centre1, centre0)).to(working)
     tl.store(own + _G * total + k, exact - g.to(tl.float64), inside)
     diagonal = tl.load(tile + k * (n + 1), inside, 1.0)
 
@@ -144,10 +144,10 @@ def smo(matrices, jobs, state, total, groups, tols, steps, BLOCK: tl.constexpr):
         slopes = tl.where(falls & member, tl.maximum(top - g, 0.0), 0.0)
         gains = slopes * slopes / tl.maximum(diagonal + corner - 2 * row, 1e-20)
         gain, j = tl.max(gains, 0, return_indices=True)
-        bend = tl.load(tile + j * (n + 1)) + corner - 2 * tl.load(tile + i * n + j)
-        bend = tl.maximum(bend, 1e-20).to(tl.float64)
-        change = tl.sqrt(gain.to(tl.float64) / bend)
-        violation = change * bend  # j's own slope; the widest is sought only once that is small
+        curvature = tl.load(tile + j * (n + 1)) + corner - 2 * tl.load(tile + i * n + j)
+        curvature = tl.maximum(curvature, 1e-20).to(tl.float64)
+        change = tl.sqrt(gain.to(tl.float64) / curvature)
+        violation = change * curvature  # j's slope; the widest is sought only once that is small
         if violation <= tol:
             violation = tl.max(slopes).to(tl.float64)
         if (violation > tol) & (gain > 0):

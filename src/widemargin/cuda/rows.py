@@ -1,4 +1,4 @@
-"""Data on the card: the user's own tensor, and the rows as the kernels read them."""
+"""Data on the GPU: the user's own tensor, and the rows as the kernels read them."""
 
 from typing import Any, NamedTuple, Self
 
@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from widemargin.kernels.base import KernelFunction
+from widemargin.kernels.function import KernelFunction
 
 _SAMPLE_ROWS = 1024
 _CHUNK_ENTRIES = 1 << 26
@@ -18,9 +18,9 @@ def as_tensor(X: Any) -> torch.Tensor:
     return X.detach() if isinstance(X, torch.Tensor) else torch.from_dlpack(X)
 
 
-def upload(values: np.ndarray, card: torch.device) -> torch.Tensor:
-    # `torch.tensor` copies straight to the card, and takes read-only arrays without a warning.
-    return torch.tensor(np.ascontiguousarray(values), device=card)
+def upload(values: np.ndarray, gpu: torch.device) -> torch.Tensor:
+    # `torch.tensor` copies straight to the GPU, and takes read-only arrays without a warning.
+    return torch.tensor(np.ascontiguousarray(values), device=gpu)
 
 
 class TensorRows:
@@ -61,15 +61,15 @@ class TensorRows:
         return float(self.tensor.double().var(correction=0)) * self.size
 
 
-def _dense(X: Any, card: torch.device) -> torch.Tensor:
-    """A new float64 tensor. Values cross to the card in the form that they have."""
+def _dense(X: Any, gpu: torch.device) -> torch.Tensor:
+    """A new float64 tensor. Values cross to the GPU in the form that they have."""
     if isinstance(X, TensorRows):
-        return X.tensor.to(card, torch.float64, copy=True, memory_format=torch.contiguous_format)
+        return X.tensor.to(gpu, torch.float64, copy=True, memory_format=torch.contiguous_format)
     if not sp.issparse(X):
-        return upload(X, card).double()
-    out = torch.zeros(X.shape, dtype=torch.float64, device=card)
-    rows = torch.repeat_interleave(upload(np.diff(X.indptr).astype(np.int64), card))
-    out[rows, upload(X.indices, card).long()] = upload(X.data, card).double()
+        return upload(X, gpu).double()
+    out = torch.zeros(X.shape, dtype=torch.float64, device=gpu)
+    rows = torch.repeat_interleave(upload(np.diff(X.indptr).astype(np.int64), gpu))
+    out[rows, upload(X.indices, gpu).long()] = upload(X.data, gpu).double()
     return out
 
 
@@ -86,13 +86,13 @@ class Packed(NamedTuple):
 class Packer:
     """One kernel's shift and scale, chosen from the first rows that it packs."""
 
-    def __init__(self, function: KernelFunction, card: torch.device) -> None:
-        self.formula, self.card, self._function = function.formula(), card, function
+    def __init__(self, function: KernelFunction, gpu: torch.device) -> None:
+        self.formula, self.gpu, self._function = function.formula(), gpu, function
         self._shift: torch.Tensor | None = None
 
     def pack(self, X: Any) -> tuple[Packed, torch.Tensor]:
         """In float64; and |x - shift|^2 for each row."""
-        values, formula = _dense(X, self.card), self.formula
+        values, formula = _dense(X, self.gpu), self.formula
         if self._function.centred:
             if self._shift is None:
                 sample = values[:: len(values) // _SAMPLE_ROWS + 1]  # `median` is not deterministic

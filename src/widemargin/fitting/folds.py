@@ -7,8 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.kernels import duplicates
-from widemargin.kernels.base import Matrix
-from widemargin.kernels.rows import Design
+from widemargin.kernels.design import Design
+from widemargin.kernels.gram import Matrix
 
 FOLDS = 5
 _MOSTLY_REPEATS = 4  # rows for each distinct one; with fewer, keeping copies together costs little

@@ -6,10 +6,9 @@ class c keeps its coefficient against class o in slot o if o < c, and in slot o 
 
 import numpy as np
 
-from widemargin.kernels.base import Terms
+from widemargin.kernels.gram import SparseWeights
 from widemargin.runtime.jit import compiled
 
-MAX_CLASSES = 2000
 _PIECE = 1 << 19  # coefficients that are rearranged at a time
 
 
@@ -23,12 +22,12 @@ def pairs_of(labels: np.ndarray, slots: np.ndarray, classes: int) -> np.ndarray:
     return pair_number(labels, slots + (slots >= labels), classes)
 
 
-def output_weights(coefficients: np.ndarray, counts: np.ndarray) -> Terms:
+def output_weights(coefficients: np.ndarray, counts: np.ndarray) -> SparseWeights:
     """Coefficients by slot and support vector, as weights by support vector and output."""
     classes = len(counts)
     if classes <= 2:
         values = np.array(coefficients[0], np.float64)
-        return Terms(values, np.zeros(len(values), np.intp), np.arange(len(values) + 1), 1)
+        return SparseWeights(values, np.zeros(len(values), np.intp), np.arange(len(values) + 1), 1)
     starts, labels = (
         np.append(0, np.count_nonzero(coefficients, axis=0).cumsum()),
         np.arange(classes).repeat(counts),
@@ -42,7 +41,7 @@ def output_weights(coefficients: np.ndarray, counts: np.ndarray) -> Terms:
             piece[vectors, slots],
             pairs_of(labels[first + vectors], slots, classes),
         )
-    return Terms(values, pairs, starts, classes * (classes - 1) // 2)
+    return SparseWeights(values, pairs, starts, classes * (classes - 1) // 2)
 
 
 @compiled
@@ -65,19 +64,3 @@ def tally(
     votes, margins = np.zeros((2, len(decisions), classes))
     _tally(decisions, -5e-324 if zero_wins else 0.0, votes, margins)
     return votes, margins
-
-
-def number_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes, and each row's place among them."""
-    classes = np.unique(y)
-    if len(classes) < 2:
-        raise ValueError(
-            f"The number of classes has to be greater than one; got {len(classes)} class."
-        )
-    if len(classes) > MAX_CLASSES:
-        raise ValueError(
-            f"There are {len(classes):,} different labels, "
-            f"and the limit is {MAX_CLASSES:,} classes. "
-            "If they are quantities, this is a regression problem."
-        )
-    return classes, classes.searchsorted(y)

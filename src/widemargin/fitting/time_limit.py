@@ -13,7 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from widemargin.runtime.team import OutOfTimeError
+from widemargin.runtime.threads import OutOfTimeError
 
 M = TypeVar("M")
 
@@ -38,8 +38,17 @@ class TimeLimit(NamedTuple):
             return cls()
         return cls(began + seconds, began + 1.1 * seconds + 0.2)
 
+    def shifted(self, seconds: float) -> "TimeLimit":
+        """On another clock, which is so far ahead."""
+        return TimeLimit(self.deadline + seconds, self.cutoff + seconds)
+
+
+NO_LIMIT = TimeLimit()
+
 
 class Attempt(NamedTuple, Generic[M]):
+    """One fit, to a sample or to all the rows."""
+
     model: M
     rows: int  # that it was fitted to
     finished: bool  # or stopped by the deadline

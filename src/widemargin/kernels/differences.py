@@ -7,13 +7,14 @@ cost far more; the others go through the usual sweep.
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.kernels.base import KernelFunction, Matrix, tile_width
+from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.fused import FusedGram
+from widemargin.kernels.gram import Matrix, tile_width
 from widemargin.kernels.layout import Layout, frozen, keep_columns
 from widemargin.kernels.panels import SparseRows
 from widemargin.runtime.jit import compiled
 from widemargin.runtime.scratch import aligned_zeros
-from widemargin.runtime.team import Team
+from widemargin.runtime.threads import ThreadPool
 
 _FAR = 1e3  # gamma (x - median)^2; even a thousand such columns leave nine digits
 
@@ -65,6 +66,6 @@ def careful_rbf(gamma: float, A: Matrix, B: Matrix) -> np.ndarray:
         width, rows = tile_width(B.shape[0], np.float64), np.arange(X.shape[0])
         others = aligned_zeros(count * width, np.float64).reshape(count, width)
         gram = FusedGram(KernelFunction("rbf", gamma), near)
-        gram.rectangle(rows[count:], rows[:count], others, Team())
+        gram.rectangle(rows[count:], rows[:count], others, ThreadPool())
         values *= others[:, : B.shape[0]]
     return values

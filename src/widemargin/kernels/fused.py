@@ -1,13 +1,15 @@
 """The built-in kernels on the CPU, through the compiled sweeps."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.kernels import duplicates
-from widemargin.kernels.base import Gram, KernelFunction, Matrix, Precision, Terms, tile_width
+from widemargin.kernels import duplicates, symmetric
+from widemargin.kernels.design import Design
+from widemargin.kernels.function import KernelFunction
+from widemargin.kernels.gram import Gram, Matrix, Precision, SparseWeights, tile_width
 from widemargin.kernels.layout import frozen
 from widemargin.kernels.panels import (
     GROUP,
@@ -18,16 +20,15 @@ from widemargin.kernels.panels import (
     pack_dense,
     pack_sparse,
 )
-from widemargin.kernels.rows import Design
 from widemargin.kernels.sweeps import NOT_SQUARE, RUN, sweep_product, sweep_tile
+from widemargin.runtime import costs
 from widemargin.runtime.scratch import Scratch
 from widemargin.runtime.simd import LANES, VECTOR_BYTES, WIDE_BYTES
-from widemargin.runtime.team import Team
+from widemargin.runtime.threads import ThreadPool
 
 Rows = DenseRows | SparseRows
 Columns = DenseColumns | SparseColumns
 
-_SECONDS_PER_SWEEP = 0.05  # between chances to notice Ctrl-C
 _COLUMN_ENTRIES = 1 << 19  # packed at a time: they are read once a panel, so they should be cached
 _MIN_COLUMNS = 512  # fewer would not repay filling the panels
 _DENSE_ENTRIES = 1 << 22  # of sparse rows that are made dense at a time
@@ -41,11 +42,11 @@ class _Sweeper:
 
     def __init__(self, function: KernelFunction, X: Matrix) -> None:
         self._formula = function.formula()
-        self.design = Design(X, function.centred)
-        self._layout, self._source = self.design.layout, self.design.source
+        self._design = Design(X, function.centred)
+        self._layout, self._source = self._design.layout, self._design.source
         self._scratch = Scratch()
-        self.seconds_per_value = 1e-10 + 1e-11 * self._layout.cost
-        self.magnitudes = function.magnitudes(self.design.norms)
+        self.seconds_per_value = costs.kernel_value(self._layout.cost)
+        self.magnitudes = function.magnitudes(self._design.norms)
 
     def _pack(self, rows: np.ndarray, precision: Precision, scratch: Scratch) -> Columns:
         source, count = self._source, -(-len(rows) // GROUP) * GROUP
@@ -64,7 +65,7 @@ class _Sweeper:
             scratch.get("starts", count * bands + 1, np.int64),
             biases,
         )
-        pack_sparse(self._formula, source, rows, self._layout.width // bands + 1, sparse)
+        pack_sparse(self._formula, source, rows, bands, self._layout.width // bands + 1, sparse)
         return sparse
 
     def _space(
@@ -86,14 +87,14 @@ class _Sweeper:
         rows: np.ndarray,
         columns: Columns,
         count: int,
-        weights: np.ndarray | Terms,
+        weights: np.ndarray | SparseWeights,
         out: np.ndarray,
-        team: Team,
+        pool: ThreadPool,
     ) -> None:
         """Add K(rows, columns) @ weights to out[vector, output, lane], in bounded pieces."""
         precision, width = columns.biases.dtype.type, out.shape[2]
         vector_seconds = LANES[np.float32] * (count + 32) * self.seconds_per_value
-        step = 16 * max(1, int(_SECONDS_PER_SWEEP / vector_seconds) // 16)
+        step = 16 * max(1, int(costs.LONGEST_CALL / vector_seconds) // 16)
         if isinstance(weights, np.ndarray):
             weights = weights.astype(precision, copy=False)
         for first in range(0, len(out), step):
@@ -105,21 +106,32 @@ class _Sweeper:
                     self._formula, source, part, columns, count, weights, sums, *space, tickets
                 )
 
-            team.share(work, len(sums) * vector_seconds)
+            pool.share(work, len(sums) * vector_seconds)
 
 
 class FusedGram(_Sweeper, Gram):
     """See `Gram`."""
 
-    def __init__(self, function: KernelFunction, X: Matrix) -> None:
-        super().__init__(function, X)
-        self.fastest: Precision = np.float32
+    start_precision: Precision = np.float32
+    skips_squares = True
+
+    def storing_pays(self, seconds: float) -> bool:
+        return self.seconds_per_value > seconds
+
+    def symmetric_columns(self, count: int) -> float:
+        return (count + symmetric.SIDE) / 2
+
+    def symmetric_product(
+        self, rows: np.ndarray, weights: np.ndarray, precision: Precision, pool: ThreadPool
+    ) -> np.ndarray:
+        room = partial(self._room, precision=precision)
+        return symmetric.symmetric_product(self, room, rows, weights, pool)
 
     def tile_values(self, rows: np.ndarray) -> int:
         return len(rows) * (len(rows) + 1) // 2
 
     def _sweep(
-        self, rows: np.ndarray, columns: np.ndarray, out: np.ndarray, corner: int, team: Team
+        self, rows: np.ndarray, columns: np.ndarray, out: np.ndarray, corner: int, pool: ThreadPool
     ) -> None:
         precision = out.dtype.type
         packed = self._pack(columns, precision, self._scratch)
@@ -138,24 +150,24 @@ class FusedGram(_Sweeper, Gram):
                 tickets,
             )
 
-        team.share(work, len(rows) * len(columns) * out.itemsize / 4 * self.seconds_per_value)
+        pool.share(work, len(rows) * len(columns) * out.itemsize / 4 * self.seconds_per_value)
 
-    def rectangle(self, rows: np.ndarray, columns: np.ndarray, out: np.ndarray, team: Team) -> None:
-        """out[j, i] = K[rows[i], columns[j]]"""
-        self._sweep(rows, columns, out, NOT_SQUARE, team)
+    def rectangle(
+        self, rows: np.ndarray, columns: np.ndarray, out: np.ndarray, pool: ThreadPool
+    ) -> None:
+        self._sweep(rows, columns, out, NOT_SQUARE, pool)
 
-    def room(self, count: int, precision: Precision) -> np.ndarray:
+    def _room(self, count: int, precision: Precision) -> np.ndarray:
         """This thread's space for a tile."""
         width = tile_width(count, precision)
         size = width * width * np.dtype(precision).itemsize
         return self._scratch.get("tile", size, np.uint8).view(precision).reshape(width, width)
 
     def tile(
-        self, rows: np.ndarray, precision: Precision, team: Team, corner: int = 0
+        self, rows: np.ndarray, precision: Precision, pool: ThreadPool, corner: int = 0
     ) -> np.ndarray:
-        """With a `corner`, the two squares on the diagonal that meet there are left to fill."""
-        out = self.room(len(rows), precision)
-        self._sweep(rows, rows[: corner + WIDE_BYTES // 4] if corner else rows, out, corner, team)
+        out = self._room(len(rows), precision)
+        self._sweep(rows, rows[: corner + WIDE_BYTES // 4] if corner else rows, out, corner, pool)
         return out
 
     def product(
@@ -164,14 +176,14 @@ class FusedGram(_Sweeper, Gram):
         columns: np.ndarray,
         weights: np.ndarray,
         precision: Precision,
-        team: Team,
+        pool: ThreadPool,
     ) -> np.ndarray:
         out = np.zeros((-(-len(rows) // LANES[precision]), 1, LANES[precision]))
         step = max(_MIN_COLUMNS, int(_COLUMN_ENTRIES / (self._layout.cost + 64)))
         for first in range(0, len(columns), step):
             part = slice(first, first + step)
             packed, count = self._pack(columns[part], precision, self._scratch), len(columns[part])
-            self._accumulate(self._source, rows, packed, count, weights[part], out, team)
+            self._accumulate(self._source, rows, packed, count, weights[part], out, pool)
         return out.reshape(-1)[: len(rows)]
 
     def representatives(self) -> np.ndarray:
@@ -185,17 +197,17 @@ class FusedGram(_Sweeper, Gram):
 class FusedExpansion(_Sweeper):
     """See `Expansion`. The support vectors are packed once, for every call."""
 
-    def __init__(self, function: KernelFunction, vectors: Matrix, weights: Terms) -> None:
+    def __init__(self, function: KernelFunction, vectors: Matrix, weights: SparseWeights) -> None:
         super().__init__(function, vectors)
         self._count, self._outputs = vectors.shape[0], weights.width
         self._columns = self._pack(np.arange(self._count), np.float64, Scratch())
         one_each = weights.width == 1 and len(weights.values) == self._count
         self._weights = weights.values if one_each else weights
         self._rough_error = math.inf  # a generous bound on a sum's error in float32
-        if one_each and function.kind == "rbf" and self.magnitudes.max(initial=0) < 1e3:
+        if one_each and function.is_gaussian and self.magnitudes.max(initial=0) < 1e3:
             terms = math.sqrt(((weights.values * self.magnitudes) ** 2).sum())
             self._rough_error = 2.0**-20 * math.sqrt(self._layout.cost + 16) * terms
-        del self._source, self.design
+        del self._source, self._design
 
     @cached_property
     def _rough_columns(self) -> Columns:
@@ -204,33 +216,38 @@ class FusedExpansion(_Sweeper):
         )
         return self._columns._replace(values=values, biases=biases)
 
-    def _sums(self, source: Rows, rows: np.ndarray, columns: Columns, team: Team) -> np.ndarray:
+    def _sums(
+        self, source: Rows, rows: np.ndarray, columns: Columns, pool: ThreadPool
+    ) -> np.ndarray:
         width = LANES[columns.biases.dtype.type]
         out = np.zeros((-(-len(rows) // width), self._outputs, width))
-        self._accumulate(source, rows, columns, self._count, self._weights, out, team)
+        self._accumulate(source, rows, columns, self._count, self._weights, out, pool)
         return out.transpose(0, 2, 1).reshape(-1, self._outputs)[: len(rows)]
 
-    def _one_wide_row(self, source: DenseRows, team: Team) -> np.ndarray:
-        """One row fills one lane, so take its dot products first, and sweep them as biases."""
+    def _one_wide_row(self, source: DenseRows, pool: ThreadPool) -> np.ndarray:
+        """One row fractions one lane, so take its dot products first, and sweep them as biases."""
         formula, columns = self._formula, self._columns
         u = (source.values[0] - source.shift) * formula.scale
         with np.errstate(over="ignore", invalid="ignore"):
             offsets = np.vecdot(columns.values, u) + formula.bias_per_norm * np.vecdot(u, u)
         known = DenseColumns(np.zeros((len(offsets), 1)), columns.biases + offsets)
-        return self._sums(_ORIGIN, np.zeros(1, np.intp), known, team)
+        return self._sums(_ORIGIN, np.zeros(1, np.intp), known, pool)
 
-    def __call__(self, X: Matrix, team: Team, threshold: float | None = None) -> np.ndarray:
+    def __call__(self, X: Matrix, pool: ThreadPool, threshold: float | None = None) -> np.ndarray:
         step = max(WIDE_BYTES // 4, _DENSE_ENTRIES // self._layout.width)
         if X.shape[0] > step and sp.issparse(X) and not self._layout.sparse:  # it becomes dense
             pieces = (X[first : first + step] for first in range(0, X.shape[0], step))
-            return np.concatenate([self(piece, team, threshold) for piece in pieces])
+            return np.concatenate([self(piece, pool, threshold) for piece in pieces])
         source, rows = self._layout.arrange(X), np.arange(X.shape[0])
         if len(rows) == 1 and self._layout.width >= 128 and isinstance(source, DenseRows):
-            return self._one_wide_row(source, team)
-        large = len(rows) * self._count * self.seconds_per_value > 5e-5 and len(rows) > 256
+            return self._one_wide_row(source, pool)
+        large = (
+            len(rows) * self._count * self.seconds_per_value > costs.WORTH_FLOAT32
+            and len(rows) > 256
+        )
         if threshold is None or not large or self._rough_error > 0.1:
-            return self._sums(source, rows, self._columns, team)
-        sums = self._sums(source, rows, self._rough_columns, team)
+            return self._sums(source, rows, self._columns, pool)
+        sums = self._sums(source, rows, self._rough_columns, pool)
         close = np.flatnonzero(~(abs(sums[:, 0] - threshold) > self._rough_error))
-        sums[close] = self._sums(source, close, self._columns, team)
+        sums[close] = self._sums(source, close, self._columns, pool)
         return sums

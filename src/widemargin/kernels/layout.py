@@ -10,11 +10,11 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.kernels.base import Matrix
+from widemargin.kernels.gram import Matrix
 from widemargin.kernels.panels import DenseRows, SparseRows
+from widemargin.runtime import costs
 from widemargin.runtime.jit import compiled
 
-SPARSE_PENALTY = 3.3  # the cost of a stored entry, in dense entries
 _SAMPLE_ROWS = 127
 _FEW_ENTRIES = 1 << 15  # in so little data, a sparse copy takes longer to make than it saves
 _CHUNK_ENTRIES = 1 << 16
@@ -47,6 +47,11 @@ def place_columns(X: sp.csr_array, columns: np.ndarray, width: int) -> sp.csr_ar
     return sp.csr_array((X.data, columns[X.indices], X.indptr), (X.shape[0], width))
 
 
+def with_width(X: sp.csr_array, width: int) -> sp.csr_array:
+    """The same entries, in a matrix that has at least the columns that they need."""
+    return sp.csr_array((X.data, X.indices, X.indptr), (X.shape[0], width))
+
+
 def subtract_row(X: Matrix, columns: np.ndarray, values: np.ndarray) -> Matrix:
     """Take `values` from `columns` of every row of a CSR matrix."""
     if not len(columns):
@@ -56,7 +61,7 @@ def subtract_row(X: Matrix, columns: np.ndarray, values: np.ndarray) -> Matrix:
     return X - sp.csr_array((np.tile(values, n), np.tile(columns, n), starts), X.shape)
 
 
-def _survey(sample: Matrix, centre: bool) -> tuple[np.ndarray, np.ndarray, int]:
+def _find_medians(sample: Matrix, centre: bool) -> tuple[np.ndarray, np.ndarray, int]:
     """The columns to shift, their medians, and how many non-zeros the sample then has."""
     height, columns, elsewhere = sample.shape[0], None, 0
     if not centre or not height:
@@ -104,11 +109,11 @@ class Layout:
     def __init__(self, X: Matrix, centre: bool) -> None:
         n, d = X.shape
         sample = X[:: max(math.isqrt(n) // 3, n // _SAMPLE_ROWS + 1)] if n else X
-        self._moved, self._offsets, entries = _survey(sample, centre)
+        self._moved, self._offsets, entries = _find_medians(sample, centre)
         self._used: np.ndarray | None = None
         self.width: int = d
         self._features = d
-        sparse_cost = SPARSE_PENALTY * entries / max(1, sample.shape[0])
+        sparse_cost = costs.SPARSE_ENTRY * entries / max(1, sample.shape[0])
         self.sparse = max(n, 1) * d > _FEW_ENTRIES and sparse_cost + 8 < d
         self.cost = sparse_cost if self.sparse else float(d)  # of a kernel value, in dense entries
         if self.sparse and sp.issparse(X) and d > max(X.nnz, _FEW_ENTRIES):

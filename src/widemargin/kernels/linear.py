@@ -5,10 +5,11 @@ import math
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.kernels.base import KernelFunction, Matrix, Precision, Terms
+from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.fused import FusedGram
+from widemargin.kernels.gram import Matrix, Precision, SparseWeights
 from widemargin.kernels.layout import Layout, keep_columns, place_columns
-from widemargin.runtime.team import Team
+from widemargin.runtime.threads import ThreadPool
 
 _DENSE_ENTRIES = 2**24
 _VANISHES = 1e-9  # a sum of coefficients, over that of their sizes, that is only rounding
@@ -19,7 +20,10 @@ class LinearGram(FusedGram):
 
     def __init__(self, function: KernelFunction, X: Matrix) -> None:
         super().__init__(function, X)
-        self.fastest, self.centred = np.float64, function.centred
+        self.start_precision, self.design = np.float64, self._design
+
+    def storing_pays(self, seconds: float) -> bool:
+        return False  # products need no kernel values
 
     def product_seconds(self, rows: int, columns: int) -> float:
         return (rows + columns) * self.design.seconds_per_row / 2 if rows and columns else 0.0
@@ -30,12 +34,12 @@ class LinearGram(FusedGram):
         columns: np.ndarray,
         weights: np.ndarray,
         precision: Precision,
-        team: Team,
+        pool: ThreadPool,
     ) -> np.ndarray:
-        return self.design.times(rows, self.design.combine(columns, weights, team), team)
+        return self.design.times(rows, self.design.combine(columns, weights, pool), pool)
 
 
-def normals(vectors: Matrix, weights: Terms) -> Matrix:
+def primal_weights(vectors: Matrix, weights: SparseWeights) -> Matrix:
     """w for each output, as rows.
 
     Far from the origin only centred sums keep their digits. Centring leaves w as it is if each
@@ -63,7 +67,7 @@ class LinearExpansion:
         small = sp.issparse(coef) and math.prod(coef.shape) <= _DENSE_ENTRIES
         self._normals = coef.T.toarray(order="C") if small else coef.T
 
-    def __call__(self, X: Matrix, team: Team, threshold: float | None = None) -> np.ndarray:
+    def __call__(self, X: Matrix, pool: ThreadPool, threshold: float | None = None) -> np.ndarray:
         X = X if self._used is None else keep_columns(sp.csr_array(X), self._used)
         with np.errstate(over="ignore", invalid="ignore"):
             decisions = X @ self._normals

@@ -6,13 +6,14 @@ rows, one after another. Each feature of a column is multiplied into the panel's
 feature, so a sparse column costs its non-zeros only. Sparse panels use wide vectors, over which
 the cost of finding a feature is spread.
 
-Every kernel is `function(u.v + bias(u) + bias(v))`, where `u = scale * (x - shift)`.
+`catalogue.Formula` defines u and the biases; here x has the layout's shift taken from it.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.kernels.catalogue import EXP2, TANH, Formula
 from widemargin.runtime.jit import by_type, compiled, helper, reduction
 from widemargin.runtime.simd import (
     VECTOR_BYTES,
@@ -28,17 +29,8 @@ from widemargin.runtime.simd import (
     wide_load,
 )
 
-POWER, EXP2, TANH = range(3)
 GROUP = 6  # dense columns that share each load from the panel; their number is padded to this
 _TWO_WIDE_SUMS = VECTOR_BYTES == WIDE_BYTES  # whether they fit in the registers
-
-
-class Formula(NamedTuple):
-    function: int  # POWER, EXP2, or TANH of an argument already multiplied by 2 log2(e)
-    degree: int
-    scale: float
-    bias: float  # bias(u) = bias + bias_per_norm * |u|^2
-    bias_per_norm: float
 
 
 class DenseRows(NamedTuple):
@@ -70,6 +62,7 @@ class SparseColumns(NamedTuple):
 
 @helper
 def finish(formula: Formula, x: Any, like: np.ndarray) -> Any:
+    """The outer function of a vector of arguments, in the precision of the array `like`."""
     if formula.function == EXP2:
         return exp2(x)
     if formula.function == TANH:
@@ -149,10 +142,15 @@ def _evaluate_dense(
 
 @compiled
 def pack_sparse(
-    formula: Formula, source: SparseRows, rows: np.ndarray, span: int, out: SparseColumns
+    formula: Formula,
+    source: SparseRows,
+    rows: np.ndarray,
+    bands: int,
+    span: int,
+    out: SparseColumns,
 ) -> None:
     """`span` is the number of features in a band."""
-    size, bands = 0, len(out.starts) // (len(out.biases) or 2)
+    size = 0
     for j in range(len(out.biases)):
         entry, end = (
             (source.starts[rows[j]], source.starts[rows[j] + 1]) if j < len(rows) else (0, 0)

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.kernels.base import Gram, Precision, tile_width
+from widemargin.kernels.gram import Gram, Precision, tile_width
 from widemargin.kernels.layout import frozen
+from widemargin.runtime import costs
 from widemargin.runtime.jit import compiled
 from widemargin.runtime.scratch import Scratch
-from widemargin.runtime.team import Team, take_ticket
+from widemargin.runtime.threads import ThreadPool, take_ticket
 
 _SIDE = 1024  # of the pieces in which a function is asked for values
 _VALUES_PER_CALL = 1 << 22  # in prediction
 _SAMPLE = 32  # rows
 _ROUNDING = 1e-5  # of the largest value; a function may work in float32
 _MOST_NOISE = 0.7  # the spread of K - K' over that of K + K'; unrelated entries give 1
-SECONDS_PER_READ = 5e-10
 _PIECE = 1024  # rows of a product with a stored matrix that one thread takes at a time
 
 PairFunction = Callable[[Any, Any], Any]
@@ -50,13 +50,13 @@ def call(function: PairFunction, A: Any, B: Any) -> np.ndarray:
 
 
 def _pieces(
-    function: PairFunction, A: Any, B: Any, team: Team
+    function: PairFunction, A: Any, B: Any, pool: ThreadPool
 ) -> Iterator[tuple[slice, slice, np.ndarray]]:
     """Rows of A, rows of B, and the values between them."""
     for j in range(0, count_rows(B), _SIDE):
         columns = take(B, slice(j, j + _SIDE))
         for i in range(0, count_rows(A), _SIDE):
-            team.checkpoint()
+            pool.checkpoint()
             values = call(function, take(A, slice(i, i + _SIDE)), columns)
             yield slice(i, i + len(values)), slice(j, j + values.shape[1]), values
 
@@ -85,32 +85,31 @@ def symmetrised(K: np.ndarray) -> np.ndarray:
     return mean
 
 
-class _SuppliedGram(Gram):
-    fastest: Precision = np.float32
-
-    def representatives(self) -> np.ndarray:
-        return np.arange(len(self.magnitudes))
-
-
-class FunctionGram(_SuppliedGram):
+class FunctionGram(Gram):
     """See `Gram`. The function is called on bounded pieces."""
 
     def __init__(self, function: PairFunction, X: Any) -> None:
         self._function, self._X = function, X
-        self.seconds_per_value = 1e-8
+        self.start_precision, self.seconds_per_value = np.float32, costs.CALLABLE_VALUE
         n = count_rows(X)
         pieces = (take(X, slice(i, i + 128)) for i in range(0, n, 128))
         self.magnitudes = np.concatenate([abs(call(function, A, A)).max(axis=1) for A in pieces])
 
-    def rectangle(self, rows: np.ndarray, columns: np.ndarray, out: np.ndarray, team: Team) -> None:
-        """out[j, i] = K[columns[j], rows[i]]"""
+    def storing_pays(self, seconds: float) -> bool:
+        return self.seconds_per_value > seconds
+
+    def rectangle(
+        self, rows: np.ndarray, columns: np.ndarray, out: np.ndarray, pool: ThreadPool
+    ) -> None:
         A, B = take(self._X, columns), take(self._X, rows)
-        for down, across, values in _pieces(self._function, A, B, team):
+        for down, across, values in _pieces(self._function, A, B, pool):
             out[down, across] = values
 
-    def tile(self, rows: np.ndarray, precision: Precision, team: Team) -> np.ndarray:
+    def tile(
+        self, rows: np.ndarray, precision: Precision, pool: ThreadPool, corner: int = 0
+    ) -> np.ndarray:
         out = np.zeros((len(rows), tile_width(len(rows), precision)), precision)
-        self.rectangle(rows, rows, out, team)
+        self.rectangle(rows, rows, out, pool)
         return out
 
     def product(
@@ -119,10 +118,10 @@ class FunctionGram(_SuppliedGram):
         columns: np.ndarray,
         weights: np.ndarray,
         precision: Precision,
-        team: Team,
+        pool: ThreadPool,
     ) -> np.ndarray:
         A, B, out = take(self._X, rows), take(self._X, columns), np.zeros(len(rows))
-        for down, across, values in _pieces(self._function, A, B, team):
+        for down, across, values in _pieces(self._function, A, B, pool):
             out[down] += np.einsum("ij,j", values, weights[across])
         return out
 
@@ -139,12 +138,12 @@ class FunctionExpansion:
         self._function, self._rows = function, rows
         self._stored = StoredExpansion(support, weights)
 
-    def __call__(self, X: Any, team: Team, threshold: float | None = None) -> np.ndarray:
+    def __call__(self, X: Any, pool: ThreadPool, threshold: float | None = None) -> np.ndarray:
         n, step, sums = count_rows(X), _VALUES_PER_CALL // (count_rows(self._rows) + 1) + 1, []
         for first in range(0, n, step):
-            team.checkpoint()
+            pool.checkpoint()
             piece = X if n <= step else take(X, slice(first, first + step))
-            sums.append(self._stored(call(self._function, piece, self._rows), team))
+            sums.append(self._stored(call(self._function, piece, self._rows), pool))
         return np.concatenate(sums)
 
 
@@ -172,9 +171,7 @@ def _gather_product(
             return
         part, sums = rows[start : start + _PIECE], out[start : start + _PIECE]
         whole = len(columns) - len(columns) % 4
-        for j in range(
-            0, whole, 4
-        ):  # four streams from memory at once, and a quarter of the stores
+        for j in range(0, whole, 4):  # four streams from memory, and a quarter of the stores
             c0, c1, c2, c3 = K[columns[j]], K[columns[j + 1]], K[columns[j + 2]], K[columns[j + 3]]
             w0, w1, w2, w3 = weights[j], weights[j + 1], weights[j + 2], weights[j + 3]
             for i in range(len(part)):
@@ -186,26 +183,29 @@ def _gather_product(
 
 
 def stored_product(
-    K: np.ndarray, rows: np.ndarray, columns: np.ndarray, weights: np.ndarray, team: Team
+    K: np.ndarray, rows: np.ndarray, columns: np.ndarray, weights: np.ndarray, pool: ThreadPool
 ) -> np.ndarray:
     """weights @ K[columns][:, rows]"""
     out = np.zeros(len(rows))
     for j in range(0, len(columns), _SIDE):
         part = slice(j, j + _SIDE)
         work = partial(_gather_product, frozen(K), rows, columns[part], weights[part], out)
-        team.share(work, len(rows) * len(columns[part]) * SECONDS_PER_READ)
+        pool.share(work, len(rows) * len(columns[part]) * costs.STORED_VALUE)
     return out
 
 
-class StoredGram(_SuppliedGram):
+class StoredGram(Gram):
     """See `Gram`. The matrix is read where it lies; columns beyond its square are ignored."""
 
     def __init__(self, K: np.ndarray) -> None:
         self._K = frozen(K := symmetrised(K))
-        self.seconds_per_value, self._scratch = SECONDS_PER_READ, Scratch()
+        self.seconds_per_value, self._scratch = costs.STORED_VALUE, Scratch()
+        self.start_precision = np.float32
         self.magnitudes = np.maximum(abs(K.diagonal()), abs(K[0, : len(K)]), dtype=np.float64)
 
-    def tile(self, rows: np.ndarray, precision: Precision, team: Team) -> np.ndarray:
+    def tile(
+        self, rows: np.ndarray, precision: Precision, pool: ThreadPool, corner: int = 0
+    ) -> np.ndarray:
         width = tile_width(len(rows), precision)
         out = self._scratch.get("tile", len(rows) * width, precision).reshape(-1, width)
         out[:, len(rows) :] = 0
@@ -218,9 +218,9 @@ class StoredGram(_SuppliedGram):
         columns: np.ndarray,
         weights: np.ndarray,
         precision: Precision,
-        team: Team,
+        pool: ThreadPool,
     ) -> np.ndarray:
-        return stored_product(self._K, rows, columns, weights, team)
+        return stored_product(self._K, rows, columns, weights, pool)
 
 
 class StoredExpansion:
@@ -230,7 +230,9 @@ class StoredExpansion:
         self._support = support
         self._weights = weights.toarray().ravel() if weights.shape[1] == 1 else weights
 
-    def __call__(self, X: np.ndarray, team: Team, threshold: float | None = None) -> np.ndarray:
+    def __call__(
+        self, X: np.ndarray, pool: ThreadPool, threshold: float | None = None
+    ) -> np.ndarray:
         if self._weights.ndim == 1:  # reading whole rows is quicker than picking from them
             spread = np.bincount(self._support, self._weights, X.shape[1])
             return np.einsum("ij,j", X, spread)[:, None]

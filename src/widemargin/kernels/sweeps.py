@@ -7,12 +7,12 @@ so it is the same whichever thread, panel or lane computes it. The kernel functi
 
 import numpy as np
 
-from widemargin.kernels.base import Terms
+from widemargin.kernels.catalogue import Formula
+from widemargin.kernels.gram import SparseWeights
 from widemargin.kernels.panels import (
     GROUP,
     DenseColumns,
     DenseRows,
-    Formula,
     SparseColumns,
     SparseRows,
     clear_panel,
@@ -22,7 +22,7 @@ from widemargin.kernels.panels import (
 )
 from widemargin.runtime.jit import by_type, compiled, helper
 from widemargin.runtime.simd import SQUARE_BYTES, add_into, full, lanes, load, store, transpose
-from widemargin.runtime.team import take_ticket
+from widemargin.runtime.threads import take_ticket
 
 RUN = 8 * GROUP  # columns that are evaluated, and summed in the working precision, at a time
 NOT_SQUARE = -1
@@ -106,7 +106,7 @@ def _add_one_output(
 
 @helper
 def _add_terms(
-    weights: Terms,
+    weights: SparseWeights,
     formula: Formula,
     first: int,
     last: int,
@@ -122,7 +122,7 @@ def _add_terms(
             add_into(out, at + output * lanes(run), values * weights.values[np.uintp(term)])
 
 
-_add = by_type({np.ndarray: _add_one_output, Terms: _add_terms})
+_add = by_type({np.ndarray: _add_one_output, SparseWeights: _add_terms})
 
 
 @compiled
@@ -132,7 +132,7 @@ def sweep_product(
     rows: np.ndarray,
     columns: DenseColumns | SparseColumns,
     count: int,
-    weights: np.ndarray | Terms,
+    weights: np.ndarray | SparseWeights,
     out: np.ndarray,
     run: np.ndarray,
     panel: np.ndarray,

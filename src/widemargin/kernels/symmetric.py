@@ -1,13 +1,13 @@
 """The product of some rows' own square of K, from half of its values."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from widemargin.kernels.base import Precision
-from widemargin.kernels.fused import FusedGram
+from widemargin.kernels.gram import Gram
 from widemargin.runtime.jit import reduction
-from widemargin.runtime.team import Team
+from widemargin.runtime.threads import ThreadPool
 
 SIDE = 512  # of a piece
 
@@ -26,14 +26,21 @@ def _both_ways(
 
 
 def symmetric_product(
-    gram: FusedGram, rows: np.ndarray, weights: np.ndarray, precision: Precision, team: Team
+    gram: Gram,
+    room: Callable[[int], np.ndarray],
+    rows: np.ndarray,
+    weights: np.ndarray,
+    pool: ThreadPool,
 ) -> np.ndarray:
-    """K[rows, rows] @ weights. Threads take pieces, whose sums are added in a fixed order."""
+    """K[rows, rows] @ weights. Threads take pieces, whose sums are added in a fixed order.
+
+    `room(side)` gives the calling thread's space for a piece.
+    """
 
     def multiply(own: slice, other: slice) -> tuple[np.ndarray, np.ndarray]:
-        team.checkpoint()
-        piece = gram.room(SIDE, precision)
-        gram.rectangle(rows[other], rows[own], piece, Team())
+        pool.checkpoint()
+        piece = room(SIDE)
+        gram.rectangle(rows[other], rows[own], piece, ThreadPool())
         across, down = np.empty(len(rows[own])), np.zeros(len(rows[other]))
         _both_ways(piece, weights[own], weights[other], across, down)
         return across, down
@@ -41,7 +48,7 @@ def symmetric_product(
     out = np.zeros(len(rows))
     parts = [slice(first, first + SIDE) for first in range(0, len(rows), SIDE)]
     for count, own in enumerate(parts, 1):
-        sums = team.fan_out(partial(multiply, own), parts[:count])
+        sums = pool.fan_out(partial(multiply, own), parts[:count])
         for other, (across, down) in zip(parts, sums, strict=False):
             out[own] += across
             if other is not own:

@@ -2,37 +2,37 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.fitting.classification import Formulation, check_nu, nu_margin, soft_margin
-from widemargin.fitting.cross_validation import leave_out, weighted_folds
+from widemargin.fitting.calibration import calibrate
+from widemargin.fitting.cross_validation import decide_rows, leave_out, weighted_folds
+from widemargin.fitting.data import TrainingSet, number_classes
+from widemargin.fitting.fit import fit_model
 from widemargin.fitting.folds import FOLDS
-from widemargin.fitting.held_out import decide_rows
-from widemargin.fitting.kernel_training import KernelTraining, Model, Settings
-from widemargin.fitting.pairs import fit_pairs
-from widemargin.fitting.probability import calibrate, couple
-from widemargin.fitting.single import epsilon_tube, fit_single, nu_tube, one_class
-from widemargin.fitting.slots import number_classes, output_weights
-from widemargin.kernels.base import KernelFunction
-from widemargin.libsvm.model import MARKS, LibsvmModel, choose, kernel_columns, serial_numbers
-from widemargin.solvers.problem import EPSILON, NORM, STEPS
+from widemargin.fitting.formulations.base import Formulation
+from widemargin.fitting.formulations.margins import SoftMargin
+from widemargin.fitting.formulations.nu_margin import NuMargin
+from widemargin.fitting.formulations.one_class import OneClass
+from widemargin.fitting.formulations.regression import EpsilonTube, NuTube
+from widemargin.fitting.kernel_session import KernelSession, Settings
+from widemargin.fitting.model import Model
+from widemargin.kernels.function import KernelFunction
+from widemargin.libsvm.model import MARKS, LibsvmFile, kernel_columns, serial_numbers, without_coef
+from widemargin.solvers.report import NORM, STEPS
 
-
-@dataclass
-class Options:
-    svm_type: str
-    function: KernelFunction
-    settings: Settings
-    C: float
-    nu: float
-    epsilon: float
-    probability: bool
-    class_weights: list[tuple[float, float]] = field(default_factory=list)
+# By -s, each formulation and the parameters that it takes.
+FORMULATIONS: dict[str, tuple[Any, tuple[str, ...]]] = {
+    "c_svc": (SoftMargin, ("C",)),
+    "nu_svc": (NuMargin, ("nu",)),
+    "one_class": (OneClass, ("nu",)),
+    "epsilon_svr": (EpsilonTube, ("C", "epsilon")),
+    "nu_svr": (NuTube, ("C", "nu")),
+}
 
 
 def _in_order_of_appearance(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -49,93 +49,79 @@ def _in_order_of_appearance(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return classes[order], order.argsort()[labels]
 
 
-class Trainer:
-    """One data set and its options. Fits on any of its rows share one Gram matrix."""
+def _training_data(
+    svm_type: str, X: Any, y: np.ndarray, class_weights: Sequence[tuple[float, float]]
+) -> TrainingSet:
+    weights = np.ones(len(y))
+    if not svm_type.endswith("svc"):
+        return TrainingSet(X, y if svm_type.endswith("svr") else np.zeros(len(y), np.intp), weights)
+    classes, labels = _in_order_of_appearance(y)
+    factors = np.ones(len(classes))
+    if class_weights and svm_type == "nu_svc":
+        warnings.warn("-w applies only to C-SVC (-s 0), and is ignored", stacklevel=2)
+    for label, weight in class_weights if svm_type == "c_svc" else ():
+        if label not in classes:
+            warnings.warn(f"class label {label:g} specified in weight is not found", stacklevel=2)
+        factors[classes == label] *= weight
+    if np.count_nonzero(factors) < 2:
+        raise ValueError("fewer than two classes have any weight")
+    return TrainingSet(X, labels, weights, None, classes, factors)
 
-    def __init__(self, X: sp.csr_array, y: np.ndarray, options: Options) -> None:
-        self._options, self._vectors, self._y, self.largest_nu = options, X, y, 1.0
-        self._classes, self._labels, self._factors = (
-            np.zeros(0),
-            np.zeros(len(y), np.intp),
-            np.ones(1),
-        )
-        if options.svm_type.endswith("svc"):
-            self._classes, self._labels = _in_order_of_appearance(y)
-            self._factors = np.ones(len(self._classes))
-            if options.class_weights and options.svm_type == "nu_svc":
-                warnings.warn("-w applies only to C-SVC (-s 0), and is ignored", stacklevel=2)
-            for label, weight in options.class_weights if options.svm_type == "c_svc" else ():
-                if label not in self._classes:
-                    warnings.warn(
-                        f"class label {label:g} specified in weight is not found", stacklevel=2
-                    )
-                self._factors[self._classes == label] *= weight
-            if np.count_nonzero(self._factors) < 2:
-                raise ValueError("fewer than two classes have any weight")
-            if options.svm_type == "nu_svc":
-                self.largest_nu = check_nu(options.nu, np.bincount(self._labels) * self._factors)
-        data: Any = X
-        if options.function.kind == "precomputed":
-            serials = serial_numbers(X, X.shape[1] - 1)
-            self._vectors, data = sp.csr_array(serials[:, None] * 1.0), kernel_columns(X, serials)
-        self.training = KernelTraining(options.function, data, options.settings, primal=True)
-        self._random = np.random.RandomState(0)
 
-    def _margin(self) -> Formulation:
-        if self._options.svm_type == "nu_svc":
-            return partial(nu_margin, nu=self._options.nu)
-        return partial(soft_margin, C=self._options.C)
+class SvmTrain:
+    """One data set and its options. Fits on any of its rows share the `session`."""
 
-    def _fit(self, weights: Sequence[np.ndarray]) -> list[list[Model]]:
-        options, labels = self._options, self._labels
-        match options.svm_type:
-            case "one_class":
-                solve = partial(one_class, nu=options.nu)
-                return fit_single(self.training, [solve], labels, weights)
-            case "epsilon_svr":
-                tube = partial(epsilon_tube, C=options.C, epsilon=options.epsilon)
-            case "nu_svr":
-                tube = partial(nu_tube, C=options.C, nu=options.nu)
-            case _:
-                bounds = [each * self._factors[labels] for each in weights]
-                classes = len(self._classes)
-                return fit_pairs(self.training, [self._margin()], labels, bounds, classes)
-        return fit_single(self.training, [tube], self._y, weights)
+    def __init__(
+        self,
+        X: sp.csr_array,
+        y: np.ndarray,
+        svm_type: str,
+        formulation: Formulation,
+        function: KernelFunction,
+        settings: Settings,
+        probability: bool,
+        class_weights: Sequence[tuple[float, float]],
+    ) -> None:
+        self._type, self._probability, self._serials = svm_type, probability, None
+        if function.kind == "precomputed":
+            self._serials = serial_numbers(X, X.shape[1] - 1)
+            X = kernel_columns(X, self._serials)
+        self._data = _training_data(svm_type, X, y, class_weights)
+        self.formulation = formulation.checked(self._data.class_totals())
+        function = replace(function, sums_to_zero=formulation.sums_to_zero)
+        self.session, self._random = KernelSession(function, X, settings), np.random.RandomState(0)
 
-    def _sigmoids(self, model: Model, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        classes = self._labels, weights, self._factors
-        return calibrate(self.training, self._margin(), *classes, model, self._random, 1.0)
+    def _calibrated(self, data: TrainingSet, model: Model) -> Model:
+        if not (self._probability and len(data.classes)):
+            return model
+        return calibrate(self.session, self.formulation, data, model, self._random)
 
-    def _read(self, sigmoids: Any, _: np.ndarray, decisions: np.ndarray) -> np.ndarray:
-        if sigmoids is None:
-            return choose(self._options.svm_type, self._classes, decisions)
-        return self._classes[
-            couple(decisions, sigmoids[0], sigmoids[1], self._factors > 0).argmax(axis=1)
-        ]
+    def _answers(self, model: Model, _: np.ndarray, decisions: np.ndarray) -> np.ndarray:
+        if len(model.probB):
+            return model.classes[model.probabilities(decisions).argmax(axis=1)]
+        return LibsvmFile(self._type, model).answers(decisions)
 
     def cross_validate(self, count: int) -> np.ndarray:
         """Each row's prediction by the model of the folds that it is not in."""
-        if len(self._y) < 2:
+        predictions = np.empty(len(self._data.weights))
+        if len(predictions) < 2:
             raise ValueError("cross-validation needs at least two rows")
-        everyone, predictions = np.ones(len(self._y)), np.empty(len(self._y))
-        alone, classes = np.arange(len(everyone)), len(self._classes)  # as in LIBSVM, copies too
-        folds = weighted_folds(self._labels, everyone, alone, count, self._random)
-        for held, weights, model in leave_out(self.training, self._fit, everyone, folds, classes):
-            by_probability = self._options.probability and len(self._classes)
-            read = partial(self._read, self._sigmoids(model, weights) if by_probability else None)
-            predictions[held] = decide_rows(self.training, [model], held, read)
+        folds = weighted_folds(self._data, count, self._random)
+        for held, rest, model in leave_out(self.session, self.formulation, self._data, folds):
+            read = partial(self._answers, self._calibrated(rest, model))
+            predictions[held] = decide_rows(self.session, [model], held, read)
         return predictions
 
     def _noise_scale(self) -> float:
         """Of a Laplace distribution of held-out errors, less those beyond five deviations."""
-        errors = abs(self._y - self.cross_validate(FOLDS))
+        errors = abs(self._data.targets - self.cross_validate(FOLDS))
         return float(errors[errors <= 5 * np.sqrt(2) * errors.mean()].mean())
 
     def _density_marks(self, model: Model) -> np.ndarray:
         """The middles of five equally full bins of decision values on each side of zero."""
-        rows, half = np.arange(len(self._y)), MARKS // 2
+        rows, half = np.arange(len(self._data.weights)), MARKS // 2
         values = np.sort(
-            decide_rows(self.training, [model], rows, lambda _, decisions: decisions[:, 0])
+            decide_rows(self.session, [model], rows, lambda _, decisions: decisions[:, 0])
         )
         outside, inside = values[values < 0], values[values >= 0]
         if min(len(outside), len(inside)) < half:
@@ -147,56 +133,46 @@ class Trainer:
         edges = np.r_[below, 0, inside[np.arange(1, half + 1) * len(inside) // half - 1]]
         return (edges[1:] + edges[:-1]) / 2
 
-    def train(self) -> tuple[LibsvmModel, Iterator[str]]:
+    def train(self) -> tuple[LibsvmFile, Iterator[str]]:
         """The model, and the lines in which LIBSVM would describe it."""
-        options, weights = self._options, np.ones(len(self._y))
-        [[model]] = self._fit([weights])
-        A = B = marks = np.zeros(0)
-        if options.probability and len(self._classes):
-            A, B = self._sigmoids(model, weights)
-        elif options.probability and options.svm_type == "one_class":
-            marks = self._density_marks(model)
-        elif options.probability:
-            A = np.array([self._noise_scale()])
-        solution = model.counts, model.coefficients, -model.intercepts, self._vectors[model.support]
-        result = LibsvmModel(
-            options.svm_type, options.function, self._classes, *solution, A, B, marks
-        )
-        if model.coef is not None:
-            result = result.holding(model.coef, options.settings.tol)
-        return result, self._describe(model)
+        model = fit_model(self.session, self.formulation, self._data)
+        stored = self._calibrated(self._data, model).on(self._data.X)
+        if self._serials is not None:
+            stored = replace(stored, support=self._serials[model.support] - 1)
+        file = LibsvmFile(self._type, without_coef(stored, self.session.settings.tol))
+        if self._probability and self._type == "one_class":
+            file = file._replace(marks=self._density_marks(model))
+        elif self._probability and not len(model.classes):
+            file = file._replace(noise=np.array([self._noise_scale()]))
+        return file, self._describe(model)
 
     def _describe(self, model: Model) -> Iterator[str]:
-        options, terms = self._options, output_weights(model.coefficients, model.counts)
-        rows, b = model.support.repeat(np.diff(terms.starts)), terms.values
-        at_bound = abs(b) >= abs(model.bounds[terms.outputs]) * self._factors[
-            self._labels[rows]
-        ] * (1 - 1e-12)
+        data, weights, factors = self._data, model.weights(), self._data.class_weights
+        rows, b = model.support.repeat(np.diff(weights.starts)), weights.values
+        at_bound = abs(b) >= abs(model.C[weights.outputs]) * data.costs[rows] * (1 - 1e-12)
         alphas, vectors, bounded = (
-            np.bincount(terms.outputs, x, terms.width) for x in (abs(b), b != 0, at_bound)
+            np.bincount(weights.outputs, x, weights.width) for x in (abs(b), b != 0, at_bound)
         )
-        sizes, (lows, highs) = (
-            np.bincount(self._labels),
-            np.triu_indices(max(2, len(self._classes)), 1),
-        )
+        sizes = np.bincount(data.labels)
+        lows, highs = np.triu_indices(max(2, len(data.classes)), 1)
         for p, report in enumerate(model.report):
             objective = report[NORM] / 2
             yield f"*\noptimization finished, #iter = {report[STEPS]:.0f}"
-            match options.svm_type:
-                case "c_svc":
+            match self.formulation:
+                case SoftMargin():
                     objective -= alphas[p]
-                    if (factor := self._factors[lows[p]]) == self._factors[highs[p]] > 0:
-                        most = options.C * factor * (sizes[lows[p]] + sizes[highs[p]])
+                    if (factor := factors[lows[p]]) == factors[highs[p]] > 0:
+                        most = model.C[p] * factor * (sizes[lows[p]] + sizes[highs[p]])
                         yield f"nu = {alphas[p] / most:f}"
-                case "nu_svc":
-                    yield f"C = {model.bounds[p]:f}"
-                case "epsilon_svr":
-                    objective += options.epsilon * alphas[p] - self._y[rows] @ b
-                    yield f"nu = {alphas[p] / (options.C * len(self._y)):f}"
-                case "nu_svr":
-                    objective -= self._y[rows] @ b
-                    yield f"epsilon = {report[EPSILON]:f}"
+                case NuMargin():
+                    yield f"C = {model.C[p]:f}"
+                case EpsilonTube(C, epsilon):
+                    objective += epsilon * alphas[p] - data.targets[rows] @ b
+                    yield f"nu = {alphas[p] / (C * sizes[0]):f}"
+                case NuTube():
+                    objective -= data.targets[rows] @ b
+                    yield f"epsilon = {NuTube.epsilon(report):f}"
             yield f"obj = {objective:f}, rho = {-model.intercepts[p]:f}"
             yield f"nSV = {vectors[p]:.0f}, nBSV = {bounded[p]:.0f}"
-        if len(self._classes):
+        if len(data.classes):
             yield f"Total nSV = {len(model.support)}"

@@ -1,6 +1,6 @@
 """Explicit vectors for compiled code.
 
-A `Vector` fills a few machine registers with float32 or float64 lanes. It is one of LLVM's
+A `Vector` fractions a few machine registers with float32 or float64 lanes. It is one of LLVM's
 portable vector types, so the same source becomes AVX-512, AVX2 or NEON. Vectors take
 `+ - * /` with each other and with scalars, which are spread over the lanes.
 Array offsets count elements from the start of a contiguous array, whatever its shape.

@@ -1,1 +1,4 @@
-"""Arrays in, one result record out. Nothing here knows of labels, estimators or files."""
+"""Solving the dual problem: arrays in, coefficients and a report out.
+
+Read `problem` first, and then `driver`. `solver` is the way in.
+"""

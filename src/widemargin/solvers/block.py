@@ -2,59 +2,133 @@
 
 import math
 from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 
+from widemargin.kernels.gram import tile_width
+from widemargin.runtime import costs
 from widemargin.runtime.scratch import aligned_zeros
+from widemargin.solvers.counting import CountingGram
 from widemargin.solvers.newton import newton
-from widemargin.solvers.problem import HIGH, LOW, B
+from widemargin.solvers.problem import GROUP, HIGH, LOW, STATE_ROWS, B, Limits, is_free
+from widemargin.solvers.run import Run
 from widemargin.solvers.smo import WORK_ROWS, smo
+from widemargin.solvers.stopping import must_stop
+from widemargin.solvers.working_set import WorkingSet
 
-_SECONDS_PER_STEP = 2.5e-10  # for each variable of the block
-_SECONDS_PER_CALL = 2e-5
-_PATIENCE = 20  # steps a variable that SMO has to itself
+UNBOUNDED = 1e150
+_PATIENCE = 20  # steps for each variable that SMO takes before Newton's method may help
 _MAX_NEWTON = 1024  # free variables; factorising more would keep Ctrl-C waiting
 _MAX_TURNS = 200
+_FIRST_BLOCK = 256  # blocks double from here, so that easy problems never pay for a large tile
+_CHEAP_COLUMNS = 600  # values a row, which small tiles and their products come to anyway
+_INNER_TOL = 0.1  # of the violation over all variables; the others will spoil anything finer
+_POLISHED = 200  # times finer than tol
 
 
 class Block:
-    """The variables `state`, whose kernel values are all in `tile`."""
+    """The variables of a `state`, with all their kernel values at hand.
 
-    def __init__(self, tile: np.ndarray, state: np.ndarray, groups: int, max_steps: int) -> None:
-        self._tile, self._state, self._groups, self._max_steps = tile, state, groups, max_steps
-        self._work = aligned_zeros(WORK_ROWS * tile.shape[1], tile.dtype)
-        self.patience = _PATIENCE
-        self.steps = 0
-        self.cost = 0.0
+    `steps(tol, limit)` runs SMO on them and returns its steps; `tile()` gives the values.
+    """
 
-    def _smo(self, tol: float, limit: int) -> int:
-        n = self._state.shape[1]
-        return smo(self._tile, self._state, n, self._groups, self._work, tol, limit)
+    def __init__(
+        self,
+        state: np.ndarray,
+        steps: Callable[[float, int], int],
+        tile: Callable[[], np.ndarray],
+        max_steps: int = 2**62,
+    ) -> None:
+        self._state, self._smo, self._tile, self._max_steps = state, steps, tile, max_steps
+        self.steps, self.seconds = 0, 0.0
 
-    def _newton(self) -> None:
-        newton(self._tile, self._state)
+    @classmethod
+    def on_tile(
+        cls, tile: np.ndarray, state: np.ndarray, groups: int, max_steps: int = 2**62
+    ) -> "Block":
+        work = aligned_zeros(WORK_ROWS * tile.shape[1], tile.dtype)
+        steps = partial(smo, tile, state, state.shape[1], groups, work)
+        return cls(state, steps, lambda: tile, max_steps)
 
-    def _step(self, tol: float, allowance: int) -> bool:
-        """Run SMO for no more than `allowance` steps; True if it has finished."""
-        n = self._state.shape[1]
-        limit = min(allowance, self._max_steps - self.steps)
-        taken = self._smo(tol, limit)
-        self.steps += taken
-        self.cost += taken * n * _SECONDS_PER_STEP
-        return taken < allowance
-
-    def solve(self, tol: float, must_stop: Callable[[], bool], seconds: float = math.inf) -> None:
+    def solve(
+        self,
+        tol: float,
+        interrupted: Callable[[], bool],
+        seconds: float = math.inf,
+        patience: int = _PATIENCE,
+    ) -> None:
         """Work towards `tol` for a bounded time, whatever the conditioning; at most `seconds`."""
-        state, n = self._state, self._state.shape[1]
-        allowance, end = self.patience * n, self.cost + seconds
+        n = self._state.shape[1]
+        allowance, end = patience * n, self.seconds + seconds
         for _ in range(_MAX_TURNS):
-            steps = int(min(allowance, (end - self.cost) / (n * _SECONDS_PER_STEP)))
-            if self._step(tol, steps) or steps < allowance or must_stop():
+            limit = int(min(allowance, (end - self.seconds) / (n * costs.SMO_VARIABLE)))
+            taken = self._smo(tol, min(limit, self._max_steps - self.steps))
+            self.steps += taken
+            self.seconds += taken * n * costs.SMO_VARIABLE
+            if taken < allowance or interrupted():
                 return
-            free = int(np.count_nonzero((state[B] > state[LOW]) & (state[B] < state[HIGH])))
-            price = _SECONDS_PER_CALL + free**3 * _SECONDS_PER_STEP / 4
-            if free <= _MAX_NEWTON and price / 2 < self.cost < end - price:
-                self._newton()
-                self.cost += price
+            free = int(np.count_nonzero(is_free(self._state)))
+            cost = costs.block_newton(free)
+            if free <= _MAX_NEWTON and cost / 2 < self.seconds < end - cost:
+                newton(self._tile(), self._state)
+                self.seconds += cost
                 # From here the two methods get about equal time, so the wrong one costs little.
-                allowance = min(self.patience * n, 50 + free**3 // (4 * n))
+                allowance = min(patience * n, 50 + free**3 // (4 * n))
+
+
+def box_block(hessian: np.ndarray, *fields: np.ndarray) -> tuple[Block, np.ndarray]:
+    """A block for a quadratic over a box with no fixed sum, and the view of its b.
+
+    The `fields` are b, g, low and high. One more variable, unbounded and with no kernel values,
+    takes up the sum.
+    """
+    n = len(hessian)
+    tile, state = np.zeros((n + 1, tile_width(n + 1, np.float64))), np.zeros((STATE_ROWS, n + 1))
+    tile[:n, :n], state[B:GROUP, :n] = hessian, fields
+    state[LOW, n], state[HIGH, n] = -UNBOUNDED, UNBOUNDED
+    return Block.on_tile(tile, state, 1), state[B, :n]
+
+
+def first_block_size(gram: CountingGram, rows: np.ndarray, limits: Limits) -> int:
+    columns, largest = (
+        gram.source.tile_values(rows) / len(rows),
+        min(limits.block, limits.max_block),
+    )
+    cheap = gram.tile_seconds(rows) < costs.CHEAP_TILE or columns <= _CHEAP_COLUMNS
+    return largest if cheap or gram.source.accelerator else min(_FIRST_BLOCK, largest)
+
+
+def _open_block(run: Run, rows: np.ndarray, state: np.ndarray) -> Block:
+    gram, device, left = run.gram, run.gram.source.accelerator, run.limits.max_steps - run.steps
+    if device is None:
+        return Block.on_tile(gram.tile(rows), state, run.groups, left)
+    gram.kernel_values += len(rows) ** 2
+    tile = cache(partial(gram.source.tile, rows, gram.precision, gram.pool))  # for Newton alone
+    return Block(state, partial(device.smo, rows, state, run.groups, gram.precision), tile, left)
+
+
+def solve_block(
+    run: Run, rows: np.ndarray, state: np.ndarray, chosen: WorkingSet, violation: float, stuck: bool
+) -> None:
+    """Improve the `state` of the chosen variables, as far as the rest of the problem warrants."""
+    gram, rows, began = run.gram, rows[chosen.inside], run.gram.seconds
+    # Where SMO zig-zags, the violation dips and rises again, and says little.
+    enough = 0.0 if stuck and chosen.is_complete else _INNER_TOL * violation
+    tol = run.resolution.tol if chosen.is_complete else run.resolution.tol / 2
+
+    def interrupted() -> bool:
+        run.resolution = run.resolution_at(rows, state[B], state[B])
+        return must_stop(run, 0.0) or run.resolution.tol > 4 * max(tol, enough)
+
+    block = _open_block(run, rows, state)
+    block.solve(max(tol, enough), interrupted)
+    if chosen.is_complete and not run.stopped:
+        # Finishing now may save another round, so spend what that would cost.
+        update = gram.product_seconds(len(chosen.outside), len(rows) // 2)
+        spare = gram.seconds - began + update + costs.ROUND + costs.POLISH * run.limits.polish
+        finest = tol / _POLISHED if run.limits.polish else tol
+        block.solve(finest, interrupted, min(spare, costs.LONGEST_CALL))
+    run.steps += block.steps
+    gram.seconds += block.seconds
+    run.block_size = min(2 * run.block_size, run.limits.block, run.limits.max_block)

@@ -1,36 +1,41 @@
-"""The KKT violation and the duality gap of a point, given its exact g."""
+"""The KKT violation and the duality gap of a point."""
+
+import math
 
 import numpy as np
 
 from widemargin.runtime.jit import compiled
-from widemargin.solvers.problem import (
+from widemargin.solvers.precision import UNIT, rounding, worst_rounding
+from widemargin.solvers.problem import GROUP, HIGH, LOW, TARGET, B, G, dot
+from widemargin.solvers.report import (
     FREE_WIDTH,
     GAP,
-    GROUP,
-    HIGH,
-    LEVEL,
-    LOW,
+    INTERCEPT,
+    MULTIPLIER,
     NORM,
-    STATUS,
+    REPORT_COLUMNS,
     VIOLATION,
-    B,
-    G,
     Status,
+    widen_gap,
 )
+from widemargin.solvers.run import Run
+from widemargin.solvers.stopping import too_late_to_certify
+
+_ESTIMATES, _MEASURES = 4, 8  # the band's width, in estimated errors and in the largest measured
 
 
 @compiled
-def summarise(state: np.ndarray, target: np.ndarray, groups: int, report: np.ndarray) -> None:
-    """Fill in a report's violation, gap, norm and levels, for the first len(target) variables.
+def summarise(state: np.ndarray, n: int, groups: int, report: np.ndarray) -> None:
+    """Fill in a report on the first n variables, taking their g as exact.
 
-    The gap is the primal objective of the model, with the levels as its intercepts, minus the
+    The gap is the primal objective of the model, with the multipliers as its intercepts, minus the
     dual objective. Rearranged, that is a sum of terms none of which is negative, one for each
     variable, so no digits cancel and a variable resting at the right bound adds exactly zero.
     """
-    report[VIOLATION] = report[GAP] = report[NORM] = report[FREE_WIDTH] = 0.0
+    report[VIOLATION] = report[GAP] = report[NORM] = report[FREE_WIDTH] = report[INTERCEPT] = 0.0
     for group in range(groups):
         top, bottom, total, free = -np.inf, np.inf, 0.0, 0
-        for k in range(len(target)):
+        for k in range(n):
             if state[GROUP, k] == group:
                 rises, falls = state[B, k] < state[HIGH, k], state[B, k] > state[LOW, k]
                 top = state[G, k] if rises and state[G, k] > top else top
@@ -40,28 +45,68 @@ def summarise(state: np.ndarray, target: np.ndarray, groups: int, report: np.nda
                     free += 1
                     report[FREE_WIDTH] += state[HIGH, k] - state[LOW, k]
         if free:
-            level = total / free
+            multiplier = total / free
         elif top == -np.inf:
-            level = bottom if bottom < np.inf else 0.0
+            multiplier = bottom if bottom < np.inf else 0.0
         else:
-            level = (top + bottom) / 2 if bottom < np.inf else top
-        report[LEVEL + group] = level
+            multiplier = (top + bottom) / 2 if bottom < np.inf else top
+        report[MULTIPLIER + group] = multiplier
+        report[INTERCEPT] += multiplier / groups
         if top - bottom > report[VIOLATION]:
             report[VIOLATION] = top - bottom
-    for k in range(len(target)):
-        excess = state[G, k] - report[LEVEL + 1 if state[GROUP, k] else LEVEL]
+    for k in range(n):
+        excess = state[G, k] - report[MULTIPLIER + 1 if state[GROUP, k] else MULTIPLIER]
         if excess != 0.0:
             report[GAP] += excess * (state[HIGH if excess > 0.0 else LOW, k] - state[B, k])
-        report[NORM] += state[B, k] * (target[k] - state[G, k])
-    if (
-        not abs(report[NORM]) < np.inf
-    ):  # comparisons pass over NaN, but this sum meets every b and g
+        report[NORM] += state[B, k] * (state[TARGET, k] - state[G, k])
+    if not abs(report[NORM]) < np.inf:  # comparisons pass over NaN, but this sum meets every value
         report[VIOLATION] = report[GAP] = np.nan
 
 
-def allow_for_rounding(report: np.ndarray, error: np.ndarray | float, tol: float) -> None:
-    """Widen reports to cover decision values that are off by up to `error` in each problem."""
-    report[:, GAP] = np.maximum(report[:, GAP], error * report[:, FREE_WIDTH])
-    report[:, VIOLATION] = np.maximum(report[:, VIOLATION], error)
-    missed = ~(report[:, VIOLATION] <= tol) & (report[:, STATUS] == Status.CONVERGED)
-    report[missed, STATUS] = Status.UNRESOLVED
+def summary(state: np.ndarray, groups: int) -> np.ndarray:
+    """A new report, by `summarise`."""
+    report = np.zeros(REPORT_COLUMNS)
+    summarise(state, state.shape[1], groups, report)
+    return report
+
+
+def _exact_summary(run: Run, rows: np.ndarray, state: np.ndarray) -> np.ndarray:
+    """A report for which g is recomputed in float64 wherever its rounding could matter.
+
+    A variable that rests at its bound by far more than g's error adds exactly nothing to the
+    violation or the gap, so only those in a band around the multiplier are recomputed. The error
+    is estimated beforehand and measured on those; the band widens until it covers both.
+    """
+    b, g, magnitudes, precision = state[B], state[G], run.gram.magnitudes[rows], run.gram.precision
+    own = UNIT[precision] * math.sqrt(dot(b, b)) * magnitudes
+    estimates = rounding(magnitudes, b, precision) + own
+    inexact, measured = np.ones(len(rows), bool), 0.0
+    while True:
+        report = summary(state, run.groups)
+        excess = g - np.where(state[GROUP], report[MULTIPLIER + 1], report[MULTIPLIER])
+        slack = min(2 * report[VIOLATION], run.limits.tol)  # by which the multiplier may yet move
+        band = _ESTIMATES * estimates + (_MEASURES * measured + slack)
+        near = ((excess > -band) & (b < state[HIGH])) | ((excess < band) & (b > state[LOW]))
+        which = np.flatnonzero(near & inexact)
+        if not len(which):
+            return report
+        before = g[which]
+        run.gram.recompute(rows, state, which, np.float64)
+        measured = max(measured, float(np.abs(g[which] - before).max()))
+        inexact[which] = False
+
+
+def certify(run: Run, rows: np.ndarray, state: np.ndarray) -> np.ndarray:
+    """The report on a point. Halts the run if time or float64 rules out a better one."""
+    if too_late_to_certify(run, state):
+        report, run.halted = summary(state, run.groups), Status.OUT_OF_TIME
+        report[VIOLATION] = report[GAP] = np.nan
+        return report
+    report = _exact_summary(run, rows, state)
+    error = worst_rounding(run.gram.magnitudes[rows], state[B])
+    widen_gap(report, error)
+    if error > run.limits.tol:
+        if report[VIOLATION] <= 4 * error or run.gram.precision is np.float64:
+            run.halted = Status.UNRESOLVED
+        report[VIOLATION] = max(report[VIOLATION], error)
+    return report

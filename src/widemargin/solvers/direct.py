@@ -2,23 +2,24 @@
 
 import numpy as np
 
-from widemargin.kernels.base import tile_width
+from widemargin.kernels.gram import tile_width
 from widemargin.runtime.jit import compiled, helper
 from widemargin.solvers.certificate import summarise
-from widemargin.solvers.problem import REPORT_COLUMNS, STEPS, B, G, Limits, Problems
+from widemargin.solvers.problem import TARGET, B, G, Limits, Problems
+from widemargin.solvers.report import REPORT_COLUMNS, STEPS
 from widemargin.solvers.smo import WORK_ROWS, smo
 
-MAX_ROWS = 400
+MAX_ROWS = 400  # up to which a whole tile costs less than the driver's rounds
 MAX_SHARED_ROWS = 1600  # for a batch whose problems overlap, as folds and small class pairs do
 _STEPS_PER_VARIABLE = 50  # a problem that needs more is ill-conditioned, and SMO alone is slow
 _MOST_WORK = 8_000_000  # steps x variables; beyond it, shrinking would pay
 
 
 @helper
-def _compute_gradient(tile: np.ndarray, state: np.ndarray, target: np.ndarray) -> None:
-    n, g = len(target), state[G]
+def _compute_gradient(tile: np.ndarray, state: np.ndarray, n: int) -> None:
+    g = state[G]
     for j in range(n):
-        g[j] = target[j]
+        g[j] = state[TARGET, j]
     for i in range(n):
         weight, row = state[B, i], tile[i]
         for j in range(n if weight else 0):
@@ -33,12 +34,11 @@ def _solve_each(
     max_steps: int,
     own_tile: np.ndarray,
     state: np.ndarray,
-    target: np.ndarray,
     work: np.ndarray,
     places: np.ndarray,
     carries: bool,
     b: np.ndarray,
-    image: np.ndarray,
+    product: np.ndarray,
     report: np.ndarray,
 ) -> None:
     for p in range(len(report)):
@@ -64,27 +64,28 @@ def _solve_each(
             for field in range(len(state)):
                 state[field, places[i]] = problems.state[field, first + i]
         for j in range(n):
-            target[j] = state[G, j]
+            state[G, j] = state[TARGET, j]
 
         steps = _STEPS_PER_VARIABLE * n if n <= MAX_ROWS else _MOST_WORK // n
         if carries:
             for i in range(count):
-                state[G, places[i]] -= image[first + i]
+                state[G, places[i]] -= product[first + i]
         else:
-            _compute_gradient(tile, state, target[:n])
+            _compute_gradient(tile, state, n)
         steps = smo(
             tile, state, n, problems.groups, work, tol, steps if steps < max_steps else max_steps
         )
         if steps and not carries:  # afresh, for the certificate
-            _compute_gradient(tile, state, target[:n])
-        summarise(state, target[:n], problems.groups, report[p])
+            _compute_gradient(tile, state, n)
+        summarise(state, n, problems.groups, report[p])
         report[p, STEPS] = steps
         for i in range(count):
             b[first + i] = state[B, places[i]]
-            image[first + i] = target[places[i]] - state[G, places[i]]
+            product[first + i] = state[TARGET, places[i]] - state[G, places[i]]
 
 
 def suits(problems: Problems) -> bool:
+    """Whether the batch has few rows, or several problems on a moderate number."""
     n = len(problems.rows)
     shared = n <= MAX_SHARED_ROWS and 1.5 * n < len(problems.members) <= n * (
         len(problems.starts) - 1
@@ -93,11 +94,11 @@ def suits(problems: Problems) -> bool:
 
 
 def solve_directly(
-    shared: np.ndarray, problems: Problems, limits: Limits, image: np.ndarray | None
+    shared: np.ndarray, problems: Problems, limits: Limits, product: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Give each problem a bounded number of steps. Returns b, Kb and the reports.
 
-    `shared` is the float64 tile of the batch's rows. If the start's `image` Kb is given, it is
+    `shared` is the float64 tile of the batch's rows. If the start's `product` Kb is given, it is
     carried through the steps, and never computed afresh.
     """
     longest = max(1, int((problems.starts[1:] - problems.starts[:-1]).max()))
@@ -105,7 +106,6 @@ def solve_directly(
     space = (
         np.empty((longest, tile_width(longest, np.float64))),
         np.empty((len(problems.state), size)),
-        np.empty(size),
         np.empty(WORK_ROWS * tile_width(size, np.float64)),
         np.empty(size, np.intp),
     )
@@ -114,6 +114,6 @@ def solve_directly(
         np.zeros((len(problems.starts) - 1, REPORT_COLUMNS)),
     )
     tol = limits.tol * (1e-6 if limits.polish and len(problems.rows) <= MAX_ROWS else 1)
-    carries, image = image is not None, np.empty(len(b)) if image is None else image
-    _solve_each(shared, problems, tol, limits.max_steps, *space, carries, b, image, report)
-    return b, image, report
+    carries, product = product is not None, np.empty(len(b)) if product is None else product
+    _solve_each(shared, problems, tol, limits.max_steps, *space, carries, b, product, report)
+    return b, product, report

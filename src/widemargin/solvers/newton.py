@@ -152,7 +152,7 @@ def _descend(
 
 
 def newton(tile: np.ndarray, state: np.ndarray) -> None:
-    """Move the free variables towards their joint optimum. The objective never rises."""
+    """Move the free variables towards their joint optimum. The objective never worsens."""
     room = np.minimum(state[B] - state[LOW], state[HIGH] - state[B])
     second = state[GROUP] > 0
     pivots = np.array([np.where(second, -1, room).argmax(), np.where(second, room, -1).argmax()])

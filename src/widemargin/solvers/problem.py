@@ -1,23 +1,23 @@
-"""The one dual problem that every formulation becomes, and the record of its solution.
+"""The one dual problem that every formulation becomes.
 
-    minimise  b'Kb / 2 - target'b    subject to    low <= b <= high,
+    maximise  target'b - b'Kb / 2    subject to    low <= b <= high,
 
 with the sum of b over each of one or two groups held at its value in the starting point.
 
-Write g = target - Kb. A point is optimal when, within each group, no variable that can rise has
-a larger g than one that can fall. The *violation* is the largest such excess; it is the measure
-to which LIBSVM applies `tol`. The value of g between the two kinds is the group's *level*: with
-one group, the model's intercept.
+The gradient is g = target - Kb. A variable is *free* if it is at neither bound. A point is optimal
+when, within each group, no variable that can rise has a larger g than one that can fall. The
+*violation* is the largest such excess; it is the measure to which LIBSVM applies `tol`. The value
+of g between the two kinds is the Lagrange *multiplier* of the group's sum.
 """
 
 import math
-from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 # The rows of a *state*, the float64 array in which solvers keep a column for each variable.
-B, G, LOW, HIGH, GROUP = range(5)
+B, G, LOW, HIGH, GROUP, TARGET = range(6)
+STATE_ROWS = 6
 
 
 class Problems(NamedTuple):
@@ -25,9 +25,18 @@ class Problems(NamedTuple):
 
     rows: np.ndarray  # the rows of the Gram matrix that the batch uses
     starts: np.ndarray  # problem p has the variables starts[p] : starts[p + 1]
-    members: np.ndarray  # by variable, its place in `rows`; variables may share a row
-    state: np.ndarray  # by variable: a feasible b, the target in place of g, bounds and group
+    members: np.ndarray  # by variable, its place in `rows`; neighbours may share a row
+    state: np.ndarray  # b must be feasible; g is the solver's to compute
     groups: int = 1
+
+    def owners(self) -> np.ndarray:
+        """By variable, its problem."""
+        return np.arange(len(self.starts) - 1).repeat(self.starts[1:] - self.starts[:-1])
+
+    def one(self, problem: int) -> tuple[slice, np.ndarray, np.ndarray]:
+        """A problem's variables, the row of each, and a copy of their state."""
+        part = slice(self.starts[problem], self.starts[problem + 1])
+        return part, self.rows[self.members[part]], self.state[:, part].copy()
 
     def select(self, chosen: np.ndarray) -> tuple["Problems", np.ndarray]:
         """A copy of the problems in a mask, and a mask of their variables."""
@@ -37,48 +46,47 @@ class Problems(NamedTuple):
         state = self.state.compress(kept, axis=1)
         return Problems(self.rows[used], starts, members, state, self.groups), kept
 
+    @classmethod
+    def single(cls, rows: np.ndarray, state: np.ndarray, groups: int) -> "Problems":
+        """One problem, with a row for each variable."""
+        return cls(rows, np.array([0, len(rows)]), np.arange(len(rows)), state, groups)
 
-class Known(NamedTuple):
-    """What earlier work tells of a start b."""
 
-    image: np.ndarray  # Kb
-    error: float  # in the image
-    settled: bool = False  # whether b is a solution whose certificate still holds
+class KnownProduct(NamedTuple):
+    """Kb for a starting point b, from earlier work."""
+
+    values: np.ndarray
+    error: float
+    optimal: bool = False  # whether b is a solution whose certificate still holds
 
 
 class Limits(NamedTuple):
+    """What a solve must reach, and what it may use."""
+
     tol: float
     max_steps: int = 2**62  # pair updates, for each problem
     deadline: float = math.inf  # on the clock of `time.perf_counter`
     block: int = 1024  # the usual number of variables to solve at a time
     max_block: int = 2048  # the side of the largest tile
-    memory: int = 0  # bytes for a problem's columns, beside its tiles
-    primal: bool = False  # whether a linear problem that blocks cannot resolve may go to the primal
+    memory: int = 0  # bytes for a problem's cached columns, beside its tiles
+    primal: bool = True  # whether a linear problem that blocks cannot resolve may go to the primal
     shrinking: bool = True
     polish: bool = False  # whether to go well beyond tol where that takes few steps
 
 
-class Status(IntEnum):
-    CONVERGED = 0
-    OUT_OF_STEPS = 1
-    OUT_OF_TIME = 2
-    UNRESOLVED = 3  # rounding in float64 is larger than tol
-    STALLED = 4
-    NO_MARGIN = 5  # never from the solver: a formulation found that w is zero
-
-
-# The columns of a *report*, which has a row for each problem. A violation of NaN certifies nothing.
-VIOLATION, GAP, STEPS, STATUS = range(4)
-NORM = 4  # b'Kb, which is |w|^2
-FREE_WIDTH = 5  # high - low, summed over the free variables: what an error in g adds to the gap
-EPSILON = 6  # from nu-regression: the half-width of the tube
-LEAST_FEASIBLE = 7  # from a formulation whose nu or budget was too small: a value that works
-LEVEL = 8  # one for each group
-REPORT_COLUMNS = LEVEL + 2
-
-
 class Solutions(NamedTuple):
+    """Of a batch of problems."""
+
     b: np.ndarray
     report: np.ndarray
     kernel_values: int  # how many were computed
-    normals: dict[int, Any]  # w as a sparse row, for linear problems whose b would lose digits
+    w: dict[int, Any]  # by problem, as a sparse row; only where b @ X would lose digits
+
+
+def is_free(state: np.ndarray) -> np.ndarray:
+    return (state[B] > state[LOW]) & (state[B] < state[HIGH])
+
+
+def dot(a: np.ndarray, b: np.ndarray) -> float:
+    """Without BLAS, whose threads would compete with ours and whose sums depend on their number."""
+    return float(np.einsum("i,i", a, b))

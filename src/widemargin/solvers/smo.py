@@ -1,7 +1,7 @@
 """Sequential minimal optimisation on one stored tile, with second-order pair selection.
 
 A step raises b[i] and lowers b[j] by the same amount. i has the largest g among the variables
-that can rise; j, among those that can fall, gives the largest decrease of the objective
+that can rise; j, among those that can fall, gives the largest gain in the objective
 (Fan, Chen and Lin, 2005). Selection, step and update all read the same tile. Two groups
 take steps in turn.
 """
@@ -32,18 +32,18 @@ def smo(
     """
     width, vector = tile.shape[1], lanes(tile)
     g, diagonal, masks = 0, width, 2 * width
-    # Only differences of g within a group matter, and they keep more digits about its level.
-    level0 = level1 = 0.0
+    # Only differences of g within a group matter, and they keep more digits about its multiplier.
+    centre0 = centre1 = 0.0
     for k in range(n):
         if state[LOW, k] < state[B, k] < state[HIGH, k]:
             if state[GROUP, k]:
-                level1 = state[G, k]
+                centre1 = state[G, k]
             else:
-                level0 = state[G, k]
+                centre0 = state[G, k]
     for k in range(WORK_ROWS * width):
         work[k] = 0.0 if k < masks else -np.inf
     for k in range(n):
-        work[g + k] = state[G, k] - (level1 if state[GROUP, k] else level0)
+        work[g + k] = state[G, k] - (centre1 if state[GROUP, k] else centre0)
         state[G, k] -= work[g + k]
         work[diagonal + k] = tile[k, k]
         rise = masks + (2 * width if state[GROUP, k] else 0)
@@ -72,8 +72,10 @@ def smo(
         best, widest = full(work, 0.0), full(work, 0.0)
         for k in range(0, n, vector):
             slope = maximum(top - load(work, g + k) + load(work, fall + k), 0.0)
-            bend = load(work, diagonal + k) + work[diagonal + i] - 2.0 * load(tile, i * width + k)
-            gain = slope * slope / maximum(bend, 1e-30)
+            curvatures = (
+                load(work, diagonal + k) + work[diagonal + i] - 2.0 * load(tile, i * width + k)
+            )
+            gain = slope * slope / maximum(curvatures, 1e-30)
             widest = maximum(slope, widest)
             where = if_greater(gain, best, k, where)
             best = maximum(gain, best)

@@ -8,35 +8,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from widemargin.kernels.base import Gram
-from widemargin.kernels.cache import ColumnCache
-from widemargin.kernels.linear import LinearGram
-from widemargin.runtime.team import Team
-from widemargin.solvers import direct
-from widemargin.solvers.card import IN_FLIGHT, Card
-from widemargin.solvers.decomposition import Decomposition
-from widemargin.solvers.gradient import rounding, worst_rounding
+from widemargin.kernels.column_cache import ColumnCache
+from widemargin.kernels.gram import Gram
+from widemargin.runtime.threads import ThreadPool
+from widemargin.solvers import direct, driver
 from widemargin.solvers.linear.primal import Primal
-from widemargin.solvers.problem import (
-    FREE_WIDTH,
-    GAP,
-    REPORT_COLUMNS,
-    STATUS,
-    STEPS,
-    VIOLATION,
-    B,
-    Known,
-    Limits,
-    Problems,
-    Solutions,
-    Status,
-)
-from widemargin.solvers.start import group_sums
-from widemargin.solvers.trail import Trail
+from widemargin.solvers.precision import NEGLIGIBLE, rounding, worst_rounding
+from widemargin.solvers.problem import B, KnownProduct, Limits, Problems, Solutions
+from widemargin.solvers.report import REPORT_COLUMNS, STEPS, VIOLATION, widen_gap
+from widemargin.solvers.warm_start import RisingC, group_sums
 
 R = TypeVar("R")
 
-_NEGLIGIBLE = 1e-6  # of tol: rounding that no number of steps could make matter
 _BYTES_PER_ENTRY = 10  # of a float64 tile, with the factor of a Newton step
 
 
@@ -50,8 +33,8 @@ def share_memory(gram: Gram, memory: float, sizes: Sequence[int]) -> tuple[int, 
 
     The threads play no part, so that the model cannot depend on their number.
     """
-    if isinstance(gram, Card):
-        return IN_FLIGHT, 0
+    if gram.accelerator:
+        return gram.accelerator.at_once, 0
     side = max(64, min(largest_block(memory), max(sizes)))
     tiles, few = _BYTES_PER_ENTRY * side**2, min(2, len(sizes))
     columns = int(memory) // few - tiles // 2
@@ -62,123 +45,99 @@ def share_memory(gram: Gram, memory: float, sizes: Sequence[int]) -> tuple[int, 
 
 @dataclass(frozen=True)
 class Solver:
+    """Solves batches on one Gram matrix. `watch` is told the violation as it falls."""
+
     gram: Gram
     limits: Limits
-    team: Team
+    pool: ThreadPool
     watch: Callable[[float], None] = lambda violation: None
-    trail: Trail | None = None  # if every batch is the last one with larger boxes
+    path: RisingC | None = None  # if every batch is the last one with a larger C
 
-    def walk(self, steps: Sequence[Callable[["Solver"], R]]) -> list[R]:
+    def with_limits(self, **changes: Any) -> "Solver":
+        return replace(self, limits=self.limits._replace(**changes))
+
+    def follow_path(self, steps: Sequence[Callable[["Solver"], R]]) -> list[R]:
         """Take steps that each solve the last one's batch with a larger C, while time lasts."""
-        if isinstance(self.gram, Card):  # it has room for them all, and no step need wait
-            return self.team.map(lambda step: step(self), steps, IN_FLIGHT)
-        solver, results = replace(self, trail=Trail()) if len(steps) > 1 else self, []
+        if device := self.gram.accelerator:  # it has room for them all, and no step need wait
+            return self.pool.map(lambda step: step(self), steps, device.at_once)
+        solver, results = replace(self, path=RisingC()) if len(steps) > 1 else self, []
         for step in steps:
             results.append(step(solver))
             if time.perf_counter() > self.limits.deadline:
                 break
         return results
 
-    def _solve_directly(
-        self, problems: Problems, known: Known | None
-    ) -> tuple[Solutions, Known | None] | None:
-        """The whole batch at once, in a bounded number of steps, if it is small enough."""
-        gram, trail, tol = self.gram, self.trail, self.limits.tol
-        if isinstance(gram, Card):
-            return (
-                (gram.solve_directly(problems, self.limits), None) if gram.holds(problems) else None
-            )
-        if not direct.suits(problems):
-            return None
-        tile, values = None if trail is None else trail.tile, 0
-        if tile is None:
-            tile = gram.tile(problems.rows, np.float64, self.team)
-            values = gram.tile_values(problems.rows)
-        known = known if known is not None and known.error < _NEGLIGIBLE * tol else None
-        b, image, report = direct.solve_directly(tile, problems, self.limits, known and known.image)
-        if trail is None:
-            return Solutions(b, report, values, {}), None
-        trail.tile, error = tile, rounding(gram.magnitudes[problems.rows].max(), b, np.float64)
-        return Solutions(b, report, values, {}), Known(image, error + (known.error if known else 0))
-
     def solve(self, problems: Problems) -> Solutions:
-        count, limits = len(problems.starts) - 1, self.limits
-        known = None if self.trail is None else self.trail.start(problems)
-        if (attempt := self._solve_directly(problems, known)) is not None:
-            (b, report, values, normals), learned = attempt
-            error = worst_rounding(np.full(len(b), self.gram.magnitudes[problems.rows].max()), b)
-            unfinished = np.flatnonzero(~(report[:, VIOLATION] + 3 * error <= limits.tol))
-            report[:, GAP] = np.maximum(report[:, GAP], error * report[:, FREE_WIDTH])
-            known = None
-        else:
+        """Small batches are tried all at once. The driver then finishes what is left."""
+        count, device = len(problems.starts) - 1, self.gram.accelerator
+        known = self.path.start(problems) if self.path else None
+        solved, product = self._solve_together(problems, known)
+        if solved is None:
             b, report = problems.state[B].copy(), np.zeros((count, REPORT_COLUMNS))
-            values, normals, unfinished, learned = 0, {}, np.arange(count), None
-
-        def finish(p: int) -> tuple[int, Known | None]:
-            part, steps = slice(problems.starts[p], problems.starts[p + 1]), int(report[p, STEPS])
-            if part.start == part.stop:
-                return 0, None
-            rows, state = problems.rows[problems.members[part]], problems.state[:, part].copy()
-            primal = self._primal(problems.groups)
-            # Only a linear model's w depends on where the data was centred, and so on the sums.
-            sums = None if primal is None else group_sums(state, problems.groups)
-            state[B] = b[part]
-            if primal is not None and primal.suits(len(rows)):
-                steps += primal.approach(rows, state, limits.tol / 4)[0]
-            left = limits._replace(max_steps=limits.max_steps - steps)
-            loop = Decomposition(self.gram, problems.groups, left, self.team, self.watch)
-            report[p], b[part] = loop.solve(rows, state, known, sums), state[B]
-            report[p, STEPS] += steps
-            return loop.meter.kernel_values, loop.known if primal is None else None
-
-        finished = self.team.map(finish, unfinished.tolist(), self._at_once)
-        if isinstance(self.gram, LinearGram):
-            normals = self._keep_weights(self.gram, problems, b, report)
-        if self.trail is not None:
-            if finished:  # their tiles have overwritten the shared one
-                self.trail.tile, learned = None, finished[0][1] if count == 1 else None
-            self.trail.record(problems, b, report, learned)
-        return Solutions(b, report, values + sum(each[0] for each in finished), normals)
-
-    def _keep_weights(
-        self, gram: LinearGram, problems: Problems, b: np.ndarray, report: np.ndarray
-    ) -> dict[int, Any]:
-        """Certify an explicit w wherever another way of summing b @ X would give other scores."""
-        design, normals, primal = gram.design, {}, self._primal(problems.groups)
-        owners = np.arange(len(report)).repeat(np.diff(problems.starts))
-        size = (
-            math.sqrt(gram.magnitudes[problems.rows].max(initial=0)) + design.layout.shift_length
-        ) ** 2
-        drift = abs(np.bincount(owners, b, len(report))) * gram.centred
-        squares = np.bincount(owners, np.minimum(abs(b), 1e150) ** 2, len(report))
-        errors = size * (drift + 1e-15 * np.sqrt(squares))
-        fragile = ~(errors <= _NEGLIGIBLE * self.limits.tol) | (
-            report[:, STATUS] >= Status.UNRESOLVED
+            values, unfinished = 0, np.arange(count)
+        else:
+            (b, report, values, _), known = solved, None
+            error = worst_rounding(np.full(len(b), self.gram.magnitudes[problems.rows].max()), b)
+            unfinished = np.flatnonzero(~(report[:, VIOLATION] + 3 * error <= self.limits.tol))
+            widen_gap(report, error)
+        finished = self.pool.map(
+            lambda p: self._finish(problems, p, b, report, known),
+            unfinished.tolist(),
+            device.at_once if device else 1,
         )
-        report[:, GAP] = np.maximum(report[:, GAP], errors * report[:, FREE_WIDTH])
-        assert primal is not None
-        for p in np.flatnonzero(fragile).tolist():
-            part = slice(problems.starts[p], problems.starts[p + 1])
-            rows, state = problems.rows[problems.members[part]], problems.state[:, part].copy()
-            state[B] = b[part]
-            w = design.combine(rows, b[part], self.team)
-            own = primal.certify(rows, state, w)
-            own[STEPS] = report[p, STEPS]
-            if own[STATUS] and report[p, STATUS]:
-                own[STATUS] = report[p, STATUS]
-            if self.limits.primal and own[STATUS] >= Status.UNRESOLVED:
-                state = problems.state[:, part].copy()
-                second, other = primal.solve(rows, state)
-                if second[VIOLATION] < own[VIOLATION]:
-                    own, b[part], w = second, state[B], other
-            report[p], normals[p] = own, design.layout.sparse_row(w)
-        return normals
+        w = self._primal(problems).certify_weights(problems, b, report) if self.gram.design else {}
+        if self.path:
+            if finished:  # their tiles have overwritten the shared one
+                self.path.tile, product = None, finished[0][0] if count == 1 else None
+            self.path.record(problems, b, report, product)
+        return Solutions(b, report, values + sum(each[1] for each in finished), w)
 
-    @property
-    def _at_once(self) -> int:
-        return IN_FLIGHT if isinstance(self.gram, Card) else 1
+    def _solve_together(
+        self, problems: Problems, known: KnownProduct | None
+    ) -> tuple[Solutions | None, KnownProduct | None]:
+        """A bounded number of steps on every problem, if the batch is small enough; and Kb."""
+        gram, path, limits = self.gram, self.path, self.limits
+        if device := gram.accelerator:
+            fits = 0 < np.diff(problems.starts).max() <= device.max_variables
+            return device.solve_batch(problems, limits) if fits else None, None
+        if not direct.suits(problems):
+            return None, None
+        tile, values = path.tile if path else None, 0
+        if tile is None:
+            tile = gram.tile(problems.rows, np.float64, self.pool)
+            values = gram.tile_values(problems.rows)
+        known = known if known and known.error < NEGLIGIBLE * limits.tol else None
+        b, product, report = direct.solve_directly(tile, problems, limits, known and known.values)
+        if not path:
+            return Solutions(b, report, values, {}), None
+        path.tile, error = tile, rounding(gram.magnitudes[problems.rows].max(), b, np.float64)
+        error += known.error if known else 0
+        return Solutions(b, report, values, {}), KnownProduct(product, error)
 
-    def _primal(self, groups: int) -> Primal | None:
-        if not isinstance(self.gram, LinearGram):
-            return None
-        return Primal(self.gram.design, groups, self.limits, self.team, self.watch)
+    def _finish(
+        self,
+        problems: Problems,
+        p: int,
+        b: np.ndarray,
+        report: np.ndarray,
+        known: KnownProduct | None,
+    ) -> tuple[KnownProduct | None, int]:
+        """Take problem p on from its part of b and `report`, and update those."""
+        (part, rows, state), steps, sums = problems.one(p), int(report[p, STEPS]), None
+        if not len(rows):
+            return None, 0
+        if self.gram.design:  # w depends on where the data was centred, unless the sums hold
+            sums = group_sums(state, problems.groups)
+        state[B] = b[part]
+        if self.gram.design and (primal := self._primal(problems)).suits(len(rows)):
+            steps += primal.approach(rows, state, self.limits.tol / 4)[0]
+        limits = self.limits._replace(max_steps=self.limits.max_steps - steps)
+        report[p], product, values = driver.solve(
+            self.gram, rows, state, problems.groups, limits, self.pool, self.watch, known, sums
+        )
+        b[part] = state[B]
+        report[p, STEPS] += steps
+        return None if self.gram.design else product, values
+
+    def _primal(self, problems: Problems) -> Primal:
+        return Primal(self.gram.design, problems.groups, self.limits, self.pool, self.watch)

@@ -8,26 +8,30 @@ import scipy.sparse as sp
 from widemargin.kernels.layout import frozen
 from widemargin.runtime.jit import compiled
 
-LENT = "_lent"
+LENT = "_lent"  # the attribute that names those which have been read or set
 
 
 class Editable:
-    """An attribute whose use sets the flag `LENT`: from then on, its contents may change.
+    """An array whose contents may change once a user has had it.
 
-    Until then, predictions need not read the arrays again to see whether they have.
+    Until then, predictions need not read it again to see whether they have.
     """
 
     def __set_name__(self, _: type, name: str) -> None:
         self._name = name
 
+    def _lend(self, owner: Any) -> None:
+        vars(owner)[LENT] = tuple(sorted({*vars(owner).get(LENT, ()), self._name}))
+
     def __get__(self, owner: Any, _: type | None = None) -> Any:
         if owner is None or self._name not in vars(owner):
             raise AttributeError(f"{self._name} is only available after fit")
-        vars(owner)[LENT] = True
+        self._lend(owner)
         return vars(owner)[self._name]
 
     def __set__(self, owner: Any, value: Any) -> None:
-        vars(owner).update({self._name: value, LENT: True})
+        self._lend(owner)
+        vars(owner)[self._name] = value
 
     def __delete__(self, owner: Any) -> None:
         del vars(owner)[self._name]

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
 
+from widemargin.fitting.data import TrainingSet
 from widemargin.fitting.time_limit import Attempt, TimeLimit, fit_in_time, sampling_order
 from widemargin.fitting.wild_targets import clipped_targets
 from widemargin.kernels.supplied import take
@@ -16,6 +17,8 @@ from widemargin.svm.parameters import RULES, Rule, check_values
 
 
 class Estimator(BaseEstimator, ABC):
+    """Parameters are checked against `_rules` at each fit."""
+
     tol: float
     verbose: bool | int
     max_iter: int
@@ -46,9 +49,7 @@ class Estimator(BaseEstimator, ABC):
     def _fit_in_time(
         self,
         fit: Callable[[Self, np.ndarray | None, TimeLimit], bool | None],
-        X: Any,
-        targets: np.ndarray,
-        weights: np.ndarray,
+        data: TrainingSet,
         limit: TimeLimit,
         power: float,
         share: float = 1.0,
@@ -56,10 +57,9 @@ class Estimator(BaseEstimator, ABC):
         """Become the best model that `fit_in_time` finds; if that is of a sample, say so.
 
         `fit(estimator, rows, limit)` returns whether it finished, or None if there is no model.
-        The `targets` of a classifier are places in `classes_`.
         """
         names = self.__dict__.pop("feature_names_in_", None)  # X has lost them by now
-        labels = targets if is_classifier(self) else np.zeros(len(weights), np.intp)
+        X, targets, weights = data.X, data.targets, data.costs
 
         def attempt(rows: np.ndarray | None, limit: TimeLimit) -> Attempt[Self] | None:
             fitted = copy.copy(self)
@@ -76,7 +76,7 @@ class Estimator(BaseEstimator, ABC):
                 return float(weights[rows] @ abs(errors))
             return 0.0  # with no answers to judge by, the finished model stands
 
-        order, classes = sampling_order(labels, weights), int(labels.max()) + 1
+        order, classes = sampling_order(data.labels, weights), len(data.class_weights)
         fitted, count, _ = fit_in_time(attempt, loss, order, classes, limit, power, share)
         self.__dict__ = vars(fitted) | ({} if names is None else {"feature_names_in_": names})
         if count == len(weights):

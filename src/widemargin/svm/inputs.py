@@ -5,7 +5,7 @@ than the fit. Everything else goes through them, and gets their errors.
 """
 
 import sys
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,28 +14,12 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from widemargin.fitting.slots import number_classes
-from widemargin.kernels.base import Matrix
+from widemargin.fitting.data import TrainingSet, number_classes
+from widemargin.kernels.gram import Matrix
 from widemargin.kernels.layout import check_indices
-from widemargin.kernels.supplied import take
 
 _FLOATS = [np.dtype(np.float64), np.dtype(np.float32)]
 _CHUNK_ENTRIES = 1 << 16
-
-
-class Rows(NamedTuple):
-    """What `fit` was given, once it has been checked."""
-
-    X: Any
-    targets: np.ndarray  # quantities, or places in `classes_`
-    weights: np.ndarray
-    groups: np.ndarray | None
-
-    def sample(self, rows: np.ndarray, square: bool) -> "Rows":
-        """If X is a `square` of kernel values, its columns are sampled too."""
-        X = self.X[np.ix_(rows, rows)] if square else take(self.X, rows)
-        groups = None if self.groups is None else self.groups[rows]
-        return Rows(X, self.targets[rows], self.weights[rows], groups)
 
 
 def _is_plain(X: Any) -> bool:
@@ -66,6 +50,9 @@ def check_features(estimator: Any, X: Any, reset: bool) -> Matrix:
             estimator.n_features_in_ = X.shape[1]
         if X.shape[1] == estimator.n_features_in_:
             return np.ascontiguousarray(X)
+    if not reset and hasattr(estimator, "first_index_"):  # from a file that has no fixed width
+        X = check_array(X, accept_sparse="csr", dtype=_FLOATS, order="C", input_name="X")
+        return _canonical(X) if sp.issparse(X) else X
     if _is_frame_of_floats(X) and _is_plain(values := X.to_numpy()):
         validate_data(estimator, X, reset=reset, skip_check_array=True)
         return np.ascontiguousarray(values)
@@ -155,19 +142,22 @@ def weigh_classes(
     return factors
 
 
-def weighted_classes(labels: np.ndarray, weights: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """The total weight of each class."""
-    totals = np.bincount(labels, weights) * factors
-    if np.count_nonzero(totals) < 2:
+def class_data(estimator: Any, X: Any, y: Any, weights: np.ndarray, by_weight: bool) -> TrainingSet:
+    """`by_weight` says whether "balanced" classes are so in weight, or in rows."""
+    y = check_targets(estimator, y, len(weights))
+    classes, labels = encode_classes(y)
+    factors = weigh_classes(estimator.class_weight, classes, y, weights if by_weight else None)
+    data = TrainingSet(X, labels, weights, None, classes, factors)
+    if np.count_nonzero(data.class_totals()) < 2:
         raise ValueError(
             "Fewer than two classes have any weight: a classifier needs more than one class."
         )
-    return totals
+    return data
 
 
 def _squared_deviations(X: Matrix) -> float:
     """Of all the entries, from their mean."""
-    if hasattr(X, "squared_deviations"):  # it is on a card
+    if hasattr(X, "squared_deviations"):  # it is on a GPU
         return X.squared_deviations()
     stored, size = X.data if sp.issparse(X) else X.reshape(-1), X.shape[0] * X.shape[1]
     with np.errstate(over="ignore", invalid="ignore"):

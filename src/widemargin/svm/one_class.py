@@ -1,16 +1,15 @@
 """The one-class SVM."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import OutlierMixin
 
-from widemargin.fitting.kernel_training import KernelTraining, Model, Start
-from widemargin.fitting.single import fit_single, one_class
+from widemargin.fitting.data import TrainingSet
+from widemargin.fitting.formulations.base import Formulation
+from widemargin.fitting.formulations.one_class import OneClass
 from widemargin.svm.base import KernelSVM
-from widemargin.svm.inputs import Rows
 
 
 class OneClassSVM(OutlierMixin, KernelSVM):
@@ -27,8 +26,6 @@ class OneClassSVM(OutlierMixin, KernelSVM):
     """
 
     nu: float
-    _centred = False  # the boundary is measured from the origin
-    _softer = "raise nu"
 
     def __init__(
         self,
@@ -54,20 +51,19 @@ class OneClassSVM(OutlierMixin, KernelSVM):
         """Find a boundary around the rows of X. y is ignored."""
         return super().fit(X, y, sample_weight)
 
-    def _check_targets(self, y: Any, weights: np.ndarray) -> np.ndarray:
-        return np.zeros(len(weights), np.intp)
+    def _training_data(self, X: Any, y: Any, weights: np.ndarray) -> TrainingSet:
+        return TrainingSet(X, np.zeros(len(weights), np.intp), weights)
 
-    def _train(self, training: KernelTraining, data: Rows, start: Start | None) -> Model:
-        solve = partial(one_class, nu=float(self.nu))
-        return fit_single(training, [solve], data.targets, [data.weights], start)[0][0]
+    def _formulation(self) -> Formulation:
+        return OneClass(float(self.nu))
 
     @property
     def offset_(self) -> np.ndarray:
-        return -self.intercept_
+        return -self._model().intercepts
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Positive inside the boundary, negative outside."""
-        return self._decide(X, np.ravel)
+        return self._decide(self._model(), X, np.ravel)
 
     def score_samples(self, X: Any) -> np.ndarray:
         """`decision_function` before the offset is taken away."""
@@ -75,4 +71,4 @@ class OneClassSVM(OutlierMixin, KernelSVM):
 
     def predict(self, X: Any) -> np.ndarray:
         """1 for a row strictly inside the boundary, and -1 for an outlier."""
-        return np.where(self._decide(X, np.ravel, signs_only=True) > 0, 1, -1)
+        return np.where(self._decide(self._model(), X, np.ravel, signs_only=True) > 0, 1, -1)

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.kernels.catalogue import KERNELS, ON_FEATURES
+
 Rule = tuple[str, Callable[[Any], bool]]
 
 _INTEGER = (int, np.integer)
@@ -38,9 +40,7 @@ RULES: dict[str, Rule] = {
     "nu": _number("a number above 0 and at most 1", lambda value: 0 < value <= 1),
     "epsilon": _NOT_NEGATIVE,
     "budget": _NOT_NEGATIVE,
-    "kernel": _either(
-        _one_of("linear", "poly", "rbf", "sigmoid", "precomputed"), ("a function", callable)
-    ),
+    "kernel": _either(_one_of(*KERNELS), ("a function", callable)),
     "degree": _COUNT,
     "gamma": _either(_one_of("scale", "auto"), _NOT_NEGATIVE),
     "coef0": _number("a finite number", math.isfinite),
@@ -97,7 +97,7 @@ def _several(rule: Rule) -> Rule:
 SEARCH_RULES = RULES | {
     "Cs": _either(_NONE, _several(_POSITIVE)),
     "gammas": _either(_NONE, _several(RULES["gamma"])),
-    "kernel": _either(RULES["kernel"], _several(_one_of("linear", "poly", "rbf", "sigmoid"))),
+    "kernel": _either(RULES["kernel"], _several(_one_of(*ON_FEATURES))),
     "degree": _several(_COUNT),
     "epsilon": _either(_NONE, _NOT_NEGATIVE),
     "refit": _FLAG,

@@ -4,23 +4,14 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-import numpy as np
-
-from widemargin.fitting.budget import BudgetError, budget_margin
-from widemargin.fitting.classification import (
-    Answers,
-    Batch,
-    check_nu,
-    hard_margin,
-    nu_margin,
-    soft_margin,
-)
-from widemargin.fitting.kernel_training import Model, Start
-from widemargin.fitting.time_limit import TimeLimit
-from widemargin.solvers.problem import LEAST_FEASIBLE, STATUS
-from widemargin.solvers.solver import Solver
+from widemargin.fitting.data import TrainingSet
+from widemargin.fitting.formulations.base import Formulation
+from widemargin.fitting.formulations.budget import BudgetMargin
+from widemargin.fitting.formulations.hard_margin import HardMargin
+from widemargin.fitting.formulations.margins import SoftMargin
+from widemargin.fitting.formulations.nu_margin import NuMargin
+from widemargin.fitting.model import Model
 from widemargin.svm.classifier import KernelClassifier
-from widemargin.svm.inputs import Rows
 from widemargin.svm.parameters import POSITIVE_OR_INFINITE, RULES, Rule
 
 
@@ -128,10 +119,8 @@ class SVC(KernelClassifier):
     ) -> None:
         self._keep(locals())
 
-    def _solve(self, solver: Solver, batch: Batch) -> Answers:
-        if math.isinf(self.C):
-            return hard_margin(solver, batch)
-        return soft_margin(solver, batch, float(self.C))
+    def _formulation(self) -> Formulation:
+        return HardMargin() if math.isinf(self.C) else SoftMargin(float(self.C))
 
 
 class NuSVC(KernelClassifier):
@@ -148,7 +137,6 @@ class NuSVC(KernelClassifier):
     """
 
     nu: float
-    _softer = "raise nu"
 
     def __init__(
         self,
@@ -175,11 +163,8 @@ class NuSVC(KernelClassifier):
     ) -> None:
         self._keep(locals())
 
-    def _check_class_totals(self, totals: np.ndarray) -> None:
-        self._largest_nu = check_nu(self.nu, totals)
-
-    def _solve(self, solver: Solver, batch: Batch) -> Answers:
-        return nu_margin(solver, batch, float(self.nu))
+    def _formulation(self) -> Formulation:
+        return NuMargin(float(self.nu))
 
 
 class BudgetSVC(KernelClassifier):
@@ -204,7 +189,6 @@ class BudgetSVC(KernelClassifier):
 
     budget: float
     warm_start = False
-    _softer = "raise budget"
 
     def __init__(
         self,
@@ -230,26 +214,9 @@ class BudgetSVC(KernelClassifier):
     ) -> None:
         self._keep(locals())
 
-    def _solve(self, solver: Solver, batch: Batch) -> Answers:
-        return budget_margin(solver, batch, float(self.budget))
+    def _formulation(self) -> Formulation:
+        return BudgetMargin(float(self.budget))
 
-    def _fit_rows(
-        self, data: Rows, start: Start | None, rows: np.ndarray | None, limit: TimeLimit
-    ) -> bool | None:
-        """A sample gets its share of the budget. That it cannot meet it proves nothing."""
-        if rows is None:
-            return super()._fit_rows(data, start, rows, limit)
-        budget = self.budget
-        self.budget = budget * data.weights[rows].sum() / data.weights.sum()
-        try:
-            return super()._fit_rows(data, start, rows, limit)
-        except BudgetError:
-            return None
-        finally:
-            self.budget = budget
-
-    def _inspect(self, model: Model) -> None:
-        bounds, worst = model.bounds, model.report[model.report[:, LEAST_FEASIBLE].argmax()]
-        if worst[LEAST_FEASIBLE]:
-            raise BudgetError(self.budget, float(worst[LEAST_FEASIBLE]), proven=not worst[STATUS])
-        self.C_ = float(bounds[0]) if len(bounds) == 1 else bounds
+    def _record(self, model: Model, data: TrainingSet) -> None:
+        super()._record(model, data)
+        self.C_ = float(model.C[0]) if len(model.C) == 1 else model.C

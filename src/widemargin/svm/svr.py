@@ -1,25 +1,27 @@
 """Support vector regression."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from widemargin.fitting.kernel_training import KernelTraining, Model, Start
-from widemargin.fitting.single import epsilon_tube, fit_single, nu_tube
-from widemargin.solvers.problem import EPSILON
+from widemargin.fitting.data import TrainingSet
+from widemargin.fitting.formulations.base import Formulation
+from widemargin.fitting.formulations.regression import EpsilonTube, NuTube
+from widemargin.fitting.model import Model
 from widemargin.svm.base import KernelSVM
-from widemargin.svm.inputs import Rows, check_quantities
+from widemargin.svm.inputs import check_quantities
 from widemargin.svm.parameters import POSITIVE_OR_INFINITE, RULES, Rule
 
 
-class _KernelRegressor(RegressorMixin, KernelSVM):
+class KernelRegressor(RegressorMixin, KernelSVM):
+    """What the kernel regressors share."""
+
     C: float
 
-    def _check_targets(self, y: Any, weights: np.ndarray) -> np.ndarray:
-        return check_quantities(self, y, len(weights))
+    def _training_data(self, X: Any, y: Any, weights: np.ndarray) -> TrainingSet:
+        return TrainingSet(X, check_quantities(self, y, len(weights)), weights)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R squared of `predict`."""
@@ -27,10 +29,10 @@ class _KernelRegressor(RegressorMixin, KernelSVM):
 
     def predict(self, X: Any) -> np.ndarray:
         """The predicted value for each row."""
-        return self._decide(X, np.ravel)
+        return self._decide(self._model(), X, np.ravel)
 
 
-class SVR(_KernelRegressor):
+class SVR(KernelRegressor):
     """Epsilon-support vector regression, with the interface of `sklearn.svm.SVR`.
 
     Minimises `|w|^2 / 2 + C * sum(weight * max(0, |error| - epsilon))`.
@@ -69,12 +71,11 @@ class SVR(_KernelRegressor):
     ) -> None:
         self._keep(locals())
 
-    def _train(self, training: KernelTraining, data: Rows, start: Start | None) -> Model:
-        solve = partial(epsilon_tube, C=float(self.C), epsilon=float(self.epsilon))
-        return fit_single(training, [solve], data.targets, [data.weights], start)[0][0]
+    def _formulation(self) -> Formulation:
+        return EpsilonTube(float(self.C), float(self.epsilon))
 
 
-class NuSVR(_KernelRegressor):
+class NuSVR(KernelRegressor):
     """Nu-support vector regression, with the interface of `sklearn.svm.NuSVR`.
 
     As `SVR`, but the tube's half-width is learned, and kept as `epsilon_`.
@@ -113,8 +114,9 @@ class NuSVR(_KernelRegressor):
     ) -> None:
         self._keep(locals())
 
-    def _train(self, training: KernelTraining, data: Rows, start: Start | None) -> Model:
-        solve = partial(nu_tube, C=float(self.C), nu=float(self.nu))
-        [[model]] = fit_single(training, [solve], data.targets, [data.weights], start)
-        self.epsilon_ = float(model.report[0, EPSILON])
-        return model
+    def _formulation(self) -> Formulation:
+        return NuTube(float(self.C), float(self.nu))
+
+    def _record(self, model: Model, data: TrainingSet) -> None:
+        super()._record(model, data)
+        self.epsilon_ = NuTube.epsilon(model.report[0])

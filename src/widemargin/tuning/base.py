@@ -18,13 +18,14 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin import cuda
+from widemargin.fitting.data import TrainingSet
+from widemargin.fitting.session import Progress
 from widemargin.fitting.time_limit import TimeLimit
-from widemargin.fitting.training import Progress
 from widemargin.fitting.wild_targets import is_tame
-from widemargin.kernels.supplied import count_rows
-from widemargin.runtime.team import OutOfTimeError, Team
+from widemargin.kernels.catalogue import describe
+from widemargin.runtime.threads import OutOfTimeError, ThreadPool
 from widemargin.svm.estimator import Estimator
-from widemargin.svm.inputs import check_groups, check_weights, resolve_gamma
+from widemargin.svm.inputs import resolve_gamma
 from widemargin.svm.parameters import SEARCH_RULES, Rule, listed
 from widemargin.tuning.grid import Family, Search, make_families
 from widemargin.tuning.results import deciding, tabulate
@@ -52,6 +53,8 @@ def if_best_has(name: str) -> Any:
 
 
 class SearchCV(Estimator):
+    """The base of the searches."""
+
     Cs: Any
     gammas: Any
     kernel: Any
@@ -67,8 +70,8 @@ class SearchCV(Estimator):
     _rules: ClassVar[dict[str, Rule]] = SEARCH_RULES
 
     @abstractmethod
-    def _prepare(self, template: Any, y: Any, weights: np.ndarray) -> tuple[Any, Any, float]:
-        """Finish the template. Returns the study's y and classes, and the C that suits them."""
+    def _prepare(self, template: Any, data: TrainingSet) -> float:
+        """Finish the template, and return the C that suits the data."""
 
     def _template(self) -> Any:
         names = self._plain().get_params().keys() - {"kernel", "degree", "max_time", "verbose"}
@@ -79,18 +82,21 @@ class SearchCV(Estimator):
         template = self._template()
         if template.device != "cpu":
             cuda.find_card(template.device)
-            X = X if set(listed(self.kernel)) <= set(cuda.KERNELS) else cuda.to_host(X)
-            y, sample_weight, groups = map(cuda.to_host, (y, sample_weight, groups))
+            X = (
+                X
+                if all(describe(kind).on_cuda for kind in listed(self.kernel))
+                else cuda.to_host(X)
+            )
+            groups = cuda.to_host(groups)
         frame = X if hasattr(X, "iloc") and template.kernel != "precomputed" else None
-        X = template._check_input(X, reset=True)
+        data = template._checked(X, y, sample_weight, groups)
         for name in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
             self.__dict__.update({name: vars(template)[name]} if name in vars(template) else {})
         if frame is None:  # scorers will get the checked X
             vars(template).pop("feature_names_in_", None)
-        weights = check_weights(sample_weight, count_rows(X))
-        y, classes, unit_C = self._prepare(template, y, weights)
-        labelled = y if classes is None else classes[y]
+        (X, y, weights, *_), unit_C = data, self._prepare(template, data)
+        labelled = data.classes[y] if len(data.classes) else y
         splits = list(
             check_cv(self.cv, labelled, classifier=is_classifier(self)).split(X, labelled, groups)
         )
@@ -105,13 +111,12 @@ class SearchCV(Estimator):
         for fold, (train, test) in enumerate(splits, 1):
             if not (weights[train].any() and weights[test].any()):
                 raise ValueError(f"Split {fold} of cv has a side with no rows, or with no weight.")
-            if plain and classes is None and len(test) < 2:
+            if plain and not len(data.classes) and len(test) < 2:
                 raise ValueError(
                     f"Split {fold} of cv scores one row, which has no R squared. "
                     "Use fewer folds, or scoring='neg_mean_squared_error'."
                 )
         scorer = None if plain else check_scoring(template, self.scoring)
-        given_weights = None if sample_weight is None else weights
         gammas = listed(self.gammas) if self.gammas is not None else None
         families = make_families(
             listed(self.kernel),
@@ -121,10 +126,7 @@ class SearchCV(Estimator):
             unit_C / float(weights[weights > 0].mean()),
             lambda: resolve_gamma("scale", X),
         )
-        groups = check_groups(groups, len(y))
-        return Study(
-            template, X, y, classes, given_weights, splits, scorer, frame, groups
-        ), families
+        return Study(template, data, sample_weight is not None, splits, scorer, frame), families
 
     def _conclude(self, search: Search, families: Sequence[Family]) -> tuple[Any, dict[str, Any]]:
         """An estimator at the best setting, if any has a score, and the table of results."""
@@ -146,7 +148,7 @@ class SearchCV(Estimator):
         if search.cut_short:
             warnings.warn(
                 f"The search stopped at max_time={self.max_time} s, and chose among "
-                f"{len(final.scores())} settings scored on {len(final.study.y):,} rows.",
+                f"{len(final.scores())} settings scored on {len(final.study):,} rows.",
                 ConvergenceWarning,
                 stacklevel=3,
             )
@@ -177,12 +179,15 @@ class SearchCV(Estimator):
                 Progress(self._label()),
             )
             cutoff = TimeLimit.after(time.perf_counter(), ends - time.time()).cutoff
-            team, random = Team(self.n_jobs, cutoff), check_random_state(self.random_state or 0)
+            pool, random = (
+                ThreadPool(self.n_jobs, cutoff),
+                check_random_state(self.random_state or 0),
+            )
             search = Search(
-                study, families, lambda each: Trials(each, team, ends), progress.advance, random
+                study, families, lambda each: Trials(each, pool, ends), progress.advance, random
             )
             try:
-                with suppress(OutOfTimeError), team:
+                with suppress(OutOfTimeError), pool:
                     search.run(timed=self.max_time is not None)
                 best, self.cv_results_ = self._conclude(search, families)
                 if best is None:

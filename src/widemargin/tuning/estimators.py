@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
+from widemargin.fitting.data import TrainingSet
 from widemargin.fitting.wild_targets import is_tame
 from widemargin.svm.svc import SVC
 from widemargin.svm.svr import SVR
@@ -72,10 +73,9 @@ class SVCCV(ClassifierMixin, SearchCV):
     ) -> None:
         self._keep(locals())
 
-    def _prepare(self, template: Any, y: Any, weights: np.ndarray) -> tuple[Any, Any, float]:
-        labels = template._check_targets(y, weights)
-        self.classes_ = template.classes_
-        return labels, self.classes_, 1.0
+    def _prepare(self, template: Any, data: TrainingSet) -> float:
+        self.classes_ = data.classes
+        return 1.0
 
     @if_best_has("decision_function")
     def decision_function(self, X: Any) -> np.ndarray:
@@ -139,13 +139,12 @@ class SVRCV(RegressorMixin, SearchCV):
     ) -> None:
         self._keep(locals())
 
-    def _prepare(self, template: Any, y: Any, weights: np.ndarray) -> tuple[Any, Any, float]:
-        y = template._check_targets(y, weights)
-        counted = y[weights > 0]
+    def _prepare(self, template: Any, data: TrainingSet) -> float:
+        counted = data.targets[data.weights > 0]
         unit = (float(counted[is_tame(counted)].std()) or 1.0) if self.Cs is None else 1.0
         epsilon = 0.1 * unit if self.epsilon is None else self.epsilon
         template.set_params(epsilon=epsilon, tol=self.tol * unit)
-        return y, None, unit / 4
+        return unit / 4
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The score of `best_estimator_`, by `scoring`."""

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.kernels.base import WITH_GAMMA
-from widemargin.tuning.study import Kernel, Setting, Study
+from widemargin.kernels.catalogue import describe
+from widemargin.tuning.study import KernelSetting, Setting, Study
 from widemargin.tuning.trials import Trials
 
 _FIRST_SAMPLE = 2500  # rows, at most
@@ -19,10 +19,12 @@ _NOISE = 0.25  # standard errors; a smaller gain is not worth climbing for
 # In powers of 2 of a value that suits the data: the first to try, and how far a climb may go.
 _FIRST_C, _C_RANGE = range(-1, 8, 2), range(-11, 18)
 _FIRST_GAMMA, _GAMMA_RANGE = range(-6, 5, 2), range(-16, 17)
-_FIRST_INNER, _INNER_RANGE = range(-4, 1, 2), range(-12, 5)  # gamma, for poly and sigmoid
+_FIRST_INNER, _INNER_RANGE = range(-4, 1, 2), range(-12, 5)  # gamma, for kernels of x.z
 
 
 class Axis(NamedTuple):
+    """The values that one parameter may take, in order."""
+
     values: Sequence[Any]
     first: Sequence[Any]  # those to try first
     stride: int  # places in `values` that make a whole step
@@ -57,7 +59,7 @@ class Family(NamedTuple):
 
     def first(self, stride: int = 1) -> list[Setting]:
         pairs = product(self.Cs.first[::stride], self.gammas.first[::stride])
-        return [Setting(Kernel(self.kind, self.degree, gamma), C) for C, gamma in pairs]
+        return [Setting(KernelSetting(self.kind, self.degree, gamma), C) for C, gamma in pairs]
 
     def owns(self, setting: Setting) -> bool:
         return setting.kernel[:2] == (self.kind, self.degree)
@@ -65,7 +67,7 @@ class Family(NamedTuple):
     def ordered(self, tried: Collection[Setting]) -> list[Setting]:
         """Those that are this family's, by C and then by gamma."""
         pairs = product(self.Cs.values, self.gammas.values)
-        every = (Setting(Kernel(self.kind, self.degree, gamma), C) for C, gamma in pairs)
+        every = (Setting(KernelSetting(self.kind, self.degree, gamma), C) for C, gamma in pairs)
         return [setting for setting in every if setting in tried]
 
     def near(self, setting: Setting, step: float, diagonals: bool) -> Iterator[Setting]:
@@ -86,17 +88,21 @@ def make_families(
 ) -> list[Family]:
     families = []
     for kind in kinds:
-        if kind not in WITH_GAMMA:
+        record = describe(kind)
+        if "gamma" not in record.parameters:
             across = Axis.given([None])
         elif gammas is not None:
             across = Axis.given(gammas)
-        elif kind == "rbf":
+        elif record.of_distance:
             across = Axis.around(unit_gamma(), _FIRST_GAMMA, _GAMMA_RANGE)
         else:
             across = Axis.around(unit_gamma(), _FIRST_INNER, _INNER_RANGE)
-        unit = unit_C * unit_gamma() if kind == "linear" else unit_C
+        unit = unit_C * unit_gamma() if record.is_linear else unit_C
         up = Axis.around(unit, _FIRST_C, _C_RANGE) if Cs is None else Axis.given(Cs)
-        families += [Family(kind, d, up, across) for d in (degrees if kind == "poly" else [None])]
+        families += [
+            Family(kind, d, up, across)
+            for d in (degrees if "degree" in record.parameters else [None])
+        ]
     return families
 
 
@@ -112,16 +118,13 @@ def _leaders(trials: Trials, family: Family | None = None) -> list[tuple[Setting
 
 def _samples(study: Study, random: np.random.RandomState) -> list[np.ndarray]:
     """Nested samples that keep the classes' shares, and a few rows of even the rarest."""
-    n = len(study.y)
-    labels = np.zeros(n, np.intp) if study.classes is None else study.y
+    labels = study.data.labels
     if len(study.splits) <= 10:  # and two in each fold, which some scorers need
         labels = labels * 11
         for fold, (_, held) in enumerate(study.splits, 1):
             labels[held] += fold - labels[held] % 11
     least = 2 if len(study.splits) <= 10 else 10
-    shuffled = random.permutation(
-        np.arange(n) if study.weights is None else study.weights.nonzero()[0]
-    )
+    shuffled = random.permutation(study.data.weights.nonzero()[0])
     order, counts = shuffled[labels[shuffled].argsort(kind="stable")], np.bincount(labels[shuffled])
     ranks = np.arange(len(order)) - (counts.cumsum() - counts).repeat(counts)
     samples, share = [], 1.0
@@ -155,7 +158,7 @@ class Search:
     def _try(self, settings: Sequence[Setting], share: float = 0.6) -> None:
         """They take `share` of what is left of this stage's part of the progress bar."""
         part, self._left = share * self._left, (1 - share) * self._left
-        costly = len(self.stages) > 1 and len(self.stages[-1].study.y) > _THOROUGH
+        costly = len(self.stages) > 1 and len(self.stages[-1].study) > _THOROUGH
         if (
             costly
             and not all(family.given for family in self._families)
@@ -169,7 +172,7 @@ class Search:
     def _climb(self, family: Family, step: float, width: int) -> None:
         """Try the neighbours of the `width` best settings, for as long as that helps."""
         trials, best = self.stages[-1], -math.inf
-        thorough = len(trials.study.y) <= _THOROUGH
+        thorough = len(trials.study) <= _THOROUGH
         while (leaders := _leaders(trials, family)[:width]) and not trials.out_of_time:
             scores = leaders[0][1]
             if scores.mean() <= best + _NOISE * _standard_error(scores):
@@ -195,7 +198,7 @@ class Search:
     def run(self, timed: bool) -> None:
         """If `timed`, a given grid is tried on samples first too, so a stop leaves a choice."""
         given = all(family.given for family in self._families)
-        whole = given and not (timed and len(self._study.y) > _THOROUGH)
+        whole = given and not (timed and len(self._study) > _THOROUGH)
         samples = [] if whole else _samples(self._study, self._random)
         weights = 3.0 ** np.arange(len(samples) + 1)
         for rows, weight in zip([*samples, None], weights / weights.sum(), strict=True):
@@ -206,7 +209,7 @@ class Search:
             for stage in self.stages:
                 stage.release()
             self.stages.append(self._open_trials(study))
-            self._left, thorough = weight, len(study.y) <= _THOROUGH
+            self._left, thorough = weight, len(study) <= _THOROUGH
             openings = [
                 self._openings(earlier, family, thorough)
                 if earlier and not given

@@ -50,7 +50,7 @@ def tabulate(
     results["rank_test_score"] = rankdata(np.nan_to_num(-means, nan=np.inf), "min").astype(np.int32)
 
     reached = {
-        setting: (scores.mean(), len(stage.study.y))
+        setting: (scores.mean(), len(stage.study))
         for stage in stages
         for setting, scores in stage.scores().items()
     }

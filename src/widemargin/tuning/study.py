@@ -5,23 +5,21 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
-from widemargin.fitting.classification import soft_margin
-from widemargin.fitting.held_out import decide_rows
-from widemargin.fitting.kernel_training import KernelTraining, Model
-from widemargin.fitting.pairs import fit_pairs
-from widemargin.fitting.probability import calibrate
-from widemargin.fitting.single import epsilon_tube, fit_single
-from widemargin.fitting.slots import tally
-from widemargin.kernels.base import KernelFunction
+from widemargin.fitting.calibration import calibrate
+from widemargin.fitting.cross_validation import decide_rows
+from widemargin.fitting.data import TrainingSet
+from widemargin.fitting.fit import fit_models
+from widemargin.fitting.kernel_session import KernelSession
+from widemargin.fitting.model import Model
+from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.supplied import take
-from widemargin.solvers.problem import STATUS, Status
+from widemargin.solvers.report import STATUS, Status
 from widemargin.svm.inputs import weigh_classes
 
 Split = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those to score
@@ -30,14 +28,18 @@ Split = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those to scor
 SCORE, FIT_TIME, SCORE_TIME, UNCONVERGED = range(4)
 
 
-class Kernel(NamedTuple):
+class KernelSetting(NamedTuple):
+    """The kernel's part of a setting."""
+
     kind: Any
     degree: int | None  # None where the kernel has no such parameter
     gamma: float | str | None
 
 
 class Setting(NamedTuple):
-    kernel: Kernel
+    """One point of the grid."""
+
+    kernel: KernelSetting
     C: float
 
     def parameters(self) -> dict[str, Any]:
@@ -46,9 +48,7 @@ class Setting(NamedTuple):
         return {name: value for name, value in named if value is not None}
 
 
-def apply_scorer(
-    scorer: Callable[..., float], estimator: Any, X: Any, y: Any, weights: Any
-) -> float:
+def apply_scorer(scorer: Any, estimator: Any, X: Any, y: Any, weights: Any) -> float:
     """With the weights, if the scorer takes them."""
     if weights is not None:
         try:
@@ -62,135 +62,104 @@ def apply_scorer(
 
 @dataclass(frozen=True)
 class Study:
+    """What stays the same through a search, or through its stage on one sample of the rows."""
+
     template: Any  # an SVC or SVR with the parameters that are not searched
-    X: Any
-    y: np.ndarray  # quantities, or places in `classes`
-    classes: np.ndarray | None
-    weights: np.ndarray | None
+    data: TrainingSet
+    weighted: bool  # whether the user gave the weights, so that scorers get them too
     splits: Sequence[Split]
     scorer: Callable[..., float] | None  # None is accuracy or R squared
     frame: Any = None  # X as it was given, if that was a data frame
-    groups: np.ndarray | None = None  # for the inner folds of probabilities
+
+    def __len__(self) -> int:
+        return len(self.data.weights)
 
     def sample(self, rows: np.ndarray) -> Self:
         """The same study on some of the rows, less any fold that they leave empty."""
-        places = np.full(len(self.y), -1)
+        places = np.full(len(self), -1)
         places[rows] = np.arange(len(rows))
-        weights = None if self.weights is None else self.weights[rows]
+        data = self.data.sample(rows, self.template.kernel == "precomputed")
         moved = ((places[train], places[test]) for train, test in self.splits)
         splits = [(train[train >= 0], test[test >= 0]) for train, test in moved]
-        X = (
-            self.X[np.ix_(rows, rows)]
-            if self.template.kernel == "precomputed"
-            else take(self.X, rows)
-        )
-        counted = np.ones(len(rows)) if weights is None else weights
-        splits = [
-            split for split in splits if all(np.count_nonzero(counted[side]) > 1 for side in split)
-        ]
+        splits = [s for s in splits if all(np.count_nonzero(data.weights[side]) > 1 for side in s)]
         frame = None if self.frame is None else take(self.frame, rows)
-        groups = None if self.groups is None else self.groups[rows]
-        return replace(
-            self, groups=groups, frame=frame, X=X, y=self.y[rows], weights=weights, splits=splits
+        return replace(self, data=data, splits=splits, frame=frame)
+
+    def _fold(self, fold: int) -> TrainingSet:
+        """The data with no weight on the rows that the fold does not train on."""
+        data, train = self.data, self.splits[fold][0]
+        data = data._replace(weights=np.bincount(train, minlength=len(self)) * data.weights)
+        if not len(data.classes):
+            return data
+        seen = data.classes[data.targets[train]]
+        return data._replace(
+            class_weights=weigh_classes(self.template.class_weight, data.classes, seen)
         )
-
-    def _training_weights(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
-        """Of each row, and of each class."""
-        train = self.splits[fold][0]
-        weights = 1.0 * np.bincount(train, minlength=len(self.y))
-        weights *= 1.0 if self.weights is None else self.weights
-        if self.classes is None:
-            return weights, np.ones(1)
-        seen = self.classes[self.y[train]]
-        return weights, weigh_classes(self.template.class_weight, self.classes, seen)
-
-    def _fit(
-        self, training: KernelTraining, Cs: Sequence[float], folds: range
-    ) -> list[list[Model]]:
-        weightings = [self._training_weights(fold) for fold in folds]
-        if self.classes is None:
-            tubes = [partial(epsilon_tube, C=C, epsilon=float(self.template.epsilon)) for C in Cs]
-            return fit_single(training, tubes, self.y, [weights for weights, _ in weightings])
-        bounds = [weights * factors[self.y] for weights, factors in weightings]
-        margins = [partial(soft_margin, C=C) for C in Cs]
-        return fit_pairs(training, margins, self.y, bounds, len(self.classes))
 
     def _plain_scores(
-        self, training: KernelTraining, models: Sequence[Model], held: np.ndarray
+        self, session: KernelSession, models: Sequence[Model], fold: int
     ) -> np.ndarray:
         """Accuracy or R squared. One pass over the held rows serves all the models."""
+        y, held, classifies = self.data.targets, self.splits[fold][1], len(self.data.classes)
 
-        def losses(rows: np.ndarray, decisions: np.ndarray) -> np.ndarray:
-            if self.classes is None:
-                return (decisions - self.y[rows, None]) ** 2
-            votes, _ = tally(decisions.reshape(len(rows) * len(models), -1), len(self.classes))
-            return votes.argmax(axis=1).reshape(len(rows), -1) == self.y[rows, None]
+        def merits(rows: np.ndarray, decisions: np.ndarray) -> np.ndarray:
+            if not classifies:
+                return (decisions - y[rows, None]) ** 2
+            winners = models[0].vote(decisions.reshape(len(rows) * len(models), -1))
+            return winners.reshape(len(rows), -1) == y[rows, None]
 
-        weights = None if self.weights is None else self.weights[held]
-        means = np.average(decide_rows(training, models, held, losses), 0, weights)
-        if self.classes is not None:
+        weights = self.data.weights[held] if self.weighted else None
+        means = np.average(decide_rows(session, models, held, merits), 0, weights)
+        if classifies:
             return means
-        y = self.y[held]
-        variance = np.average((y - np.average(y, 0, weights)) ** 2, 0, weights)
+        variance = np.average((y[held] - np.average(y[held], 0, weights)) ** 2, 0, weights)
         return 1 - means / variance if variance else 1.0 * (means == 0)
 
     def _custom_score(
-        self, training: KernelTraining, function: KernelFunction, model: Model, fold: int
+        self, session: KernelSession, function: KernelFunction, model: Model, fold: int
     ) -> float:
         """The user's scorer gets an estimator like any other."""
-        assert self.scorer is not None
-        estimator, held = copy.copy(self.template), self.splits[fold][1]
-        C, (weights, factors) = float(model.bounds[0]), self._training_weights(fold)
-        estimator.set_params(C=C, kernel=function.kind, degree=function.degree, n_jobs=1)
-        estimator.gamma = estimator.gamma_ = function.gamma
-        y = self.y[held]
-        if self.classes is not None:
-            estimator.classes_, estimator.class_weight_, y = self.classes, factors, self.classes[y]
-            estimator.has_weight_ = np.bincount(self.y, weights, len(factors)) * factors > 0
-            estimator.probA_ = estimator.probB_ = np.empty(0)
-        estimator._record(self.X, model)
+        data, held, estimator = self._fold(fold), self.splits[fold][1], copy.copy(self.template)
+        estimator.set_params(C=float(model.C[0]), n_jobs=1)
+        estimator.set_params(kernel=function.kind, degree=function.degree, gamma=function.gamma)
         if function.kind == "precomputed":
-            estimator.n_features_in_ = len(self.y)
-        X = take(self.X if self.frame is None else self.frame, held)
-        own = None if self.weights is None else self.weights[held]
-        score = partial(apply_scorer, self.scorer, estimator, X, y, own)
+            estimator.n_features_in_ = len(self)
+        X = take(data.X if self.frame is None else self.frame, held)
+        y = data.classes[data.targets[held]] if len(data.classes) else data.targets[held]
+        weights = self.data.weights[held] if self.weighted else None
+
+        def score(model: Model) -> float:
+            estimator._record(replace(model, function=function), data)
+            return apply_scorer(self.scorer, estimator, X, y, weights)
+
         try:
-            return score()
+            return score(model)
         except NotFittedError:  # it wants probabilities, which cost five more fits
-            solve, random = partial(soft_margin, C=C), check_random_state(estimator.random_state)
-            estimator.probA_, estimator.probB_ = calibrate(
-                training,
-                solve,
-                self.y,
-                weights,
-                factors,
-                model,
-                copy.copy(random),
-                0.0,
-                self.groups,
-            )
-            return score()
+            random = copy.copy(check_random_state(estimator.random_state))
+            return score(calibrate(session, estimator._formulation(), data, model, random, 0.0))
 
     def try_path(
-        self, training: KernelTraining, function: KernelFunction, Cs: Sequence[float], folds: range
+        self, session: KernelSession, function: KernelFunction, Cs: Sequence[float], folds: range
     ) -> np.ndarray:
-        """Outcomes by C and fold; NaN for those that time cut short. Times are equal shares."""
+        """Outcomes by C and fold; NaN for those that time cut short. Times are equal shares.
+
+        The session may read the values of `function` from a stored matrix.
+        """
         outcomes, began = np.full((len(Cs), len(folds), 4), np.nan), time.perf_counter()
-        paths = self._fit(training, Cs, folds)
+        path = [replace(self.template._formulation(), C=C) for C in Cs]
+        paths = fit_models(session, path, [self._fold(fold) for fold in folds])
         outcomes[..., FIT_TIME] = (time.perf_counter() - began) / len(Cs) / len(folds)
 
         def score(place: int) -> None:
             began, fold = time.perf_counter(), folds[place]
-            models = [
-                model for model in paths[place] if Status.OUT_OF_TIME not in model.report[:, STATUS]
-            ]
+            models = [m for m in paths[place] if Status.OUT_OF_TIME not in m.report[:, STATUS]]
             done = outcomes[: len(models), place]
             if self.scorer is not None:
-                done[:, SCORE] = [self._custom_score(training, function, m, fold) for m in models]
+                done[:, SCORE] = [self._custom_score(session, function, m, fold) for m in models]
             elif models:
-                done[:, SCORE] = self._plain_scores(training, models, self.splits[fold][1])
+                done[:, SCORE] = self._plain_scores(session, models, fold)
             done[:, UNCONVERGED] = [model.report[:, STATUS].any() for model in models]
             done[:, SCORE_TIME] = (time.perf_counter() - began) / len(Cs)
 
-        training.team.map(score, range(len(folds)), len(folds))
+        session.pool.map(score, range(len(folds)), len(folds))
         return outcomes

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.fitting.cross_validation import together
-from widemargin.fitting.kernel_training import KernelTraining, Settings
+from widemargin.fitting.kernel_session import KernelSession, Settings
 from widemargin.fitting.time_limit import TimeLimit
-from widemargin.kernels import OverflowingKernelError
-from widemargin.kernels.base import KernelFunction
-from widemargin.kernels.products import KeptMatrix
+from widemargin.kernels.choice import OverflowingKernelError
+from widemargin.kernels.function import KernelFunction
+from widemargin.kernels.whole_matrix import WholeMatrix
 from widemargin.runtime import cluster
-from widemargin.runtime.team import Team
+from widemargin.runtime.threads import ThreadPool
 from widemargin.svm.inputs import resolve_gamma
-from widemargin.tuning.study import SCORE, Kernel, Setting, Study
+from widemargin.tuning.study import SCORE, KernelSetting, Setting, Study
 
 _PART_MEGABYTES = 100  # of cache_size, for the tiles of each part in progress
 _BYTES_PER_VARIABLE = 50  # of a model, until it is scored
@@ -25,20 +25,22 @@ _STORED = KernelFunction("precomputed")
 
 
 class _Part(NamedTuple):
-    kernel: Kernel
+    """One kernel along some values of C, on some folds: the unit that runs in parallel."""
+
+    kernel: KernelSetting
     Cs: Sequence[float]
     folds: range
 
 
-def _function(study: Study, kernel: Kernel, fold: int = 0) -> KernelFunction:
+def _function(study: Study, kernel: KernelSetting, fold: int = 0) -> KernelFunction:
     kind, degree, gamma = kernel
     if isinstance(gamma, str):  # of the training rows, as a search over SVC would have it
-        gamma = resolve_gamma(gamma, study.X[study.splits[fold][0]])
+        gamma = resolve_gamma(gamma, study.data.X[study.splits[fold][0]])
     return KernelFunction(kind, gamma or 0.0, 3 if degree is None else degree, study.template.coef0)
 
 
 def _run(
-    study: Study, ends: float, kept: KeptMatrix | None, team: Team | None, part: _Part
+    study: Study, ends: float, kept: WholeMatrix | None, pool: ThreadPool | None, part: _Part
 ) -> np.ndarray | None:
     """The part's outcomes, unless its kernel overflows or it is already the time of day `ends`."""
     if time.time() > ends:
@@ -46,32 +48,32 @@ def _run(
     function, template = _function(study, part.kernel, part.folds[0]), study.template
     settings = Settings.of(template)._replace(cache_size=min(template.cache_size, _PART_MEGABYTES))
     limit = TimeLimit.after(time.perf_counter(), ends - time.time())
-    used: tuple[KernelFunction, Any] = function, study.X
+    used: tuple[KernelFunction, Any] = function, study.data.X
     if kept is not None:
-        with Team(template.n_jobs, limit.cutoff) as own:
+        with ThreadPool(template.n_jobs, limit.cutoff) as own:
             used = _STORED, kept.compute(function, own)
     try:
-        training = KernelTraining(*used, settings, None, limit, primal=True, team=team)
+        session = KernelSession(*used, settings, None, limit, pool)
     except OverflowingKernelError:
         return None
-    with training:
-        return study.try_path(training, function, part.Cs, part.folds)
+    with session:
+        return study.try_path(session, function, part.Cs, part.folds)
 
 
 def _run_elsewhere(study: Study, ends: float, keeps: bool, part: _Part) -> np.ndarray | None:
     return _run(study, ends, _kept(study) if keeps else None, None, part)
 
 
-def _kept(study: Study) -> KeptMatrix:
-    return KeptMatrix(study.X, (study.template.cache_size - _PART_MEGABYTES) * 2**20)
+def _kept(study: Study) -> WholeMatrix:
+    return WholeMatrix(study.data.X, (study.template.cache_size - _PART_MEGABYTES) * 2**20)
 
 
 class Trials:
     """The outcomes so far on one study, by setting and fold. `ends` is a time of day."""
 
-    def __init__(self, study: Study, team: Team, ends: float) -> None:
-        self.study, self._team, self._ends, self._kept = study, team, ends, _kept(study)
-        self._card = study.template.device != "cpu"
+    def __init__(self, study: Study, pool: ThreadPool, ends: float) -> None:
+        self.study, self._pool, self._ends, self._kept = study, pool, ends, _kept(study)
+        self._on_gpu = study.template.device != "cpu"
         self.outcomes: dict[Setting, np.ndarray] = {}
 
     @property
@@ -87,23 +89,22 @@ class Trials:
         found = {setting: each[:, SCORE] for setting, each in self.outcomes.items()}
         return {setting: each for setting, each in found.items() if np.isfinite(each).all()}
 
-    def _keeps(self, kernel: Kernel) -> bool:
+    def _keeps(self, kernel: KernelSetting) -> bool:
         return (
-            not self._card
+            not self._on_gpu
             and isinstance(kernel.gamma, float)
             and self._kept.pays(_function(self.study, kernel))
         )
 
     def _model_bytes(self) -> int:
-        classes = self.study.classes
-        return _BYTES_PER_VARIABLE * len(self.study.y) * (2 if classes is None else len(classes))
+        return _BYTES_PER_VARIABLE * len(self.study) * max(2, len(self.study.data.classes))
 
-    def _cut(self, kernel: Kernel, Cs: list[float], keeps: bool) -> list[_Part]:
+    def _cut(self, kernel: KernelSetting, Cs: list[float], keeps: bool) -> list[_Part]:
         """A part's models are all held at once, and none has a score until the part ends."""
         study, count = self.study, len(self.study.splits)
         models = max(1, int(study.template.cache_size * 2**19 // self._model_bytes()))
-        classes = 0 if study.classes is None else len(study.classes)
-        folds = len(together(count, len(study.y), classes, self._card or keeps)[0])
+        classes = len(study.data.classes)
+        folds = len(together(count, len(study), classes, self._on_gpu or keeps)[0])
         large = folds == 1
         folds = 1 if kernel.gamma == "scale" else min(folds, models)
         # A large C can take far longer than a small one, which should not have to wait for it.
@@ -116,7 +117,7 @@ class Trials:
 
     def run(self, settings: Iterable[Setting], advance: Callable[[float], None]) -> None:
         """Try those that are new. `advance` hears of each share of the work as it ends."""
-        paths: dict[Kernel, list[float]] = {}
+        paths: dict[KernelSetting, list[float]] = {}
         for setting in settings:
             if setting not in self.outcomes:
                 self.outcomes[setting] = np.full((len(self.study.splits), 4), math.nan)
@@ -132,19 +133,19 @@ class Trials:
                 self.outcomes[Setting(part.kernel, C)][part.folds] = each
             advance(1 / sum(map(len, plans.values())))
 
-        def here(kept: KeptMatrix | None, part: _Part) -> None:
-            record(part, _run(self.study, self._ends, kept, self._team, part))
+        def here(kept: WholeMatrix | None, part: _Part) -> None:
+            record(part, _run(self.study, self._ends, kept, self._pool, part))
 
         for keeps, parts in plans.items():
             if parts and cluster.workers():
                 task = partial(_run_elsewhere, self.study, self._ends, keeps)
                 for number, outcomes in cluster.distribute(task, parts):
                     record(parts[number], outcomes)
-            elif self._card:  # one kernel matrix at a time, with a team of its own
+            elif self._on_gpu:  # one kernel matrix at a time, with a pool of its own
                 for part in parts:
                     record(part, _run(self.study, self._ends, None, None, part))
             else:
                 models = max((len(part.Cs) * len(part.folds) for part in parts), default=0)
                 each = _PART_MEGABYTES + models * self._model_bytes() / 2**20
                 at_once = 1 if keeps else int(self.study.template.cache_size // each)
-                self._team.map(partial(here, self._kept if keeps else None), parts, at_once)
+                self._pool.map(partial(here, self._kept if keeps else None), parts, at_once)

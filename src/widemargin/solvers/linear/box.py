@@ -1,7 +1,7 @@
 """Losses whose dual variables each lie in an interval: hinges and tubes, plain or squared.
 
-Variable i adds  max over low <= b <= high of  b (target - score) - bend b^2 / 2  to the primal,
-where its score is x.w plus its group's intercept.
+Variable i adds  max over low <= b <= high of  b (target - score) - curvature b^2 / 2  to the
+primal, where its score is x.w plus its group's intercept.
 """
 
 from collections.abc import Callable
@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.kernels.rows import Design
+from widemargin.kernels.design import Design
+from widemargin.runtime import costs
 from widemargin.runtime.jit import compiled, reduction
-from widemargin.runtime.team import Team
+from widemargin.runtime.threads import ThreadPool
+from widemargin.solvers.block import UNBOUNDED
 from widemargin.solvers.linear.lagrangian import (
     MAX_DIRECT,
     Point,
@@ -19,21 +21,19 @@ from widemargin.solvers.linear.lagrangian import (
     solve_symmetric,
 )
 
-UNBOUNDED = 1e150
-
 
 class Variables(NamedTuple):
-    """By variable. Either every bend is zero and the bounds are finite, or none is."""
+    """By variable. Either every curvature is zero and the bounds are finite, or none is."""
 
     rows: np.ndarray
     target: np.ndarray
     low: np.ndarray
     high: np.ndarray
-    bend: np.ndarray
+    curvature: np.ndarray
 
 
 class _Smoothed(NamedTuple):
-    """b = clip((centre - score) x slope, low, high)"""
+    """The best response to a score: b = clip((centre - score) x slope, low, high)"""
 
     centre: np.ndarray
     slope: np.ndarray
@@ -67,7 +67,7 @@ def _split(
 
 
 @reduction
-def _pull_along(form: _Smoothed, scores: np.ndarray, change: np.ndarray, t: float) -> float:
+def _slope_along(form: _Smoothed, scores: np.ndarray, change: np.ndarray, t: float) -> float:
     total = 0.0
     for i in range(len(scores)):
         b = (form.centre[i] - scores[i] - t * change[i]) * form.slope[i]
@@ -82,12 +82,12 @@ def _losses(
 ) -> tuple[float, float]:
     primal = dual = 0.0
     for i in range(len(b)):
-        short, bend = variables.target[i] - scores[i], variables.bend[i]
-        best = short * UNBOUNDED if kinked else short / bend
+        short, curvature = variables.target[i] - scores[i], variables.curvature[i]
+        best = short * UNBOUNDED if kinked else short / curvature
         best = best if best > variables.low[i] else variables.low[i]
         best = best if best < variables.high[i] else variables.high[i]
-        primal += best * (short - bend * best / 2)
-        dual += b[i] * (variables.target[i] - bend * b[i] / 2)
+        primal += best * (short - curvature * best / 2)
+        dual += b[i] * (variables.target[i] - curvature * b[i] / 2)
     return primal, dual
 
 
@@ -97,7 +97,7 @@ class BoxLoss:
     `groups` is 0 or 1 by variable. An intercept with no penalty holds its group's b at its sum.
     """
 
-    pressures: np.ndarray | float
+    linear_terms: np.ndarray | float
 
     def __init__(
         self,
@@ -106,36 +106,41 @@ class BoxLoss:
         groups: np.ndarray,
         intercept_penalty: float,
         sums: np.ndarray | float,
-        team: Team,
+        pool: ThreadPool,
     ) -> None:
-        self.design, self.variables, self._groups, self.team = design, variables, groups, team
+        self.design, self.variables, self._groups, self.pool = design, variables, groups, pool
         self.penalties = np.append(np.ones(design.width), np.full(len(groups), intercept_penalty))
-        self.pressures = np.append(np.zeros(design.width), np.full(len(groups), sums))
-        self.kinked = not variables.bend[0]
+        self.linear_terms = np.append(np.zeros(design.width), np.full(len(groups), sums))
+        self.kinked = not variables.curvature[0]
         self.scale = float(np.abs(variables.target).mean()) or 1.0
         self._known: tuple[np.ndarray, np.ndarray] | None = None  # free variables, their moments
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
-        scores = self.design.times(self.variables.rows, weights[: self.design.width], self.team)
+        scores = self.design.times(self.variables.rows, weights[: self.design.width], self.pool)
         for intercept, members in zip(weights[self.design.width :], self._groups, strict=True):
             scores += intercept if len(self._groups) == 1 else intercept * members
         return scores
 
-    def pull(self, b: np.ndarray) -> np.ndarray:
+    def combine(self, b: np.ndarray) -> np.ndarray:
         return np.concatenate(
-            [self.design.combine(self.variables.rows, b, self.team), self._groups @ b]
+            [self.design.combine(self.variables.rows, b, self.pool), self._groups @ b]
         )
 
     def sample(self, stride: int) -> "BoxLoss":
         """A squared loss on some of the variables, weighted to stand for all."""
         part = Variables(*(np.ascontiguousarray(field[::stride]) for field in self.variables))
-        part, groups = part._replace(bend=part.bend / stride), self._groups[:, ::stride].copy()
-        return BoxLoss(self.design, part, groups, float(self.penalties[-1]), 0.0, self.team)
+        part, groups = (
+            part._replace(curvature=part.curvature / stride),
+            self._groups[:, ::stride].copy(),
+        )
+        return BoxLoss(self.design, part, groups, float(self.penalties[-1]), 0.0, self.pool)
 
     def smooth(self, anchor: np.ndarray, width: float) -> None:
-        _, target, low, high, bend = self.variables
-        self._anchor, self._charge = anchor, width / (high - low) if self.kinked else 0.0
-        self._form = _Smoothed(target + self._charge * anchor, 1 / (bend + self._charge), low, high)
+        _, target, low, high, curvature = self.variables
+        self._anchor, self._proximal = anchor, width / (high - low) if self.kinked else 0.0
+        self._form = _Smoothed(
+            target + self._proximal * anchor, 1 / (curvature + self._proximal), low, high
+        )
         self._known = None if self.kinked else self._known
 
     def respond(self, scores: np.ndarray) -> np.ndarray:
@@ -147,18 +152,20 @@ class BoxLoss:
         if not self.kinked:
             return 0.0
         moved = b - self._anchor
-        return float(moved @ (moved * self._charge))
+        return float(moved @ (moved * self._proximal))
 
     def violation(self, b: np.ndarray) -> float:
         """A bound on the KKT violation of a response, if its weights are b @ X."""
-        return 2 * float(np.abs((b - self._anchor) * self._charge).max())
+        return 2 * float(np.abs((b - self._anchor) * self._proximal).max())
 
     def consistent(self, point: Point) -> tuple[np.ndarray, np.ndarray]:
         """b and the weights after a last Newton step in b itself, so that one gives the other."""
         b, weights = point.b, point.weights
         slope = np.where((b > self.variables.low) & (b < self.variables.high), self._form.slope, 0)
         for _ in range(3):  # the later ones correct the rounding of the first
-            step = self.newton(point.b, self.pull(b) - self.penalties * weights - self.pressures)
+            step = self.newton(
+                point.b, self.combine(b) - self.penalties * weights - self.linear_terms
+            )
             b, weights = b - slope * self.scores(step), weights + step
         return b, weights
 
@@ -171,26 +178,25 @@ class BoxLoss:
             scores[few],
             change[few],
         )
-        return lambda t: at_zero + t * rise + _pull_along(form, scores, change, t)
+        return lambda t: at_zero + t * rise + _slope_along(form, scores, change, t)
 
     def objectives(self, point: Point) -> tuple[float, float]:
         primal, dual = _losses(self.variables, point.scores, point.b, self.kinked)
         primal += point.weights @ (self.penalties * point.weights) / 2
-        return primal, dual - point.pulled @ (point.pulled / self.penalties) / 2
+        return primal, dual - point.combined @ (point.combined / self.penalties) / 2
 
     def _moments(self, which: np.ndarray) -> np.ndarray:
         d, rows, slope = self.design.width, self.variables.rows[which], self._form.slope[which]
         moments = np.zeros((len(self.penalties), len(self.penalties)))
-        moments[:d, :d] = self.design.moments(rows, slope, self.team)
+        moments[:d, :d] = self.design.moments(rows, slope, self.pool)
         for k, members in enumerate(self._groups[:, which] * slope, d):
-            moments[k, :d] = moments[:d, k] = self.design.combine(rows, members, self.team)
+            moments[k, :d] = moments[:d, k] = self.design.combine(rows, members, self.pool)
             moments[k, k] = members.sum()
         return moments
 
     def _hessian(self, free: np.ndarray) -> np.ndarray:
         """Updated by the variables that entered or left, when those are few."""
-        # A second call costs as much as some rows.
-        rows = np.count_nonzero(free) - 5e-5 / self.design.seconds_per_moment
+        rows = np.count_nonzero(free) - costs.MOMENTS_CALL / self.design.seconds_per_moment
         if self._known is not None and 2 * np.count_nonzero(free != self._known[0]) < rows:
             before, moments = self._known
             moments += self._moments(np.flatnonzero(free & ~before))
@@ -221,18 +227,18 @@ class BoxLoss:
         penalties = self._firm_penalties()
 
         def scores(weights: np.ndarray) -> np.ndarray:
-            return design.times(rows, weights[:d], self.team) + weights[d:] @ groups
+            return design.times(rows, weights[:d], self.pool) + weights[d:] @ groups
 
-        def pull(b: np.ndarray) -> np.ndarray:
-            return np.concatenate([design.combine(rows, b, self.team), groups @ b])
+        def combine(b: np.ndarray) -> np.ndarray:
+            return np.concatenate([design.combine(rows, b, self.pool), groups @ b])
 
         if by_rows and count:  # Woodbury's identity: a system the size of the free set
             system = design.inner_products(rows) + groups.T @ (groups / penalties[d:, None])
             system.flat[:: count + 1] += 1 / slope
             return (
-                descent - pull(solve_symmetric(system, scores(descent / penalties)))
+                descent - combine(solve_symmetric(system, scores(descent / penalties)))
             ) / penalties
         diagonal = penalties + 0.01 * np.concatenate([design.squares(rows, slope), groups @ slope])
         return conjugate_gradients(
-            lambda v: penalties * v + pull(slope * scores(v)), descent, diagonal
+            lambda v: penalties * v + combine(slope * scores(v)), descent, diagonal
         )

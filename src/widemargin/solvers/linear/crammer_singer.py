@@ -8,15 +8,15 @@ from collections.abc import Callable
 
 import numpy as np
 
+from widemargin.kernels.design import Design, row_add, row_dot
 from widemargin.kernels.panels import DenseRows, SparseRows
-from widemargin.kernels.rows import Design, row_add, row_dot
 from widemargin.runtime.jit import compiled, helper
-from widemargin.runtime.team import Team
+from widemargin.runtime.threads import ThreadPool
 from widemargin.solvers.linear.descent import epochs_before_newton, shuffle
 from widemargin.solvers.linear.lagrangian import (
     MAX_DIRECT,
+    GapTracker,
     Point,
-    Referee,
     conjugate_gradients,
     minimise,
     solve_symmetric,
@@ -98,7 +98,7 @@ class JointLoss:
     """See `Loss`. `reach` is the square of the constant feature, or 0 for no intercept."""
 
     kinked, scale = True, 1.0
-    pressures: np.ndarray | float = 0.0
+    linear_terms: np.ndarray | float = 0.0
 
     def __init__(
         self,
@@ -108,17 +108,17 @@ class JointLoss:
         costs: np.ndarray,
         classes: int,
         reach: float,
-        team: Team,
+        pool: ThreadPool,
     ) -> None:
         self._design, self._rows, self._labels, self._costs = design, rows, labels, costs
-        self._team, self._reach, self._X = team, reach, design.matrix(rows)
+        self._pool, self._reach, self._X = pool, reach, design.matrix(rows)
         self._own = labels[:, None] == np.arange(classes)
         self.penalties = np.append(np.ones(design.width), 1 / (reach or 1.0))
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(self._X @ weights[:, :-1].T + weights[:, -1])
 
-    def pull(self, b: np.ndarray) -> np.ndarray:
+    def combine(self, b: np.ndarray) -> np.ndarray:
         return np.column_stack([b.T @ self._X, b.sum(axis=0) * (self._reach > 0)])
 
     def smooth(self, anchor: np.ndarray, width: float) -> None:
@@ -138,11 +138,11 @@ class JointLoss:
         anchor, labels, costs = self._anchor[some], self._labels[some], self._costs[some]
         scores, change, b = scores[some], change[some], np.empty_like(anchor)
 
-        def pull(t: float) -> float:
+        def slope(t: float) -> float:
             _respond(anchor, scores + t * change, labels, costs, self._width, b)
             return float(np.vdot(b, change))
 
-        return pull
+        return slope
 
     def _errors(self, scores: np.ndarray) -> np.ndarray:
         return scores + ~self._own - scores[self._own][:, None]
@@ -151,7 +151,7 @@ class JointLoss:
         primal = self._costs @ self._errors(point.scores).max(axis=1)
         primal += np.vdot(point.weights, self.penalties * point.weights) / 2
         return primal, point.b[self._own].sum() - np.vdot(
-            point.pulled, point.pulled / self.penalties
+            point.combined, point.combined / self.penalties
         ) / 2
 
     def newton(self, b: np.ndarray, descent: np.ndarray) -> np.ndarray:
@@ -166,9 +166,9 @@ class JointLoss:
                 both = free[:, m] & free[:, n]
                 rows, weights = self._rows[some[both]], (slope * shares[:, m])[both]
                 block = np.empty((size, size))
-                block[:-1, :-1] = self._design.moments(rows, weights, self._team)
+                block[:-1, :-1] = self._design.moments(rows, weights, self._pool)
                 block[-1, :-1] = block[:-1, -1] = constant * self._design.combine(
-                    rows, weights, self._team
+                    rows, weights, self._pool
                 )
                 block[-1, -1] = constant * weights.sum()
                 hessian[m, :, m] += block
@@ -180,7 +180,7 @@ class JointLoss:
         X = self._X[some]
 
         def multiply(v: np.ndarray) -> np.ndarray:
-            self._team.checkpoint()
+            self._pool.checkpoint()
             z = X @ v[:, :-1].T + v[:, -1]
             moved = slope[:, None] * free * (z - (shares * z).sum(axis=1, keepdims=True))
             return self.penalties * v + np.column_stack([moved.T @ X, constant * moved.sum(axis=0)])
@@ -188,34 +188,35 @@ class JointLoss:
         squares = np.append(self._design.squares(self._rows[some], slope), constant * slope.sum())
         return conjugate_gradients(multiply, descent, self.penalties + 0.01 * squares / k)
 
-    def solve(self, referee: Referee) -> None:
+    def solve(self, tracker: GapTracker) -> None:
         """Coordinate descent, a row at a time, for as long as it is the better bet; then Newton."""
         (n, k), design = self._own.shape, self._design
         weights, b, seed = np.zeros((k, design.width + 1)), np.zeros((n, k)), 0
         epochs = min(
-            epochs_before_newton(design, n * k, k * design.width, 40), referee.limits.max_steps / 2
+            epochs_before_newton(design, n * k, k * design.width, True),
+            tracker.limits.max_steps / 2,
         )
         curvatures = np.maximum(design.norms[self._rows] + self._reach, 1e-100)
         live, fixed = (
             np.ones((n, k), bool),
             (design.source, self._rows, self._labels, self._costs, curvatures),
         )
-        while referee.steps < epochs:
-            order, began, first = np.flatnonzero(live.sum(axis=1) > 1), referee.steps, 0.0
+        while tracker.steps < epochs:
+            order, began, first = np.flatnonzero(live.sum(axis=1) > 1), tracker.steps, 0.0
             share = max(np.count_nonzero(live[order]) / live.size, 0.02)
-            while referee.steps < began + 1 + began / 4 and not referee.must_stop():
-                seed, referee.steps = seed + 1, referee.steps + share
+            while tracker.steps < began + 1 + began / 4 and not tracker.must_stop():
+                seed, tracker.steps = seed + 1, tracker.steps + share
                 change = _epoch(*fixed, order, live, b, weights, self._reach, np.empty(k), seed)
                 first = first or change
                 if change <= 1e-3 * first:
                     break
             scores = self.scores(weights)
-            if referee.judge(
+            if tracker.record(
                 weights, *self.objectives(Point(weights, scores, b, weights * self.penalties))
             ):
                 return
-            errors, slack = self._errors(scores), max(0.003, referee.gap**0.5 / 3)
+            errors, slack = self._errors(scores), max(0.003, tracker.gap**0.5 / 3)
             live = (b != 0) | self._own | (errors > errors.max(axis=1, keepdims=True) - slack)
-        if referee.gap > 0.5:
+        if tracker.gap > 0.5:
             weights, b = 0 * weights, 0 * b
-        minimise(self, weights, b, min(1.0, 2 * referee.gap**0.5), referee)
+        minimise(self, weights, b, min(1.0, 2 * tracker.gap**0.5), tracker)

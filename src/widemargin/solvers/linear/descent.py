@@ -1,20 +1,23 @@
 """The l2 penalty: dual coordinate descent where that is quick, and Newton's method where not."""
 
+from functools import partial
+
 import numpy as np
 
+from widemargin.kernels.design import Design, row_add, row_dot
 from widemargin.kernels.panels import DenseRows, SparseRows
-from widemargin.kernels.rows import Design, row_add, row_dot
+from widemargin.runtime import costs
 from widemargin.runtime.jit import compiled, helper
 from widemargin.solvers.linear.box import BoxLoss, Variables
-from widemargin.solvers.linear.lagrangian import MAX_DIRECT, Point, Referee, minimise
-from widemargin.solvers.linear.settling import WHOLE, keeps_digits, settle
+from widemargin.solvers.linear.finishing import WHOLE, finish, in_reach, keeps_digits
+from widemargin.solvers.linear.lagrangian import MAX_DIRECT, GapTracker, Point, minimise
 from widemargin.solvers.problem import Limits
 
 MAX_EPOCHS = 150
-_STRIDE = 11
-_CHEAP_PASS = {True: 3e-4, False: 5e-5}  # seconds, by whether kinked; Newton's steps cost more
-_IN_REACH = 600  # unsettled variables, which more passes may bring down to a block
+_LEAST_EPOCHS = 6  # fewer achieve too little to be worth starting
+_NEWTON_STEPS = {True: 40, False: 8}  # that a solve usually takes, by whether the loss is kinked
 _STAGES = 4, 12, 28  # cheap passes, after which the variables that are left may fit in a block
+_THINNING = 11  # variables for each one in a sample
 
 
 @helper
@@ -50,99 +53,108 @@ def _epoch(
         score = row_dot((source, row, weights)) + (
             weights[len(weights) - 1] if intercept_reach else 0.0
         )
-        pull = variables.target[i] - score - variables.bend[i] * b[i]
-        if (b[i] == low and pull < -slack) or (b[i] == high and pull > slack):
+        gradient = variables.target[i] - score - variables.curvature[i] * b[i]
+        if (b[i] == low and gradient < -slack) or (b[i] == high and gradient > slack):
             continue
         order[kept] = i
         kept += 1
-        new = b[i] + pull / curvatures[i]
+        new = b[i] + gradient / curvatures[i]
         new = low if new < low else high if new > high else new
         if new != b[i]:
             row_add((source, row, new - b[i], weights))
             if intercept_reach:
                 weights[len(weights) - 1] += intercept_reach * (new - b[i])
-            gain += (new - b[i]) * pull
+            gain += (new - b[i]) * gradient
             b[i] = new
     return kept, gain
 
 
-def epochs_before_newton(design: Design, rows: int, size: int, steps: int) -> float:
-    """Passes of coordinate descent that cost what `steps` Newton steps in `size` unknowns would."""
+def epochs_before_newton(design: Design, rows: int, size: int, kinked: bool) -> float:
+    """Passes of coordinate descent that cost what Newton's method in `size` unknowns would."""
     if size > MAX_DIRECT:
         return MAX_EPOCHS
-    seconds = 2 * rows * design.seconds_per_moment * (size / design.width) + steps * 2e-11 * size**3
+    hessians = 2 * rows * design.seconds_per_moment * (size / design.width)
+    seconds = hessians + _NEWTON_STEPS[kinked] * costs.cholesky(size)
     epochs = seconds / (3 * rows * design.seconds_per_row)
-    return 0 if epochs < 6 or seconds < 2e-3 else min(epochs, MAX_EPOCHS)
+    return 0 if epochs < _LEAST_EPOCHS or seconds < costs.BRIEF_NEWTON else min(epochs, MAX_EPOCHS)
 
 
 def _descend(
-    loss: BoxLoss, weights: np.ndarray, b: np.ndarray, epochs: float, referee: Referee
+    loss: BoxLoss, weights: np.ndarray, b: np.ndarray, epochs: float, tracker: GapTracker
 ) -> None:
+    """Dual coordinate descent with shrinking (Hsieh et al., 2008), until `epochs` are spent."""
     variables, design, n = loss.variables, loss.design, len(b)
     reach = 1 / float(loss.penalties[-1]) if len(weights) > design.width else 0.0
-    curvatures = np.maximum(design.norms[variables.rows] + reach + variables.bend, 1e-100)
-    order, slack, seed, wanted = np.arange(n), 0.3 * loss.scale, 0, 1e-3
+    curvatures = np.maximum(design.norms[variables.rows] + reach + variables.curvature, 1e-100)
+    epoch = partial(_epoch, design.source, variables, curvatures)
     # A pass over few rows still counts for some, lest a stale choice of them be solved to the end.
-    least = max(1.2e-5 / design.seconds_per_row, n / (6 if design.width > MAX_DIRECT else 50))
+    least = max(
+        costs.LEAST_PASS / design.seconds_per_row, n / (6 if design.width > MAX_DIRECT else 50)
+    )
+    active, slack, seed, enough = np.arange(n), 0.3 * loss.scale, 0, 1e-3
     while True:
-        # A check costs a pass over all rows, so wait until the gains suggest that it may succeed.
-        began, first = referee.steps, None
-        while not referee.must_stop() and referee.steps < min(epochs, 2 * began + 4):
-            seed, referee.steps = seed + 1, referee.steps + min(1.0, max(len(order), least) / n)
-            arrays = curvatures, order, b, weights
-            kept, gain = _epoch(design.source, variables, *arrays, reach, slack, seed)
-            order, first = order[:kept], gain if first is None else first
-            if gain <= wanted * first:
+        # Measuring the gap costs a pass over all rows, so wait until the gain of a pass has fallen
+        # far `enough` to suggest success, or the work has doubled.
+        until, first_gain = min(epochs, 2 * tracker.steps + 4), None
+        while not tracker.must_stop() and tracker.steps < until:
+            seed, tracker.steps = seed + 1, tracker.steps + min(1.0, max(len(active), least) / n)
+            kept, gain = epoch(active, b, weights, reach, slack, seed)
+            active, first_gain = active[:kept], gain if first_gain is None else first_gain
+            if gain <= enough * first_gain:
                 break
+
         scores = loss.scores(weights)
         point = Point(weights, scores, b, weights * loss.penalties)
-        if referee.judge(weights, *loss.objectives(point)) or referee.steps >= epochs:
+        if tracker.record(weights, *loss.objectives(point)) or tracker.steps >= epochs:
             return
-        gap = referee.gap
-        wanted = max(1e-5, (0.3 * referee.limits.tol / gap) ** (2 if loss.kinked else 1))
-        pulls, slack = variables.target - scores, min(slack, loss.scale * max(0.003, gap**0.5 / 3))
-        resting = ((b == variables.low) & (pulls < -slack)) | (
-            (b == variables.high) & (pulls > slack)
-        )
-        order = np.flatnonzero(~resting)
+        enough = max(1e-5, (0.3 * tracker.limits.tol / tracker.gap) ** (2 if loss.kinked else 1))
+        slack = min(slack, loss.scale * max(0.003, tracker.gap**0.5 / 3))
+        gradient = variables.target - scores
+        at_low, at_high = b == variables.low, b == variables.high
+        active = np.flatnonzero(~((at_low & (gradient < -slack)) | (at_high & (gradient > slack))))
 
 
-def solve_l2(loss: BoxLoss, referee: Referee) -> None:
-    """For a loss whose intercept, if it has one, is penalised."""
-    weights, b, design = (
-        np.zeros(len(loss.penalties)),
-        np.zeros(len(loss.variables.rows)),
-        loss.design,
-    )
-    epochs = epochs_before_newton(design, len(b), design.width, 40 if loss.kinked else 8)
-    if loss.kinked and len(b) > 1000:  # a few cheap passes save Newton its widest problems
-        epochs = max(epochs, 5)
-    blocks = referee.limits.max_steps >= 100 and keeps_digits(loss)
+def _solve_dual(
+    loss: BoxLoss, weights: np.ndarray, b: np.ndarray, epochs: float, tracker: GapTracker
+) -> None:
+    """Descend for `epochs`, and on while that is cheap, trying to finish on a block each time."""
+    blocks = tracker.limits.max_steps >= 100 and keeps_digits(loss)
     if blocks and len(b) <= WHOLE:
-        settle(loss, weights, b, referee)
-    else:
-        cheap = blocks and len(b) * design.seconds_per_row < _CHEAP_PASS[loss.kinked]
-        stages = [stage for stage in _STAGES if cheap and stage > epochs]
-        unsettled = len(b)
-        for stage in [min(epochs, referee.limits.max_steps / 2)] * bool(epochs) + stages:
-            _descend(loss, weights, b, stage, referee)
-            if referee.status is not None or not blocks:
-                break
-            before, unsettled = unsettled, settle(loss, weights, b, referee)
-            # Under a squared loss every row that has one stays free, however long descent goes on.
-            if (
-                not 0
-                < unsettled
-                <= (min(before, _IN_REACH) if loss.kinked else min(before / 4, 2 * WHOLE))
-            ):
-                break
-    if referee.status is None:
-        if referee.gap > 0.5:  # descent got nowhere, and zero is the safer start
-            weights, b = 0 * weights, 0 * b
-        one_sided = loss.variables.low[0] == 0 or loss.variables.high[0] == 0
-        if not (epochs or loss.kinked) and one_sided and len(b) > max(5000, 200 * design.width):
-            # A sample finds roughly which rows have a loss, which is most of Newton's work.
-            rough = Referee(Limits(0.03, 20), loss.team, lambda gap: None)
-            minimise(loss.sample(_STRIDE), weights, b[::_STRIDE].copy(), 1.0, rough)
-            weights = rough.outcome().weights
-        minimise(loss, weights, b, min(1.0, 2 * referee.gap**0.5), referee)
+        finish(loss, weights, b, tracker)
+        return
+    stages = [min(epochs, tracker.limits.max_steps / 2)] if epochs else []
+    if blocks and len(b) * loss.design.seconds_per_row < costs.CHEAP_PASS[loss.kinked]:
+        stages += [stage for stage in _STAGES if stage > epochs]
+    unsettled = len(b)
+    for stage in stages:
+        _descend(loss, weights, b, stage, tracker)
+        if tracker.status is not None or not blocks:
+            return
+        before, unsettled = unsettled, finish(loss, weights, b, tracker)
+        if not in_reach(loss, before, unsettled):
+            return
+
+
+def _start_from_a_sample(loss: BoxLoss, weights: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """A sample finds roughly which rows have a loss, which is most of Newton's work."""
+    rough = GapTracker(Limits(tol=0.03, max_steps=20), loss.pool, lambda gap: None)
+    minimise(loss.sample(_THINNING), weights, b[::_THINNING].copy(), 1.0, rough)
+    return rough.solution().weights
+
+
+def solve_l2(loss: BoxLoss, tracker: GapTracker) -> None:
+    """The dual methods, and then Newton's if they fall short. Any intercept must be penalised."""
+    variables, design, n = loss.variables, loss.design, len(loss.variables.rows)
+    weights, b = np.zeros(len(loss.penalties)), np.zeros(n)
+    epochs = epochs_before_newton(design, n, design.width, loss.kinked)
+    if loss.kinked and n > 1000:  # a few cheap passes save Newton its widest problems
+        epochs = max(epochs, 5)
+    _solve_dual(loss, weights, b, epochs, tracker)
+    if tracker.status is not None:
+        return
+    if tracker.gap > 0.5:  # descent got nowhere, and zero is the safer start
+        weights, b = 0 * weights, 0 * b
+    one_sided = variables.low[0] == 0 or variables.high[0] == 0
+    if one_sided and not (epochs or loss.kinked) and n > max(5000, 200 * design.width):
+        weights = _start_from_a_sample(loss, weights, b)
+    minimise(loss, weights, b, min(1.0, 2 * tracker.gap**0.5), tracker)

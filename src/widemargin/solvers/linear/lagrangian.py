@@ -1,10 +1,10 @@
 """The augmented Lagrangian method, with Newton's method inside.
 
-Each loss is written as a maximum over a dual variable b. Charging b for its distance from an
-*anchor* rounds off the loss's kinks over some *width* of scores, which leaves a smooth, piecewise
-quadratic function of the weights for Newton's method. The anchor then moves to the new b and the
-width narrows. Unlike plain smoothing this reaches the exact optimum at a width above zero, and
-the number of steps hardly depends on how the features are scaled.
+Each loss is written as a maximum over a dual variable b. A proximal term, b's squared distance from
+an *anchor*, rounds off the loss's kinks over some *width* of scores. That leaves a smooth,
+piecewise quadratic function of the weights for Newton's method. The anchor then moves to the new b
+and the width narrows. Unlike plain smoothing this reaches the exact optimum at a width above
+zero, and the number of steps hardly depends on how the features are scaled.
 """
 
 import math
@@ -15,8 +15,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.linalg import lapack
 
-from widemargin.runtime.team import Team
-from widemargin.solvers.problem import Limits, Status
+from widemargin.runtime.threads import ThreadPool
+from widemargin.solvers.problem import Limits
+from widemargin.solvers.report import Status
 
 MAX_DIRECT = 2000  # the largest system to factorise
 _NARROWEST = 1e-7
@@ -27,28 +28,33 @@ class Point(NamedTuple):
     weights: np.ndarray  # intercepts included
     scores: np.ndarray
     b: np.ndarray
-    pulled: np.ndarray  # b @ X, laid out as the weights are
+    combined: np.ndarray  # b @ X, laid out as the weights are
 
 
 class Loss(Protocol):
+    """A primal objective: a penalty on the weights, plus losses on the scores."""
+
     penalties: np.ndarray  # by weight: the objective has penalty x weight^2 / 2
-    pressures: np.ndarray | float  # and pressure x weight
+    linear_terms: np.ndarray | float  # and linear term x weight
     scale: float  # of the scores
-    kinked: bool
+    kinked: bool  # as a hinge is, and a squared hinge is not
 
     def scores(self, weights: np.ndarray) -> np.ndarray: ...
 
-    def pull(self, b: np.ndarray) -> np.ndarray: ...
+    def combine(self, b: np.ndarray) -> np.ndarray:
+        """b @ X, laid out as the weights are."""
 
-    def smooth(self, anchor: np.ndarray, width: float) -> None: ...
+    def smooth(self, anchor: np.ndarray, width: float) -> None:
+        """Set the proximal term."""
 
     def respond(self, scores: np.ndarray) -> np.ndarray:
         """The best b for these scores."""
 
     def distance(self, b: np.ndarray) -> float:
-        """Twice what this b is charged."""
+        """Twice the proximal term at b."""
 
-    def newton(self, b: np.ndarray, descent: np.ndarray) -> np.ndarray: ...
+    def newton(self, b: np.ndarray, descent: np.ndarray) -> np.ndarray:
+        """The Newton step at response b, given minus the gradient."""
 
     def along(self, scores: np.ndarray, change: np.ndarray) -> Callable[[float], float]:
         """t -> respond(scores + t change) . change, for t in [0, 1]."""
@@ -57,7 +63,9 @@ class Loss(Protocol):
         """The true primal at the point's weights, and the true dual at its b."""
 
 
-class Outcome(NamedTuple):
+class LinearSolution(NamedTuple):
+    """The best weights found, their objective, and how far that may be from the optimum."""
+
     weights: np.ndarray
     primal: float
     gap: float  # as a share of the primal
@@ -65,11 +73,11 @@ class Outcome(NamedTuple):
     status: Status
 
 
-class Referee:
+class GapTracker:
     """Keeps the best weights and the best dual bound so far, and says when to stop."""
 
-    def __init__(self, limits: Limits, team: Team, watch: Callable[[float], None]) -> None:
-        self._team, self._watch = team, watch
+    def __init__(self, limits: Limits, pool: ThreadPool, watch: Callable[[float], None]) -> None:
+        self._pool, self._watch = pool, watch
         self.restart(limits)
 
     def restart(self, limits: Limits) -> None:
@@ -85,8 +93,8 @@ class Referee:
             return 1.0  # NaN and overflow prove nothing
         return max(0.0, 1 - self.dual / self.primal) if self.primal else 0.0
 
-    def judge(self, weights: np.ndarray, primal: float, dual: float) -> bool:
-        """True if it is time to stop."""
+    def record(self, weights: np.ndarray, primal: float, dual: float) -> bool:
+        """Take note of two objectives. True if it is time to stop."""
         before, fell = self.gap, primal < 0.9999 * self.primal
         if primal < self.primal or not len(self._weights) or math.isnan(self.primal):
             self._weights, self.primal = weights.copy(), primal
@@ -105,17 +113,17 @@ class Referee:
         self.status = Status.CONVERGED if self.gap <= self.limits.tol else None
 
     def must_stop(self) -> bool:
-        self._team.checkpoint()
+        self._pool.checkpoint()
         if self.status is None and self.steps >= self.limits.max_steps:
             self.status = Status.OUT_OF_STEPS
         if self.status is None and self.steps and time.perf_counter() > self.limits.deadline:
             self.status = Status.OUT_OF_TIME
         return self.status is not None
 
-    def outcome(self) -> Outcome:
+    def solution(self) -> LinearSolution:
         status = Status.UNRESOLVED if self.status is None else self.status
         steps = min(math.ceil(self.steps), self.limits.max_steps)
-        return Outcome(self._weights, self.primal, self.gap, steps, status)
+        return LinearSolution(self._weights, self.primal, self.gap, steps, status)
 
 
 def solve_symmetric(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -173,22 +181,22 @@ def iterate(
     loss: Loss, weights: np.ndarray, b: np.ndarray, width: float
 ) -> Iterator[tuple[Point, bool]]:
     """Every Newton step's point, without end, and whether it has solved its smoothed problem."""
-    scores, pulled = loss.scores(weights), loss.pull(b)
+    scores, combined = loss.scores(weights), loss.combine(b)
     while True:
         loss.smooth(b, width * loss.scale)
         settled, steps, anchor = False, 0, b
         while not settled:
             response = loss.respond(scores)
-            pulled, b = pulled + loss.pull(response - b), response
-            linear = loss.penalties * weights + loss.pressures
-            step = loss.newton(b, pulled - linear)
-            decrement = float(np.vdot(step, pulled - linear))
+            combined, b = combined + loss.combine(response - b), response
+            linear = loss.penalties * weights + loss.linear_terms
+            step = loss.newton(b, combined - linear)
+            decrement = float(np.vdot(step, combined - linear))
             settled = (
                 not decrement > 0
                 or steps >= _MAX_STEPS
                 or (steps > 0 and decrement < 0.02 * loss.distance(b))
             )
-            yield Point(weights, scores, b, pulled), settled
+            yield Point(weights, scores, b, combined), settled
             if settled:
                 break
             change, steps = loss.scores(step), steps + 1
@@ -202,7 +210,7 @@ def iterate(
             )
             weights, scores = weights + length * step, scores + length * change
         if steps >= _MAX_STEPS and loss.kinked:  # too sharp for Newton: go back, and approach it
-            width, b, pulled = width * 1000, anchor, loss.pull(anchor)
+            width, b, combined = width * 1000, anchor, loss.combine(anchor)
         else:
             width = max(_NARROWEST, width * (0.1 if steps <= 2 else 0.25 if steps <= 6 else 0.5))
 
@@ -215,36 +223,36 @@ def _step_length(
     square: float,
     decrement: float,
 ) -> float:
-    pull = loss.along(scores, change)
-    return line_minimum(lambda t: linear + t * square - pull(t), -decrement)
+    loss_slope = loss.along(scores, change)
+    return line_minimum(lambda t: linear + t * square - loss_slope(t), -decrement)
 
 
 def minimise(
-    loss: Loss, weights: np.ndarray, b: np.ndarray, width: float, referee: Referee
+    loss: Loss, weights: np.ndarray, b: np.ndarray, width: float, tracker: GapTracker
 ) -> None:
-    """Go on until the referee is satisfied by objectives that are computed afresh.
+    """Go on until the tracker accepts objectives that are computed afresh.
 
     The running scores and b @ X drift, and the best of many drifting values flatters.
     """
 
     def afresh(weights: np.ndarray, b: np.ndarray) -> Point:
-        return Point(weights, loss.scores(weights), b, loss.pull(b))
+        return Point(weights, loss.scores(weights), b, loss.combine(b))
 
-    tol, earlier, best = referee.limits.tol, referee.dual, b
+    tol, earlier, best = tracker.limits.tol, tracker.dual, b
     for point, _ in iterate(loss, weights, b, width):
         primal, dual = loss.objectives(point)
         if primal - dual <= max(tol, 1e-6) * primal:
             fresh = afresh(point.weights, point.b)
             primal, dual = loss.objectives(fresh)
-            point.scores[...], point.pulled[...] = fresh.scores, fresh.pulled
-        best = point.b if dual > referee.dual else best
-        referee.judge(point.weights, primal, dual)
+            point.scores[...], point.combined[...] = fresh.scores, fresh.combined
+        best = point.b if dual > tracker.dual else best
+        tracker.record(point.weights, primal, dual)
         if (
-            referee.status is Status.CONVERGED
-            and not referee.primal == primal <= dual + tol * primal
+            tracker.status is Status.CONVERGED
+            and not tracker.primal == primal <= dual + tol * primal
         ):
-            primal, dual = loss.objectives(afresh(referee.outcome().weights, best))
-            referee.correct(primal, max(dual, earlier))
-        if referee.must_stop():
+            primal, dual = loss.objectives(afresh(tracker.solution().weights, best))
+            tracker.correct(primal, max(dual, earlier))
+        if tracker.must_stop():
             return
-        referee.steps += 1
+        tracker.steps += 1

@@ -1,19 +1,17 @@
 """The l1-penalised squared hinge, by Newton steps on a working set of features.
 
-With each feature's sign held, a step's model is a quadratic over a box. That is the kernel
-solver's block problem, once a spare variable with no kernel values takes up the sum.
+With each feature's sign held, a step's model is a quadratic over a box. The kernel solver's
+blocks solve that.
 """
 
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.kernels.base import tile_width
+from widemargin.kernels.design import Design
 from widemargin.kernels.layout import keep_columns
-from widemargin.kernels.rows import Design
-from widemargin.runtime.team import Team
-from widemargin.solvers.block import Block
-from widemargin.solvers.linear.lagrangian import MAX_DIRECT, Referee, line_minimum
-from widemargin.solvers.problem import HIGH, LOW, B, G
+from widemargin.runtime.threads import ThreadPool
+from widemargin.solvers.block import box_block
+from widemargin.solvers.linear.lagrangian import MAX_DIRECT, GapTracker, line_minimum
 
 _FAR = 1e100
 
@@ -24,7 +22,7 @@ def _curvature(
     costs: np.ndarray,
     features: np.ndarray,
     constant: float,
-    team: Team,
+    pool: ThreadPool,
 ) -> np.ndarray:
     """The weighted second moments of `features`, of which the last may be the constant."""
     real, moments = features[features < design.width], np.zeros((len(features), len(features)))
@@ -38,8 +36,8 @@ def _curvature(
         )
         if part is not None:
             some, weights = np.arange(X.shape[0]), costs[first : first + step]
-            moments[: len(real), : len(real)] += part.moments(some, weights, team)
-            moments[len(real) :, : len(real)] += constant * part.combine(some, weights, team)
+            moments[: len(real), : len(real)] += part.moments(some, weights, pool)
+            moments[len(real) :, : len(real)] += constant * part.combine(some, weights, pool)
     if len(real) < len(features):
         moments[:, -1] = moments[-1]
         moments[-1, -1] = constant**2 * costs.sum()
@@ -47,22 +45,20 @@ def _curvature(
 
 
 def _best_in_orthant(
-    hessian: np.ndarray, weights: np.ndarray, signs: np.ndarray, pulls: np.ndarray, referee: Referee
+    hessian: np.ndarray,
+    weights: np.ndarray,
+    signs: np.ndarray,
+    gradient: np.ndarray,
+    tracker: GapTracker,
 ) -> np.ndarray:
-    n = len(weights)
     # A feature that no row with a loss has is flat; the floor gives its step a finite length.
     scales = np.sqrt(np.maximum(hessian.diagonal(), 1e-12 * hessian.diagonal().max() + 1e-100))
-    tile, state = np.zeros((n + 1, tile_width(n + 1, np.float64))), np.zeros((5, n + 1))
-    tile[:n, :n] = hessian / scales / scales[:, None]
-    tile[np.arange(n), np.arange(n)] = 1 + 1e-10
-    state[B, :n], state[G, :n] = weights * scales, (pulls - signs) / scales
-    state[LOW], state[HIGH] = (
-        np.append(np.minimum(signs, 0), -10) * _FAR,
-        np.append(np.maximum(signs, 0), 10) * _FAR,
-    )
-    tol = 0.02 * float(np.abs(pulls - signs).max() / scales.max())
-    Block(tile, state, 1, 2**62).solve(tol, referee.must_stop)
-    return state[B, :n] / scales
+    scaled = hessian / scales / scales[:, None]
+    np.fill_diagonal(scaled, 1 + 1e-10)
+    bounds = np.minimum(signs, 0) * _FAR, np.maximum(signs, 0) * _FAR
+    block, b = box_block(scaled, weights * scales, (gradient - signs) / scales, *bounds)
+    block.solve(0.02 * float(np.abs(gradient - signs).max() / scales.max()), tracker.must_stop)
+    return b / scales
 
 
 def solve_l1(
@@ -71,30 +67,32 @@ def solve_l1(
     signs: np.ndarray,
     costs: np.ndarray,
     constant: float,
-    team: Team,
-    referee: Referee,
+    pool: ThreadPool,
+    tracker: GapTracker,
 ) -> None:
     """Minimise |w|_1 + sum(cost x hinge^2). The last weight is that of a `constant` feature."""
 
     def margins(weights: np.ndarray) -> np.ndarray:
-        return signs * (design.times(rows, weights[:-1], team) + constant * weights[-1])
+        return signs * (design.times(rows, weights[:-1], pool) + constant * weights[-1])
 
     weights = np.zeros(design.width + 1)
     while True:
         short = 1 - margins(weights)
         hinge = np.maximum(short, 0)
         alphas = 2 * costs * hinge
-        pulls = np.append(design.combine(rows, alphas * signs, team), constant * (alphas @ signs))
-        # The dual needs every pull within [-1, 1], so the alphas are shrunk until they are.
-        loss, shrink = float(alphas @ hinge) / 2, 1 / max(1.0, float(np.abs(pulls).max()))
+        gradient = np.append(
+            design.combine(rows, alphas * signs, pool), constant * (alphas @ signs)
+        )
+        # The dual needs every gradient within [-1, 1], so the alphas are shrunk until they are.
+        loss, shrink = float(alphas @ hinge) / 2, 1 / max(1.0, float(np.abs(gradient).max()))
         dual = shrink * alphas.sum() - shrink**2 * loss
-        if referee.judge(weights, np.abs(weights).sum() + loss, dual):
+        if tracker.record(weights, np.abs(weights).sum() + loss, dual):
             return
-        referee.steps += 1
+        tracker.steps += 1
 
         used = weights != 0
-        orthant = np.sign(np.where(used, weights, pulls))
-        urgency = np.where(used, np.abs(pulls - orthant) + 1e-300, np.abs(pulls) - 1)
+        orthant = np.sign(np.where(used, weights, gradient))
+        urgency = np.where(used, np.abs(gradient - orthant) + 1e-300, np.abs(gradient) - 1)
         entering = np.flatnonzero(~used & (urgency > 0))
         entering = entering[np.argsort(-urgency[entering])[: 64 + np.count_nonzero(used)]]
         features = np.append(np.flatnonzero(used), entering)
@@ -102,14 +100,14 @@ def solve_l1(
         if not len(features):
             return
         hessian = _curvature(
-            design, rows[short > 0], 2 * costs[short > 0], features, constant, team
+            design, rows[short > 0], 2 * costs[short > 0], features, constant, pool
         )
         step = np.zeros(len(weights))
         goal = _best_in_orthant(
-            hessian, weights[features], orthant[features], pulls[features], referee
+            hessian, weights[features], orthant[features], gradient[features], tracker
         )
         step[features] = goal - weights[features]
-        at_zero = float((orthant - pulls) @ step)
+        at_zero = float((orthant - gradient) @ step)
         if not at_zero < 0:
             return
         weights = (

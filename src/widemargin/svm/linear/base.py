@@ -13,22 +13,22 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.fitting.data import TrainingSet
+from widemargin.fitting.session import SCALE_ADVICE, Session
 from widemargin.fitting.time_limit import TimeLimit
-from widemargin.fitting.training import SCALE_ADVICE, Training
-from widemargin.kernels.base import Matrix
-from widemargin.kernels.rows import Design
+from widemargin.kernels.design import Design
+from widemargin.kernels.gram import Matrix
+from widemargin.runtime import costs
 from widemargin.runtime.blas import serial_blas
-from widemargin.runtime.team import Team
-from widemargin.solvers.linear.box import UNBOUNDED, BoxLoss, Variables
+from widemargin.runtime.threads import ThreadPool
+from widemargin.solvers.block import UNBOUNDED
+from widemargin.solvers.linear.box import BoxLoss, Variables
 from widemargin.solvers.linear.descent import solve_l2
-from widemargin.solvers.linear.lagrangian import Outcome, Referee
-from widemargin.solvers.problem import Limits, Status
+from widemargin.solvers.linear.lagrangian import GapTracker, LinearSolution
+from widemargin.solvers.problem import Limits
+from widemargin.solvers.report import Status
 from widemargin.svm.estimator import Estimator
-from widemargin.svm.inputs import (
-    Rows,
-    check_features,
-    check_weights,
-)
+from widemargin.svm.inputs import check_features, check_weights
 
 _ADVICE = {
     Status.OUT_OF_STEPS: "The fit stopped at max_iter={max_iter}; raise it.",
@@ -37,10 +37,12 @@ _ADVICE = {
     "lower C or raise tol.",
 }
 
-Task = Callable[[Team, Referee], None]
+Job = Callable[[ThreadPool, GapTracker], None]
 
 
 class LinearSVM(Estimator):
+    """The base of the linear estimators."""
+
     C: float
     fit_intercept: bool
     intercept_scaling: float
@@ -50,12 +52,12 @@ class LinearSVM(Estimator):
     _advice: str | None
 
     @abstractmethod
-    def _check_targets(self, y: Any, weights: np.ndarray) -> np.ndarray:
-        """Quantities, or places in `classes_`."""
+    def _training_data(self, X: Any, y: Any, weights: np.ndarray) -> TrainingSet:
+        """Check y. X and the weights are checked already."""
 
     @abstractmethod
-    def _tasks(self, design: Design, targets: np.ndarray, weights: np.ndarray) -> Sequence[Task]:
-        """The independent problems, each of which leaves its answer with its referee."""
+    def _jobs(self, design: Design, data: TrainingSet) -> Sequence[Job]:
+        """The independent problems, each of which leaves its answer with its tracker."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on the rows of X. A row's `sample_weight` multiplies its loss."""
@@ -63,7 +65,7 @@ class LinearSVM(Estimator):
         with self._fitting():
             X = check_features(self, X, reset=True)
             weights = check_weights(sample_weight, X.shape[0])
-            data = Rows(X, self._check_targets(y, weights), weights, None)
+            data = self._training_data(X, y, weights)
 
             def fit(estimator: Self, rows: np.ndarray | None, limit: TimeLimit) -> bool:
                 return estimator._fit_rows(
@@ -72,29 +74,29 @@ class LinearSVM(Estimator):
 
             if self.max_time is None:
                 fit(self, None, limit)
-            elif advice := self._fit_in_time(fit, X, data.targets, weights, limit, power=1.2):
+            elif advice := self._fit_in_time(fit, data, limit, power=1.2):
                 self._advice, self.relative_gap_, self.duality_gap_ = advice, math.nan, math.nan
         if advice := self.__dict__.pop("_advice"):
             warnings.warn(advice, ConvergenceWarning, stacklevel=2)
         return self
 
-    def _fit_rows(self, data: Rows, limit: TimeLimit) -> bool:
+    def _fit_rows(self, data: TrainingSet, limit: TimeLimit) -> bool:
         """Returns whether the time sufficed."""
         (n, d), design = data.X.shape, Design(data.X, centre=False)
         if not design.norms.max() < 1e100:
             raise ValueError("The squares of X overflow. Scale the features.")
-        tasks = self._tasks(design, data.targets, data.weights)
+        jobs = self._jobs(design, data)
         limits = Limits(float(self.tol), int(self.max_iter), limit.deadline)
-        training = Training(limits, self.n_jobs, self._label(), "relative gap", limit.cutoff)
+        session = Session(limits, self.n_jobs, self._label(), "relative gap", limit.cutoff)
 
-        def run(task: Task, limits: Limits, watch: Callable[[float], None]) -> Outcome:
-            referee = Referee(limits, training.team, watch)
-            task(training.team, referee)
-            return referee.outcome()
+        def run(job: Job, limits: Limits, watch: Callable[[float], None]) -> LinearSolution:
+            tracker = GapTracker(limits, session.pool, watch)
+            job(session.pool, tracker)
+            return tracker.solution()
 
-        with serial_blas(), training:
-            at_once = len(tasks) if n * design.seconds_per_row > 1e-4 else 1
-            outcomes = training.run(run, tasks, [1] * len(tasks), at_once)
+        with serial_blas(), session:
+            at_once = len(jobs) if n * design.seconds_per_row > costs.THREAD_START else 1
+            outcomes = session.run(run, jobs, [1] * len(jobs), at_once)
         weights = np.vstack([outcome.weights for outcome in outcomes])
         if not np.isfinite(weights).all():
             raise ValueError(f"The weights overflow. {SCALE_ADVICE}, or lower C.")
@@ -116,17 +118,17 @@ class LinearSVM(Estimator):
     def _finish(self) -> None:
         """Give the learned attributes this estimator's shapes."""
 
-    def _l2_task(
+    def _l2_job(
         self,
         design: Design,
         rows: np.ndarray,
         target: np.ndarray,
         low: np.ndarray,
         high: np.ndarray,
-    ) -> Task:
+    ) -> Job:
         """The bounds are -cost, 0 or cost; a squared loss lifts those that are not 0."""
 
-        def task(team: Team, referee: Referee) -> None:
+        def job(pool: ThreadPool, tracker: GapTracker) -> None:
             variables = Variables(rows, target, low, high, np.zeros(len(rows)))
             if self.loss.startswith("squared"):
                 bounds = np.sign(low) * UNBOUNDED, np.sign(high) * UNBOUNDED
@@ -135,9 +137,9 @@ class LinearSVM(Estimator):
                 np.ones((int(self.fit_intercept), len(rows))),
                 self.intercept_scaling**-2.0,
             )
-            solve_l2(BoxLoss(design, variables, groups, penalty, 0.0, team), referee)
+            solve_l2(BoxLoss(design, variables, groups, penalty, 0.0, pool), tracker)
 
-        return task
+        return job
 
     def _scores(self, X: Any) -> np.ndarray:
         if not hasattr(self, "coef_"):

@@ -10,18 +10,14 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import check_X_y
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.kernels.rows import Design
-from widemargin.runtime.team import Team
+from widemargin.fitting.data import TrainingSet
+from widemargin.kernels.design import Design
+from widemargin.runtime.threads import ThreadPool
 from widemargin.solvers.linear.crammer_singer import JointLoss
-from widemargin.solvers.linear.lagrangian import Referee
+from widemargin.solvers.linear.lagrangian import GapTracker
 from widemargin.solvers.linear.lasso import solve_l1
-from widemargin.svm.inputs import (
-    check_targets,
-    encode_classes,
-    weigh_classes,
-    weighted_classes,
-)
-from widemargin.svm.linear.base import LinearSVM, Task
+from widemargin.svm.inputs import class_data
+from widemargin.svm.linear.base import Job, LinearSVM
 from widemargin.svm.parameters import LINEAR_SVC_RULES, Rule, check_values
 
 
@@ -93,38 +89,41 @@ class LinearSVC(ClassifierMixin, LinearSVM):
     ) -> None:
         self._keep(locals())
 
-    def _check_targets(self, y: Any, weights: np.ndarray) -> np.ndarray:
+    def _training_data(self, X: Any, y: Any, weights: np.ndarray) -> TrainingSet:
         if (self.penalty, self.loss, self.multi_class) == ("l1", "hinge", "ovr"):
             raise ValueError(
                 "Unsupported set of arguments: penalty='l1' needs the squared hinge, "
                 "not loss='hinge'."
             )
-        y = check_targets(self, y, len(weights))
-        self.classes_, labels = encode_classes(y)
-        self._factors = weigh_classes(self.class_weight, self.classes_, y, weights)
-        self.has_weight_ = weighted_classes(labels, weights, self._factors) > 0
-        return labels
+        data = class_data(self, X, y, weights, by_weight=True)
+        self.classes_, self.has_weight_ = data.classes, data.class_totals() > 0
+        return data
 
-    def _tasks(self, design: Design, labels: np.ndarray, weights: np.ndarray) -> Sequence[Task]:
-        classes, factors = len(self.classes_), self._factors
+    def _jobs(self, design: Design, data: TrainingSet) -> Sequence[Job]:
+        labels, weights, factors, classes = (
+            data.targets,
+            data.weights,
+            data.class_weights,
+            len(data.classes),
+        )
         constant = float(self.intercept_scaling) if self.fit_intercept else 0.0
 
         def kept(costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return costs.nonzero()[0], self.C * costs[costs > 0]
 
-        def joint(team: Team, referee: Referee) -> None:
-            rows, costs = kept(weights * factors[labels])
-            JointLoss(design, rows, labels[rows], costs, classes, constant**2, team).solve(referee)
+        def joint(pool: ThreadPool, tracker: GapTracker) -> None:
+            rows, costs = kept(data.costs)
+            JointLoss(design, rows, labels[rows], costs, classes, constant**2, pool).solve(tracker)
 
-        def one_class(label: int, team: Team, referee: Referee) -> None:
+        def one_class(label: int, pool: ThreadPool, tracker: GapTracker) -> None:
             own = labels == label
             rows, costs = kept(weights * np.where(own | (classes == 2), factors[labels], 1.0))
             signs = np.where(own[rows], 1.0, -1.0)
             if self.penalty == "l1":
-                solve_l1(design, rows, signs, costs, constant, team, referee)
+                solve_l1(design, rows, signs, costs, constant, pool, tracker)
             else:
                 bounds = np.minimum(signs * costs, 0), np.maximum(signs * costs, 0)
-                self._l2_task(design, rows, signs, *bounds)(team, referee)
+                self._l2_job(design, rows, signs, *bounds)(pool, tracker)
 
         if self.multi_class == "crammer_singer":
             return [joint]

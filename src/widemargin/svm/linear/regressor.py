@@ -6,15 +6,14 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from widemargin.fitting.data import TrainingSet
 from widemargin.fitting.wild_targets import clipped_targets, middle
-from widemargin.kernels.rows import Design
-from widemargin.runtime.team import Team
-from widemargin.solvers.linear.lagrangian import Referee
-from widemargin.solvers.problem import Status
-from widemargin.svm.inputs import (
-    check_quantities,
-)
-from widemargin.svm.linear.base import LinearSVM, Task
+from widemargin.kernels.design import Design
+from widemargin.runtime.threads import ThreadPool
+from widemargin.solvers.linear.lagrangian import GapTracker
+from widemargin.solvers.report import Status
+from widemargin.svm.inputs import check_quantities
+from widemargin.svm.linear.base import Job, LinearSVM
 from widemargin.svm.parameters import LINEAR_SVR_RULES, Rule
 
 _LEAST_SHARE = 1e-4  # of the objective that is put down to the other rows, which may fit exactly
@@ -54,43 +53,43 @@ class LinearSVR(RegressorMixin, LinearSVM):
     ) -> None:
         self._keep(locals())
 
-    def _check_targets(self, y: Any, weights: np.ndarray) -> np.ndarray:
-        return check_quantities(self, y, len(weights))
+    def _training_data(self, X: Any, y: Any, weights: np.ndarray) -> TrainingSet:
+        return TrainingSet(X, check_quantities(self, y, len(weights)), weights)
 
-    def _tube(self, design: Design, rows: np.ndarray, y: np.ndarray, costs: np.ndarray) -> Task:
+    def _tube(self, design: Design, rows: np.ndarray, y: np.ndarray, costs: np.ndarray) -> Job:
         if not self.epsilon:
-            return self._l2_task(design, rows, y, -costs, costs)
+            return self._l2_job(design, rows, y, -costs, costs)
         sides = np.tile((1.0, -1.0), len(rows))  # a variable for each side of the tube
         target, costs = y.repeat(2) - self.epsilon * sides, costs.repeat(2) * sides
         bounds = np.minimum(costs, 0), np.maximum(costs, 0)
-        return self._l2_task(design, rows.repeat(2), target, *bounds)
+        return self._l2_job(design, rows.repeat(2), target, *bounds)
 
-    def _tasks(self, design: Design, targets: np.ndarray, weights: np.ndarray) -> Sequence[Task]:
-        rows = weights.nonzero()[0]
-        y, costs = targets[rows], self.C * weights[rows]
+    def _jobs(self, design: Design, data: TrainingSet) -> Sequence[Job]:
+        rows = data.weights.nonzero()[0]
+        y, costs = data.targets[rows], self.C * data.weights[rows]
         if self.loss.startswith("squared"):
             return [self._tube(design, rows, y, costs)]
 
-        def task(team: Team, referee: Referee) -> None:
+        def job(pool: ThreadPool, tracker: GapTracker) -> None:
             """The gap is a share of the objective, so a wild target would excuse any model."""
-            limits = referee.limits
+            limits = tracker.limits
             for clipped in clipped_targets(y):
                 tube, wild = self._tube(design, rows, clipped, costs), np.flatnonzero(clipped != y)
-                referee.restart(limits)
-                tube(team, referee)
+                tracker.restart(limits)
+                tube(pool, tracker)
                 if not len(wild):
                     return
-                w = referee.outcome().weights
-                scores = design.times(rows[wild], w, team) + w[design.width :].sum()
+                w = tracker.solution().weights
+                scores = design.times(rows[wild], w, pool) + w[design.width :].sum()
                 losses = (clipped[wild] - scores) * np.sign(y - clipped)[wild] - self.epsilon
                 if (losses > abs(clipped[wild] - middle(y)) / 2).all():
-                    others = max(1 - costs[wild] @ losses / referee.primal, _LEAST_SHARE)
-                    if referee.status is Status.CONVERGED and referee.gap > limits.tol * others:
-                        referee.restart(limits._replace(tol=limits.tol * others))
-                        tube(team, referee)
+                    others = max(1 - costs[wild] @ losses / tracker.primal, _LEAST_SHARE)
+                    if tracker.status is Status.CONVERGED and tracker.gap > limits.tol * others:
+                        tracker.restart(limits._replace(tol=limits.tol * others))
+                        tube(pool, tracker)
                     return
 
-        return [task]
+        return [job]
 
     def _finish(self) -> None:
         self.coef_ = self.coef_.ravel()

@@ -1,0 +1,32 @@
+"""The C-SVC. Its variables are b = label x alpha, with 0 <= alpha <= C x weight."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from widemargin.fitting.formulations.base import Fitted, Formulation, Subproblems
+from widemargin.solvers.problem import TARGET, B
+from widemargin.solvers.solver import Solver
+from widemargin.solvers.warm_start import balance
+
+
+@dataclass(frozen=True)
+class SoftMargin(Formulation):
+    """Minimise |w|^2 / 2 + C sum(weight x hinge loss). C may differ by class pair."""
+
+    C: float | np.ndarray
+
+    def __call__(self, solver: Solver, data: Subproblems) -> Fitted:
+        C = self.C[data.owners()] if isinstance(self.C, np.ndarray) else self.C
+        box = C * data.weights + 1e-300
+        problems = data.pose(data.targets * box)
+        problems.state[TARGET] = data.targets
+        if data.start is not None and data.start_norms is not None:
+            # Rescale to the best point along the old solution's ray that the new bounds allow.
+            alphas, owners = np.abs(data.start), data.owners()
+            shrink = data.start_norms / np.maximum(data.totals(alphas), 1e-300)
+            np.maximum.at(shrink, owners, alphas / box)
+            problems.state[B] = data.start / np.maximum(shrink, 1e-300)[owners]
+            balance(problems, np.zeros((len(shrink), 1)))
+        b, report, kernel_values, w = solver.solve(problems)
+        return Fitted(b / box, self.C, report, kernel_values, w)

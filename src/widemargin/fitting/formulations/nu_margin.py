@@ -1,0 +1,72 @@
+"""The nu-SVC."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from widemargin.fitting.formulations.base import Fitted, Formulation, Subproblems, kernel_size
+from widemargin.fitting.formulations.hulls import nearest_points
+from widemargin.fitting.formulations.margins import SoftMargin
+from widemargin.solvers.report import GAP, LEAST_FEASIBLE, NORM, STATUS, STEPS, VIOLATION, Status
+from widemargin.solvers.solver import Solver
+
+_MODEST_C = 10.0  # for unit weights and kernel values of unit size
+
+
+@dataclass(frozen=True)
+class NuMargin(Formulation):
+    """The widest margin that a share nu of the weight may violate (Schölkopf et al., 2000).
+
+    With too small a nu, w is zero and the boundary is noise. Every C-SVC solves the problem for
+    some larger nu, so such a pair gets one of those instead, with the status NO_MARGIN.
+    """
+
+    nu: float
+    largest: float = 1.0  # feasible for every pair of classes
+    softer = "raise nu"
+
+    def checked(self, class_totals: np.ndarray) -> Self:
+        lightest = class_totals[class_totals > 0].min()
+        largest = float(2 * lightest / (lightest + class_totals.max()))
+        if self.nu > largest * (1 + 1e-12):
+            unit = 10.0 ** (math.floor(math.log10(largest)) - 3)
+            raise ValueError(
+                f"specified nu is infeasible: with classes this unequal, nu={self.nu:g} is above "
+                f"the largest feasible nu, {math.floor(largest / unit + 1e-9) * unit:.4g}."
+            )
+        return replace(self, largest=largest)
+
+    def __call__(self, solver: Solver, data: Subproblems) -> Fitted:
+        # An inner fold may lose more of one class than nu allows for; it gets the nearest nu.
+        masses = np.minimum(self.nu * data.totals(data.weights) / 2, data.lighter_side())
+        fractions, C, report, values, ws = nearest_points(solver, data, data.weights, masses)[0]
+        C, ws = np.array(C), dict(ws)
+        for p in np.flatnonzero(report[:, STATUS] == Status.NO_MARGIN).tolist():
+            pair = data.only(p)
+            C[p] = _MODEST_C / max(kernel_size(solver, pair), 1e-100)
+            other = SoftMargin(C[p])(solver, pair)
+            own, nu = other.report[0], np.average(abs(other.fractions), weights=pair.weights)
+            own[LEAST_FEASIBLE] = nu if own[NORM] > 1e-9 * C[p] * pair.weights.mean() else np.inf
+            own[[VIOLATION, GAP, STATUS]] = np.nan, np.nan, Status.NO_MARGIN
+            own[STEPS] += report[p, STEPS]
+            fractions[data.starts[p] : data.starts[p + 1]], report[p] = other.fractions, own
+            values += other.kernel_values
+            ws.pop(p, None)
+            ws.update((p, w) for w in other.w.values())
+        return Fitted(fractions, C, report, values, ws)
+
+    def explain(self, worst: np.ndarray) -> str | None:
+        if worst[STATUS] != Status.NO_MARGIN:
+            return None
+        rounded = (np.ceil(worst[LEAST_FEASIBLE] * 10**k) / 10**k for k in (2, 3, 4))
+        nu = next((each for each in rounded if each <= self.largest), None)
+        return (
+            "The margin vanishes: the classes overlap too much for this nu, or the kernel is not "
+            "positive definite. In its place this is a model with a wider margin. "
+        ) + (
+            "No feasible nu leaves a clear margin, so use C instead, as SVC does."
+            if nu is None
+            else f"To have one certified, raise nu to {nu:g}."
+        )

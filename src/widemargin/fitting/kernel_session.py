@@ -1,0 +1,187 @@
+"""What any number of kernel fits to the same rows share: the Gram matrix, threads and limits."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from widemargin import cuda
+from widemargin.fitting.formulations.base import Formulation
+from widemargin.fitting.linear_views import undo_centring
+from widemargin.fitting.model import Model
+from widemargin.fitting.session import SCALE_ADVICE, Session
+from widemargin.fitting.subproblems import Solved, Weighting
+from widemargin.fitting.time_limit import NO_LIMIT, TimeLimit
+from widemargin.kernels.choice import OverflowingKernelError
+from widemargin.kernels.function import KernelFunction
+from widemargin.kernels.supplied import count_rows
+from widemargin.runtime import cluster
+from widemargin.runtime.threads import ThreadPool
+from widemargin.solvers.problem import Limits
+from widemargin.solvers.report import REPORT_COLUMNS, STATUS, VIOLATION, Status
+from widemargin.solvers.solver import Solver, largest_block, share_memory
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_LOTS_PER_WORKER = 3
+_FEW_ROWS = 1000  # more digits then cost less than the call itself
+_CAUSES = {
+    Status.OUT_OF_STEPS: "Solver terminated early (max_iter={max_iter}).  "
+    f"{SCALE_ADVICE}. Otherwise raise max_iter, or set it to -1.",
+    Status.OUT_OF_TIME: "The fit stopped at max_time={max_time} s. Raise it for a better model.",
+    Status.UNRESOLVED: "float64 cannot resolve this problem: rounding in the kernel values, times "
+    f"the coefficients, is larger than tol. {SCALE_ADVICE}; scaling the features is the usual "
+    "cure. Otherwise {softer} or raise tol.",
+    Status.STALLED: f"The solver stopped making progress. {SCALE_ADVICE}. If you supply the "
+    "kernel, check that it is symmetric.",
+}
+
+
+class Settings(NamedTuple):
+    """The estimators' parameters of the same names."""
+
+    tol: float = 1e-3
+    cache_size: float = 200
+    shrinking: bool = True
+    max_iter: int = -1
+    max_time: float | None = None
+    n_jobs: int | None = None
+    device: str = "cpu"
+
+    @classmethod
+    def of(cls, estimator: Any) -> "Settings":
+        return cls(*(getattr(estimator, name) for name in cls._fields))
+
+
+class KernelSession(Session):
+    """Any number of fits to the rows of X. `label` asks for a progress bar."""
+
+    def __init__(
+        self,
+        function: KernelFunction,
+        X: Any,
+        settings: Settings,
+        label: str | None = None,
+        limit: TimeLimit = NO_LIMIT,
+        pool: ThreadPool | None = None,
+    ) -> None:
+        self.function, self.X, self.settings = function, X, settings
+        self.memory = min(float(settings.cache_size), 1e9) * 2**20
+        self.gram = cuda.gram_on(settings.device, function, X, self.memory)
+        self.worst = np.zeros(REPORT_COLUMNS)  # the largest figures of every fit, inner folds too
+        self.stopped = False  # whether time has cut any short
+        limits = Limits(
+            tol=float(settings.tol),
+            max_steps=2**62 if settings.max_iter < 0 else min(int(settings.max_iter), 2**62),
+            deadline=limit.deadline,
+            max_block=largest_block(self.memory),
+            shrinking=bool(settings.shrinking),
+            polish=count_rows(X) <= _FEW_ROWS,
+        )
+        n_jobs = settings.n_jobs or (1 if callable(function.kind) else None)  # may be unsafe
+        if device := self.gram.accelerator:  # its threads mostly wait
+            limits = limits._replace(
+                block=device.max_variables // 2, max_block=device.max_variables
+            )
+            n_jobs = settings.n_jobs or device.at_once
+        super().__init__(limits, pool or n_jobs, label, "KKT violation", limit.cutoff)
+
+    def solve(
+        self,
+        task: Callable[[Solver, T], R],
+        parts: Sequence[T],
+        sizes: Sequence[int],
+        share: float,
+        held: int = 0,
+    ) -> list[R]:
+        """`task` on each part. It may run in another process, so only its result counts.
+
+        The task keeps `held` bytes of the memory for itself.
+        """
+        shares = share_memory(self.gram, self.memory - held, sizes)
+        workers = cluster.workers() if len(parts) > 1 and not self._borrowed else 0
+        if not workers:
+            return self._solve_here(task, parts, sizes, shares, share)
+
+        order, count = np.argsort(sizes)[::-1], min(len(parts), _LOTS_PER_WORKER * workers)
+        lots = [order[lot::count].tolist() for lot in range(count)]
+        limit = TimeLimit(self._limits.deadline, self.pool.cutoff).shifted(
+            time.time() - time.perf_counter()
+        )
+        remote = partial(
+            _solve_elsewhere, self.function, self.X, self.settings, limit, task, shares
+        )
+        loads = [([parts[i] for i in lot], [sizes[i] for i in lot]) for lot in lots]
+        results: dict[int, R] = {}
+        for lot, solved in cluster.distribute(remote, loads):
+            results.update(zip(lots[lot], solved, strict=True))
+            self._progress.advance(share / count)
+        return [results[index] for index in range(len(parts))]
+
+    def _solve_here(
+        self,
+        task: Callable[[Solver, T], R],
+        parts: Sequence[T],
+        sizes: Sequence[int],
+        shares: tuple[int, int],
+        share: float = 1.0,
+    ) -> list[R]:
+        at_once, memory = shares
+
+        def start(part: T, limits: Limits, watch: Callable[[float], None]) -> R:
+            return task(Solver(self.gram, limits._replace(memory=memory), self.pool, watch), part)
+
+        return self.run(start, parts, sizes, at_once, share)
+
+    def finish(self, weighting: Weighting, parts: Sequence[Solved]) -> Model:
+        """Gather a model for the rows as they were given, and take note of how its fit ended."""
+        model = weighting.gather(self.function, parts)
+        if self.gram.design:
+            exact = {pair: w for part in parts for pair, w in part.w.items()}
+            vectors, layout = self.X[model.support], self.gram.design.layout
+            shifts, coef = undo_centring(
+                layout, vectors, model.weights(), exact, model.report, self.settings.tol
+            )
+            model = replace(model, intercepts=model.intercepts - shifts, coef=coef)
+        if not (np.isfinite(model.intercepts).all() and np.isfinite(model.coefficients).all()):
+            raise OverflowingKernelError(f"The coefficients overflow. {SCALE_ADVICE}.")
+        self.worst = np.maximum(self.worst, model.report.max(axis=0))
+        self.stopped |= bool(self.worst[STATUS]) and Status.OUT_OF_TIME in model.report[:, STATUS]
+        return model
+
+    def out_of_time(self) -> bool:
+        """Whether to leave out the work that remains; if so, `advice` will say it."""
+        if late := time.perf_counter() > self._limits.deadline:
+            self.stopped, self.worst[STATUS] = True, max(self.worst[STATUS], Status.OUT_OF_TIME)
+        return late
+
+    def advice(self, formulation: Formulation) -> str | None:
+        """What to tell the user, unless every problem converged."""
+        if not self.worst[STATUS]:
+            return None
+        cause = formulation.explain(self.worst) or _CAUSES[Status(self.worst[STATUS])].format(
+            softer=formulation.softer, **self.settings._asdict()
+        )
+        if math.isnan(violation := self.worst[VIOLATION]):
+            return f"{cause} It is not certified, so the KKT violation is given as NaN."
+        return f"{cause} The KKT violation is {violation:.2g}, and tol is {self.settings.tol:g}."
+
+
+def _solve_elsewhere(
+    function: KernelFunction,
+    X: Any,
+    settings: Settings,
+    limit: TimeLimit,
+    task: Callable[[Solver, T], R],
+    shares: tuple[int, int],
+    load: tuple[Sequence[T], Sequence[int]],
+) -> list[R]:
+    """Some parts of a fit, in another process. The `limit` is in times of day."""
+    limit = limit.shifted(time.perf_counter() - time.time())
+    with KernelSession(function, X, settings, None, limit) as session:
+        return session._solve_here(task, *load, shares)

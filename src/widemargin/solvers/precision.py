@@ -1,0 +1,66 @@
+"""Rounding: how large it is, and how it limits what descent can aim for."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.kernels.gram import Precision
+from widemargin.solvers.problem import dot
+
+UNIT = {np.float32: 2.0**-24, np.float64: 2.0**-53}
+NEGLIGIBLE = 1e-6  # of tol: an error that no number of steps could make matter
+_UNLUCKY = 3  # times the typical error, which the worst row may well have
+_ROUGHEST = 1e-3  # the error in a float32 kernel value, above which descent starts in float64
+_TINIEST = 1e-10  # smaller kernel values call for coefficients whose squares overflow float32
+_WIDEST_TARGETS = 1e15  # SMO squares their differences
+_USELESS = 0.05  # an error in g, as a share of the targets' range, that leaves nothing to descend
+
+
+def rounding(magnitudes: np.ndarray, b: np.ndarray, precision: Precision) -> float:
+    """The typical error in Kb, when the errors of K's entries add at random."""
+    weighted = magnitudes * b
+    return 2 * UNIT[precision] * math.sqrt(dot(weighted, weighted))
+
+
+def worst_rounding(magnitudes: np.ndarray, b: np.ndarray) -> float:
+    """The error in float64 that the unluckiest row may have, in whatever order Kb is summed."""
+    summing = UNIT[np.float64] * dot(magnitudes, abs(b))
+    return _UNLUCKY * rounding(magnitudes, b, np.float64) + summing
+
+
+def float32_serves(magnitudes: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether descent can start in float32."""
+    in_range = _TINIEST <= magnitudes.max() <= _ROUGHEST / UNIT[np.float32]
+    return bool(in_range and np.ptp(targets) <= _WIDEST_TARGETS)
+
+
+class Resolution(NamedTuple):
+    """What one descent can achieve, given the error in its gradient."""
+
+    tol: float  # the violation to aim for
+    useless_error: float
+    noise: float = 0.0  # a violation below which rounding alone can seem to improve the objective
+    lost: bool = False  # whether the error has passed `useless_error`
+
+    @classmethod
+    def at_start(cls, tol: float, targets: np.ndarray) -> "Resolution":
+        """It aims a little below tol, since the certificate will find some rounding."""
+        return cls(0.9 * tol, max(_USELESS * float(np.ptp(targets)), 100 * tol))
+
+    def at(
+        self,
+        magnitudes: np.ndarray,
+        b: np.ndarray,
+        b0: np.ndarray,
+        precision: Precision,
+        tol: float,
+    ) -> "Resolution":
+        """Once descent has come to b, from b0 where g was exact. `tol` is the user's."""
+        error, noise = rounding(magnitudes, b, precision), self.noise
+        if precision is np.float64:
+            floor, noise = 4 * error if error > tol else error, 100 * error
+        else:  # its errors are mostly the same from round to round, so descent can go below them
+            floor = rounding(magnitudes, b - b0, precision) / 10 if error > 10 * self.tol else 0
+        lost = self.lost or not error <= self.useless_error
+        return Resolution(max(self.tol, floor), self.useless_error, noise, lost)
