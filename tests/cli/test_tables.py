@@ -298,6 +298,7 @@ def test_a_pipeline_from_python_takes_a_table_by_name(run, data):
         ("train train.csv -o new -t 5 --ignore 2 --ignore 3 --ignore 4", "no column is left"),
         ("predict model short -o new", "short: the model needs the column(s) 'spend'"),
         ("predict model nameless -o new", "no header names the model's columns"),
+        ("predict model bare -o new", "bare: the table has no rows of data"),
         ("evaluate model unlabelled", "no column 'churn'"),
         ("evaluate model test.csv -t plan", "has the labels 'basic', 'plus'"),
     ],
@@ -305,6 +306,7 @@ def test_a_pipeline_from_python_takes_a_table_by_name(run, data):
 def test_a_fault_gets_one_line(run, data, model, line, cause):
     data.drop(columns="spend").to_csv("short")
     data.drop(columns="churn").to_csv("unlabelled")
+    data[:0].to_csv("bare", index=False)
     data.to_csv("nameless", header=False)
     status, _, err = run(line)
     assert (status, err.count("\n"), Path("new").exists()) == (1, 1, False)

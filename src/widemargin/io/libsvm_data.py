@@ -15,7 +15,7 @@ _SEVERAL_LABELS = re.compile(rb"[-+]?\d+(, ?[-+]?\d+)+(\s+[^\s,]*:[^\s,]*)*\s*(#
 _FORMAT = "each line should read 'label index:value index:value ...'"
 
 
-class Rows(NamedTuple):
+class LibsvmRows(NamedTuple):
     leading: np.ndarray  # by row, the numbers before its pairs: none, a label, or more
     X: sp.csr_array  # column j holds index j
 
@@ -54,7 +54,7 @@ def _explain(status: int, token: str, line: bytes) -> str:
     return f"{shown} is not a number; {_FORMAT}"
 
 
-def parse(name: StrPath, data: bytes, most_leading: int = 1, first_line: int = 1) -> Rows:
+def parse(name: StrPath, data: bytes, most_leading: int = 1, first_line: int = 1) -> LibsvmRows:
     """Rows from text. Every row must begin with equally many numbers, at most `most_leading`."""
     text = _Text(name, data, first_line)
     codes = np.frombuffer(text.bytes, np.uint8)
@@ -92,7 +92,7 @@ def parse(name: StrPath, data: bytes, most_leading: int = 1, first_line: int = 1
         owners = np.arange(rows).repeat(np.diff(X.indptr))
         for entry in np.flatnonzero((np.diff(X.indices) == 0) & (np.diff(owners) == 0))[:1]:
             text.refuse(places[starts[owners[entry]]], f"index {X.indices[entry]} appears twice")
-    return Rows(values[leads].reshape(rows, width), X)
+    return LibsvmRows(values[leads].reshape(rows, width), X)
 
 
 def format_rows(leading: list[str], X: sp.csr_array, number: str) -> str:

@@ -126,7 +126,8 @@ class Table:
         verbatim = {*verbatim, *(name for name, kind in kinds.items() if kind == "text")}
         finder, rows = TotalFinder(), 0
         for cells, following in pairwise(chain(self._cells(verbatim), [None])):
-            assert cells is not None
+            if cells is None or not len(cells):
+                continue
             values, faults = self.parser.parse(cells, kinds)
             if self._layout is not None:
                 cells = self._drop(cells, finder.find(cells, values, following is None))
