@@ -19,6 +19,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from widemargin.tables import read_table
+from widemargin.tables.reading.totals import TotalFinder
 
 CLEAN = """\
 city,joined,spend,plan
@@ -362,7 +363,10 @@ NUMBERS = st.floats(-1e9, 1e9).filter(lambda x: len(repr(x).partition(".")[2]) !
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     decimal=st.sampled_from(".,"),
 )
-def test_what_the_csv_module_writes_comes_back(read, rows, separator, quoting, decimal):
+def test_what_the_csv_module_writes_comes_back(
+    read, monkeypatch, rows, separator, quoting, decimal
+):
+    monkeypatch.setattr(TotalFinder, "find", lambda *_, **__: pd.Index([]))  # a row may be a sum
     writer = csv.writer(text := io.StringIO(), delimiter=separator, quoting=quoting)
     writer.writerow(["x", "word", "y"])
     for x, word, y in rows:

@@ -62,7 +62,13 @@ def find_separator(lines: Iterable[str]) -> str:
         widths = Counter(len(row) for row in rows[separator][-last:] if len(row) > 1)
         return max(widths.values(), default=0)
 
-    best, every = max(_SEPARATORS, key=lambda each: agreement(each, _LAST_ROWS)), len(sample)
+    def fitness(separator: str) -> float:
+        """Under a wrong separator, a quoted cell falls apart, and leaves its quotes behind."""
+        last = rows[separator][-_LAST_ROWS:]
+        strays = sum(any(cell.endswith('"') for cell in row) for row in last)
+        return agreement(separator, _LAST_ROWS) / max(1, len(last) + strays / 2)
+
+    best, every = max(_SEPARATORS, key=fitness), len(sample)
     # Blanks also divide words, so they count only where they divide numbers.
     body = min(_LAST_ROWS, (every + 1) // 2)
     by_blanks, by_best = agreement(_BLANKS, body), agreement(best, body)
