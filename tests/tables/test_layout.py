@@ -102,6 +102,14 @@ def test_runs_of_spaces_and_tabs(read, pattern):
     assert [*zip(*read("\n".join(lines)).values(), strict=True)] == rows
 
 
+@pytest.mark.parametrize(
+    ("header", "row", "last"),
+    [("n;name", '1;Lee, Ann "Annie"', "From us, to you"), ("n,tags", "1,red;big", "")],
+)
+def test_another_separator_within_every_row_does_not_mislead(read, header, row, last):
+    assert read("\n".join([header, *[row] * 40, last]))["n"] == [1] * 40
+
+
 @pytest.mark.parametrize("cell", ["room 5", "1 234", "2024-01-31 10:00", "12 kg"])
 def test_spaces_within_the_cells_of_a_tabbed_file_divide_nothing(read, cell):
     assert len(read(f"{cell}\t1.5\n" * 2 + f"{cell}\t2.5\n")) == 2

@@ -24,6 +24,7 @@ _SEPARATORS = "\t;|,"
 _BLANKS = " "  # as a separator, it stands for any run of spaces and tabs
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 300, 300_000
 _LAST_ROWS = 30  # of the sample, which are below any preamble
+_NEARLY_ALL = 0.8  # of those rows; the others may be remarks
 _LONGEST_CELL = 1 << 24
 _CHARACTERS_PER_COLUMN = 1000  # in a block at least, since pandas spends time on each column
 _MARKS = {DECIMAL_POINT: ".", DECIMAL_COMMA: ","}
@@ -62,11 +63,11 @@ def find_separator(lines: Iterable[str]) -> str:
         widths = Counter(len(row) for row in rows[separator][-last:] if len(row) > 1)
         return max(widths.values(), default=0)
 
-    def fitness(separator: str) -> float:
-        """Under a wrong separator, a quoted cell falls apart, and leaves its quotes behind."""
-        last = rows[separator][-_LAST_ROWS:]
-        strays = sum(any(cell.endswith('"') for cell in row) for row in last)
-        return agreement(separator, _LAST_ROWS) / max(1, len(last) + strays / 2)
+    def fitness(separator: str) -> tuple[float, float]:
+        """The share of agreeing rows: first below any preamble, and then with the header too."""
+        count = max(1, len(rows[separator]))
+        share = agreement(separator, _LAST_ROWS) / min(count, _LAST_ROWS)
+        return min(share, _NEARLY_ALL), agreement(separator, count) / count
 
     best, every = max(_SEPARATORS, key=fitness), len(sample)
     # Blanks also divide words, so they count only where they divide numbers.
