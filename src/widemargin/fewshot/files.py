@@ -104,7 +104,8 @@ def fit_path(
         if not filled.all():
             notes.append(f"Left out {(~filled).sum():,} row(s) with no {shown(column)}")
         classifier.encoder = classifier.encoder or "text"
-        classifier.fit(X[column][filled].astype(str).tolist(), y[filled])
+        related = None if groups is None else groups[filled]
+        classifier.fit(X[column][filled].astype(str).tolist(), y[filled], related)
     classifier.columns_ = (column, model.target)
     return classifier, [*notes, f"Learned from the texts in {shown(column)}"]
 
