@@ -24,8 +24,11 @@ SUITES = {
     "stress": "stress.stress",
     "width": "width.width",
     "bias": "bias.bias",
+    "costs": "costs.rates",
 }
-_WITHOUT_SUITE = {"small", "bias", "head", "step", "claims", "classifier", "stress", "width"}
+_WITHOUT_SUITE = set(
+    ["small", "bias", "head", "step", "claims", "classifier", "stress", "width", "costs"]
+)
 _PACKAGES = "widemargin numba numpy scikit-learn scikit-learn-intelex liblinear-multicore"
 
 

@@ -4,8 +4,9 @@ Solvers choose between methods by these estimates, never by the clock, so a fit 
 run and with any number of threads. Only the ratios between them shape a fit. Changing one changes
 which steps are taken, but never the tolerance that is certified.
 
-The rates are rounded from timings on an AMD Zen 5, which has AVX-512. The benchmark suite `costs`
-repeats those timings on any machine. Each threshold says what it is weighed against.
+The rates are those of an AMD Zen 5, with AVX-512. The benchmark suite `costs` times the main ones
+on any machine. The thresholds were set by trial on the other suites; each says what it is weighed
+against.
 """
 
 # Rates
@@ -26,7 +27,7 @@ def kernel_value(entries: float) -> float:
 
 
 def cuda_value(features: int) -> float:
-    """The same on a GPU. Not timed: from the peak rate of an H100's tensor cores."""
+    """The same on a GPU. An estimate, which has never been timed."""
     return 2e-12 + 2e-14 * features
 
 

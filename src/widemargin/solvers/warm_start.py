@@ -76,6 +76,23 @@ def restore_sums(run: Run, rows: np.ndarray, state: np.ndarray, sums: np.ndarray
     return True
 
 
+def start_on_ray(
+    problems: Problems, b: np.ndarray, norms: np.ndarray, scaled: np.ndarray | bool = True
+) -> np.ndarray:
+    """Start problems whose sums are zero from the best multiple of b that their bounds allow.
+
+    By problem, `norms` is b'Kb, and `scaled` whether to take a multiple. Returns the factors.
+    """
+    state, owners = problems.state, problems.owners()
+    # The objective is largest at target'b / b'Kb times b.
+    divisors = norms / np.maximum(np.bincount(owners, state[TARGET] * b, len(norms)), 1e-300)
+    np.maximum.at(divisors, owners, abs(b) / (state[HIGH] - state[LOW]))
+    divisors = np.where(scaled, np.maximum(divisors, 1e-300), 1.0)
+    state[B] = b / divisors[owners]
+    balance(problems, np.zeros((len(norms), 1)))
+    return 1 / divisors
+
+
 class RisingC:
     """The last solution of a batch whose bounds grow by a common factor, and whose sums are zero.
 
@@ -90,24 +107,18 @@ class RisingC:
         self, problems: Problems, b: np.ndarray, report: np.ndarray, known: KnownProduct | None
     ) -> None:
         self._b, self._norms, self._known = b, report[:, NORM].copy(), known
-        self._box = problems.state[HIGH] - problems.state[LOW]
+        at_bound = abs(b) >= problems.state[HIGH] - problems.state[LOW]
+        self._bounded = np.bincount(problems.owners(), at_bound, len(report)) > 0  # or C is moot
 
     def start(self, problems: Problems) -> KnownProduct | None:
         """Set b in `problems`, and return its product with K if that is known."""
-        b, state, count = self._b, problems.state, len(problems.starts) - 1
-        if b is None or not len(b):
+        if self._b is None or not len(self._b):
             return None
-        owners, growth = problems.owners(), (state[HIGH] - state[LOW]).max() / self._box.max()
-        bounded = np.bincount(owners, abs(b) >= self._box, count) > 0
-        # Along the ray, as far as the objective improves and the bounds allow.
-        best = np.bincount(owners, state[TARGET] * b, count) / np.maximum(self._norms, 1e-200)
-        factors = np.where(bounded, np.clip(best, 1.0, growth), 1.0)
-        state[B] = factors[owners] * b
-        balance(problems, np.zeros((count, 1)))
+        factors = start_on_ray(problems, self._b, self._norms, self._bounded)
         if self._known is None:
             return None
-        values, error, _ = self._known
-        return KnownProduct(factors[owners] * values, factors.max() * error, not bounded.any())
+        values, error = factors[problems.owners()] * self._known.values, self._known.error
+        return KnownProduct(values, factors.max() * error, not self._bounded.any())
 
 
 def forecast(

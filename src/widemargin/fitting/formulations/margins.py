@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from widemargin.fitting.formulations.base import Fitted, Formulation, Subproblems
-from widemargin.solvers.problem import TARGET, B
+from widemargin.solvers.problem import TARGET
 from widemargin.solvers.solver import Solver
-from widemargin.solvers.warm_start import balance
+from widemargin.solvers.warm_start import start_on_ray
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,6 @@ class SoftMargin(Formulation):
         problems = data.pose(data.targets * box)
         problems.state[TARGET] = data.targets
         if data.start is not None and data.start_norms is not None:
-            # Rescale to the best point along the old solution's ray that the new bounds allow.
-            alphas, owners = np.abs(data.start), data.owners()
-            shrink = data.start_norms / np.maximum(data.totals(alphas), 1e-300)
-            np.maximum.at(shrink, owners, alphas / box)
-            problems.state[B] = data.start / np.maximum(shrink, 1e-300)[owners]
-            balance(problems, np.zeros((len(shrink), 1)))
+            start_on_ray(problems, data.start, data.start_norms)
         b, report, kernel_values, w = solver.solve(problems)
         return Fitted(b / box, self.C, report, kernel_values, w)

@@ -142,20 +142,18 @@ def conjugate_gradients(
     multiply: Callable[[np.ndarray], np.ndarray], right: np.ndarray, diagonal: np.ndarray
 ) -> np.ndarray:
     """A rough solution, which is always a direction of descent."""
-    solution, residual = np.zeros_like(right), right.copy()
-    direction = residual / diagonal
-    first = size = np.vdot(residual, direction)
-    for _ in range(300):
-        if not size > 1e-3 * first:
-            break
-        image = multiply(direction)
-        length = size / np.vdot(direction, image)
-        solution += length * direction
-        residual -= length * image
-        eased = residual / diagonal
-        size, previous = np.vdot(residual, eased), size
-        direction = eased + size / previous * direction
-    return solution
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    # Scaling the system, unlike SciPy's preconditioner, also scales the residual that ends it.
+    scales = np.broadcast_to(diagonal**-0.5, right.shape)
+    system = LinearOperator(
+        (right.size, right.size),
+        lambda v: (scales * multiply(scales * v.reshape(right.shape))).ravel(),
+        dtype=float,
+    )
+    return scales * cg(system, (scales * right).ravel(), rtol=0.03, maxiter=300)[0].reshape(
+        right.shape
+    )
 
 
 def line_minimum(slope: Callable[[float], float], at_zero: float) -> float:
