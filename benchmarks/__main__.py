@@ -26,9 +26,17 @@ SUITES = {
     "bias": "bias.bias",
     "costs": "costs.rates",
 }
-_WITHOUT_SUITE = set(
-    ["small", "bias", "head", "step", "claims", "classifier", "stress", "width", "costs"]
-)
+_WITHOUT_SUITE = {
+    "small",
+    "bias",
+    "head",
+    "step",
+    "claims",
+    "classifier",
+    "stress",
+    "width",
+    "costs",
+}
 _PACKAGES = "widemargin numba numpy scikit-learn scikit-learn-intelex liblinear-multicore"
 
 

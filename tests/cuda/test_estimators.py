@@ -12,7 +12,7 @@ from sklearn.base import clone
 import widemargin
 from benchmarks.evaluator import judge
 from widemargin import SVC, SVCCV, SVR, BudgetSVC, NuSVC, NuSVR, OneClassSVM
-from widemargin.cuda import find_card, gram, launches, rows, solving
+from widemargin.cuda import find_gpu, gram, launches, rows, solving
 from widemargin.extras import MissingExtraError
 from widemargin.solvers import block
 
@@ -95,7 +95,7 @@ def test_float64_and_newton_take_over_where_float32_cannot_serve(blobs, launched
 def test_folds_pairs_and_values_of_c_share_launches(blobs, launched):
     X, y, _ = blobs
     grid = {"Cs": [0.05, 0.1, 0.2, 0.4], "gammas": [0.3], "cv": 2, "refit": False}
-    ours = SVCCV(**grid, device="cuda").fit(torch.tensor(X, device=find_card("cuda")), y)
+    ours = SVCCV(**grid, device="cuda").fit(torch.tensor(X, device=find_gpu("cuda")), y)
     assert sum(count for count, _ in launched) == 24
     assert all(count % 6 == 0 for count, _ in launched)
     expected = SVCCV(**grid).fit(X, y).cv_results_["mean_test_score"]
@@ -104,7 +104,7 @@ def test_folds_pairs_and_values_of_c_share_launches(blobs, launched):
 
 def test_a_tensor_stays_where_it_is(blobs, monkeypatch):
     X, y = blobs[0] + 4 * blobs[1][:, None], blobs[1]
-    tensors = [torch.tensor(each, device=find_card("cuda")) for each in (X, y)]
+    tensors = [torch.tensor(each, device=find_gpu("cuda")) for each in (X, y)]
     copied, real = [], rows.TensorRows.__array__
     monkeypatch.setattr(
         rows.TensorRows, "__array__", lambda self, *_, **__: copied.append(self.shape) or real(self)

@@ -13,7 +13,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 from tests.reference import solve_dual
 from tests.solvers.test_solver import random_problem
-from widemargin.cuda import find_card, gram
+from widemargin.cuda import find_gpu, gram
 from widemargin.cuda.batcher import Batcher
 from widemargin.cuda.solving import ProductJob, SmoJob
 from widemargin.kernels.function import KernelFunction
@@ -23,7 +23,7 @@ from widemargin.solvers.problem import B, G
 
 def make(kind, X):
     K = pairwise_kernels(X, metric=kind, filter_params=True, gamma=0.03, degree=3, coef0=0.5)
-    return gram.CudaGram(KernelFunction(kind, 0.03, 3, 0.5), X, find_card("cuda")), K
+    return gram.CudaGram(KernelFunction(kind, 0.03, 3, 0.5), X, find_gpu("cuda")), K
 
 
 @pytest.mark.parametrize(

@@ -299,5 +299,5 @@ def max_margin(X: Any, y: Any, norm: NormLike = "l2", intercept: bool = False) -
     >>> best.direction.round(9).tolist(), round(best.margin, 9), best.unique
     ([1.0, 1.0], 3.0, True)
     """
-    rules.check_values("max_margin", {"intercept": intercept}, {"intercept": rules._FLAG})
+    rules.check_values("max_margin", {"intercept": intercept}, {"intercept": rules.FLAG})
     return MarginSolver(Points.of(X, y), bool(intercept))[norm]

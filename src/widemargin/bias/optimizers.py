@@ -22,18 +22,18 @@ class Limit(NamedTuple):
     reason: str
 
 
-_SHARE = rules._number("at least 0 and below 1", lambda v: 0 <= v < 1)
-_SIZE = rules._number("a whole number above 0", lambda v: v > 0, rules._INTEGER)
+_SHARE = rules.number("at least 0 and below 1", lambda v: 0 <= v < 1)
+_SIZE = rules.number("a whole number above 0", lambda v: v > 0, rules.INTEGER)
 _RULES = {
-    "lr": rules._either(rules._NONE, rules._POSITIVE),
-    "batch_size": rules._either(rules._NONE, _SIZE),
-    "seed": rules._COUNT,
-    "newton_schulz": rules._number("a count up to 100", lambda v: 0 <= v <= 100, rules._INTEGER),
-    "p": rules._number("a finite number above 1", lambda v: 1 < v < math.inf),
+    "lr": rules.either(rules.NONE, rules.POSITIVE),
+    "batch_size": rules.either(rules.NONE, _SIZE),
+    "seed": rules.COUNT,
+    "newton_schulz": rules.number("a count up to 100", lambda v: 0 <= v <= 100, rules.INTEGER),
+    "p": rules.number("a finite number above 1", lambda v: 1 < v < math.inf),
     "norm": ("a norm", lambda v: bool(as_norm(v))),
-    **dict.fromkeys(["decay", "eps"], rules._NOT_NEGATIVE),
+    **dict.fromkeys(["decay", "eps"], rules.NOT_NEGATIVE),
     **dict.fromkeys(["momentum", "beta1", "beta2"], _SHARE),
-    **dict.fromkeys(["nesterov", "normalized", "accelerated"], rules._FLAG),
+    **dict.fromkeys(["nesterov", "normalized", "accelerated"], rules.FLAG),
 }
 
 _BATCHES = Limit(None, "with mini-batches, the direction depends on the batches")

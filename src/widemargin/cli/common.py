@@ -98,7 +98,7 @@ def progress(batches: Iterable[Any]) -> Iterator[Any]:
 
 def load_model(path: Path, jobs: int | None = None, device: str = "cpu") -> Any:
     from widemargin import load
-    from widemargin.cuda import find_card
+    from widemargin.cuda import find_gpu
     from widemargin.svm.parameters import RULES, check_values
     from widemargin.tables.training.margins import inner_estimator
 
@@ -108,7 +108,7 @@ def load_model(path: Path, jobs: int | None = None, device: str = "cpu") -> Any:
     estimator, wanted = inner_estimator(model), {"n_jobs": jobs, "device": device}
     check_values(type(estimator).__name__, wanted, RULES)
     if device != "cpu":
-        find_card(device)  # a fitted model would fall back to the CPU without a word
+        find_gpu(device)  # a fitted model would fall back to the CPU without a word
     estimator.set_params(**{name: wanted[name] for name in wanted.keys() & estimator.get_params()})
     return model
 

@@ -101,7 +101,7 @@ def svm_train(context: Context) -> None:
     from widemargin.libsvm.model import KINDS, SVM_TYPES
     from widemargin.libsvm.model_text import write_model
     from widemargin.libsvm.training import FORMULATIONS, SvmTrain
-    from widemargin.svm.parameters import _NOT_NEGATIVE, RULES
+    from widemargin.svm.parameters import NOT_NEGATIVE, RULES
 
     svm_type, (X, y) = SVM_TYPES[line.whole("-s", 0, 0, 4)], _labelled(data)
     formulation, needed = FORMULATIONS[svm_type]
@@ -111,7 +111,7 @@ def svm_train(context: Context) -> None:
     }
     function = KernelFunction(
         KINDS[line.whole("-t", 2, 0, max(KINDS))],
-        line.number("-g", 0, *_NOT_NEGATIVE) or 1 / max(1, X.shape[1] - 1),
+        line.number("-g", 0, *NOT_NEGATIVE) or 1 / max(1, X.shape[1] - 1),
         line.whole("-d", 3, 0, 2**31 - 1),
         line.number("-r", 0),
     )
@@ -121,7 +121,7 @@ def svm_train(context: Context) -> None:
         bool(line.whole("-h", 1, 0, 1)),
     )
     class_weights = [
-        (line.parse("-w", flag[2:], "a label"), line.parse(flag, words[0], *_NOT_NEGATIVE))
+        (line.parse("-w", flag[2:], "a label"), line.parse(flag, words[0], *NOT_NEGATIVE))
         for flag, words in line.flags
         if flag.startswith("-w")
     ]

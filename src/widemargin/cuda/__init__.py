@@ -17,18 +17,31 @@ from widemargin.kernels.gram import Expansion, Gram, SparseWeights
 _WIDEST_SPARSE = 10_000  # features; the GPU holds rows dense
 
 
-def find_card(device: str) -> Any:
-    """The torch device. Raises ValueError if there is no such GPU, or ImportError."""
-    extras.require("cuda")
+def torch_device(device: str, default: int | None = None) -> Any:
+    """For "cpu", "cuda" or "cuda:N". Raises ValueError if there is no such GPU.
+
+    Plain "cuda" is the `default` GPU, or else the current one.
+    """
     import torch
 
-    if os.environ.get("TRITON_INTERPRET") == "1":  # Triton then runs its kernels on CPU tensors
-        return torch.device("cpu")
-    gpu, count = torch.device(device), torch.cuda.device_count() if torch.version.cuda else 0
-    if (gpu.index or 0) >= count:
+    if device == "cpu":
+        return torch.device(device)
+    index, count = (
+        torch.device(device).index,
+        torch.cuda.device_count() if torch.version.cuda else 0,
+    )
+    index = default if index is None else index
+    if (index or 0) >= count:
         found = f"PyTorch sees {count}" if torch.version.cuda else "this PyTorch has no CUDA"
         raise ValueError(f"device={device!r} needs an NVIDIA GPU, but {found}. Use device='cpu'.")
-    return torch.device("cuda", torch.cuda.current_device() if gpu.index is None else gpu.index)
+    return torch.device("cuda", torch.cuda.current_device() if index is None else index)
+
+
+def find_gpu(device: str) -> Any:
+    """As `torch_device`, for our Triton kernels. Raises ImportError without the extra."""
+    extras.require("cuda")
+    interpreted = os.environ.get("TRITON_INTERPRET") == "1"  # they then run on CPU tensors
+    return torch_device("cpu" if interpreted else device)
 
 
 def is_tensor(X: Any) -> bool:
@@ -47,7 +60,7 @@ def to_host(values: Any) -> Any:
 
 def _is_present(device: str) -> bool:
     try:
-        find_card(device)
+        find_gpu(device)
     except (ValueError, ImportError):
         return False
     return True
@@ -67,7 +80,7 @@ def gram_on(device: str, function: KernelFunction, X: Any, memory: float) -> Gra
         return make_gram(function, X, memory)
     from widemargin.cuda.gram import CudaGram
 
-    gram = CudaGram(function, X, find_card(device))
+    gram = CudaGram(function, X, find_gpu(device))
     return (
         make_gram(function, _matrix(X), memory) if needs_care(function, gram.magnitudes) else gram
     )
@@ -82,7 +95,7 @@ def expansion_on(
     if _suits(vectors) and len(support) and _is_present(device):
         from widemargin.cuda.gram import CudaExpansion
 
-        expansion = CudaExpansion(function, vectors, weights, find_card(device))
+        expansion = CudaExpansion(function, vectors, weights, find_gpu(device))
         if not needs_care(function, expansion.magnitudes):
             return expansion
     on_host = make_expansion(function, _matrix(vectors), support, weights)

@@ -48,7 +48,7 @@ def _mostly_repeats(groups: np.ndarray) -> bool:
     return _MOSTLY_REPEATS * len(np.unique(groups)) < len(groups)
 
 
-def _chance_of_a_match(X: Matrix) -> float:
+def chance_of_a_match(X: Matrix) -> float:
     """The probability that two rows would be equal, if the columns were independent."""
     entries, n = sp.coo_array(X), X.shape[0]
     stored = entries.data != 0
@@ -66,7 +66,7 @@ def find_copies(X: Matrix) -> np.ndarray:
     """
     n, design = X.shape[0], Design(X, centre=False)
     groups = duplicates.representatives(design.source, n, design.width)
-    natural = _mostly_repeats(groups) and n * _chance_of_a_match(X) > _CHANCE_TWINS
+    natural = _mostly_repeats(groups) and n * chance_of_a_match(X) > _CHANCE_TWINS
     return np.arange(n) if natural else groups
 
 

@@ -57,7 +57,7 @@ class KernelSVM(KernelAttributes):
         limit = TimeLimit.after(time.perf_counter(), self.max_time)
         with self._fitting():
             if self.device != "cpu":
-                cuda.find_card(self.device)
+                cuda.find_gpu(self.device)
             start = self._start() if self.warm_start and self.__sklearn_is_fitted__() else None
             self._forget()
             data = self._checked(X, y, sample_weight, groups)

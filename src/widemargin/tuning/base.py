@@ -81,7 +81,7 @@ class SearchCV(Estimator):
     def _pose(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Study, list[Family]]:
         template = self._template()
         if template.device != "cpu":
-            cuda.find_card(template.device)
+            cuda.find_gpu(template.device)
             X = (
                 X
                 if all(describe(kind).on_cuda for kind in listed(self.kernel))

@@ -19,7 +19,7 @@ from scipy.spatial.distance import pdist
 from sklearn.metrics import euclidean_distances, pairwise_distances_chunked
 
 from widemargin.fewshot.classifier.rules import EMBEDDING_WIDTH
-from widemargin.fitting.folds import _chance_of_a_match, join_groups
+from widemargin.fitting.folds import chance_of_a_match, join_groups
 
 # To DINOv2 and MiniLM, a recompressed, cropped or mirrored photo, or a text with a word added, is
 # 0.1 to 0.4 times as far from its original as a classmate is, and a classmate 0.7 to 0.9 times as
@@ -43,7 +43,7 @@ def _is_coarse(X: np.ndarray) -> bool:
     if len(distinct := np.unique(X, axis=0)) == len(X):
         return False
     # Two columns in which no value repeats have the chance 1 / n^2, from a row matching itself.
-    chance = _chance_of_a_match(some := _sample(distinct)) - 1 / len(some) ** 2
+    chance = chance_of_a_match(some := _sample(distinct)) - 1 / len(some) ** 2
     return len(distinct) * chance > _BY_CHANCE
 
 

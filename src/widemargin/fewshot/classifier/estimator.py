@@ -28,9 +28,9 @@ from widemargin.svm.inputs import check_groups
 MOST_EXAMPLES = 10_000
 _TRIED_SVM_ENTRIES = 2**20  # past this, trying the SVM would take longer than all the rest
 _PARAMETERS = {
-    "normalisation": parameters._one_of("auto", *NORMALISATIONS),
-    "head": parameters._one_of("auto", *HEADS),
-    "reject": parameters._number("a number between 0 and 1", lambda value: 0 < value < 1),
+    "normalisation": parameters.one_of("auto", *NORMALISATIONS),
+    "head": parameters.one_of("auto", *HEADS),
+    "reject": parameters.number("a number between 0 and 1", lambda value: 0 < value < 1),
 }
 
 

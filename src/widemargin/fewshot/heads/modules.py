@@ -74,7 +74,7 @@ class RidgeHead(Head):
 
     def __init__(self, ridge: float = 50.0) -> None:
         super().__init__()
-        rules.check_values("RidgeHead", locals(), {"ridge": rules._POSITIVE})
+        rules.check_values("RidgeHead", locals(), {"ridge": rules.POSITIVE})
         self.ridge = float(ridge)
 
     def extra_repr(self) -> str:
@@ -98,7 +98,7 @@ class SVMHead(Head):
 
     def __init__(self, C: float = 0.1, ridge: float = 1.0, tol: float = 1e-6) -> None:
         super().__init__()
-        rules.check_values("SVMHead", locals(), rules.RULES | {"ridge": rules._NOT_NEGATIVE})
+        rules.check_values("SVMHead", locals(), rules.RULES | {"ridge": rules.NOT_NEGATIVE})
         self.C, self.ridge, self.tol = float(C), float(ridge), float(tol)
 
     def extra_repr(self) -> str:

@@ -27,7 +27,7 @@ class Learner(nn.Module):
 
     def __init__(self, tasks: int, ways: int, shots: int, queries: int, rate: float) -> None:
         super().__init__()
-        rules.check_values(type(self).__name__, {"rate": rate}, {"rate": rules._POSITIVE})
+        rules.check_values(type(self).__name__, {"rate": rate}, {"rate": rules.POSITIVE})
         self.tasks, self.ways, self.shots, self.queries = tasks, ways, shots, queries
         self.rate = rate
         self._kept_in_eval: set[nn.Module] = set()

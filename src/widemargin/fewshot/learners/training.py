@@ -16,6 +16,7 @@ from torch import Tensor, distributed
 from torch.nn.modules.batchnorm import _BatchNorm
 from tqdm.auto import tqdm
 
+from widemargin.cuda import torch_device
 from widemargin.fewshot.data.batches import Batches
 from widemargin.fewshot.data.episodes import Dataset
 from widemargin.fewshot.learners import checkpoints
@@ -44,15 +45,9 @@ def process_rank() -> int:
 
 
 def find_device(name: str | torch.device) -> torch.device:
-    """The CPU, or a CUDA card: by default the one that `torchrun` gave this process."""
+    """The CPU, or a GPU: by default the one that `torchrun` gave this process."""
     check_values("a few-shot model", {"device": str(name)})
-    kind, _, index = str(name).partition(":")
-    if kind == "cpu":
-        return torch.device("cpu")
-    number = int(index or os.environ.get("LOCAL_RANK", "0"))
-    if number >= torch.cuda.device_count():
-        raise ValueError(f"{name} was asked for, but torch finds {torch.cuda.device_count()} GPUs.")
-    return torch.device("cuda", number)
+    return torch_device(str(name), int(os.environ.get("LOCAL_RANK", "0")))
 
 
 @contextmanager
