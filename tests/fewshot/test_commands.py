@@ -110,7 +110,7 @@ def test_a_table_of_features_and_one_that_mixes_them_with_text(run, iris):
         ("train DATA --method knn", "must be one of proto"),
         ("train DATA --method classical --strength 1", "no setting 'strength'"),
         ("train DATA --shots 30", "has 24 examples"),
-        ("train DATA --device cuda:99", "torch finds"),
+        ("train DATA --device cuda:99", "needs an NVIDIA GPU"),
         ("train absent.npz", "absent.npz: No such file"),
         ("evaluate DATA DATA", "not a learner"),
         ("evaluate LEARNER DATA --ways 6", "need 6 classes"),

@@ -100,3 +100,11 @@ def test_the_likeliest_class_is_the_prediction(shares, class_weight):
     found = np.average(probabilities, axis=0, weights=weights)
     np.testing.assert_allclose(found, np.bincount(y, weights) / weights.sum(), atol=0.04)
     assert (np.ptp(np.sort(probabilities)[:, -2:], axis=1) < 1e-5).mean() < 0.15
+
+
+@pytest.mark.parametrize("fill", [-9999, 1e20])
+def test_a_fill_value_does_not_squeeze_a_feature_of_libsvm_text(fill):
+    X = np.random.default_rng(0).normal(size=(400, 3))
+    y, marked = X[:, 0] > 0, X.copy()
+    marked[::40, 0] = fill
+    assert FileModel(SVC()).fit(marked, y).score(X, y) > 0.95

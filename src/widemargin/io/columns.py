@@ -25,10 +25,6 @@ def dense_deviations(X: sp.csr_array) -> np.ndarray:
     return deviations
 
 
-def with_width(X: sp.csr_array, width: int) -> sp.csr_array:
-    return sp.csr_array((X.data, X.indices, X.indptr), (X.shape[0], width))
-
-
 def from_indices(X: sp.csr_array, first_index: int) -> sp.csr_array:
     """Move `first_index`, which is 0 or 1 and no more than any index in X, to column 0."""
     shape = X.shape[0], max(1, X.shape[1] - first_index)

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_regressor
 
-from widemargin.io.columns import from_indices, with_width
+from widemargin.io.columns import from_indices
 from widemargin.io.files import StrPath
 from widemargin.io.libsvm_data import parse
+from widemargin.kernels.layout import with_width
 from widemargin.tables.cells import listed, place, shown
 from widemargin.tables.preparing.table_model import TableModel
 from widemargin.tables.reading.names import find_column, match_names, require_names

@@ -13,7 +13,13 @@ import pandas as pd
 
 from widemargin.tables.preparing import identifiers
 from widemargin.tables.preparing.categories import count_categories
-from widemargin.tables.preparing.scaling import FILL_VALUES, find_wild, has_unit_rows, is_fill
+from widemargin.tables.preparing.scaling import (
+    FILL_VALUES,
+    find_wild,
+    has_unit_rows,
+    is_fill,
+    tame_limits,
+)
 from widemargin.tables.reading.values import as_days
 
 Plan = dict[str, Any]
@@ -105,12 +111,12 @@ def _tamed(values: np.ndarray, column: _Summary) -> tuple[np.ndarray, _Summary, 
         return values, column, {}
     if not (wild := find_wild(values)).any():
         return values, column, {}
-    low, high = np.nanmin(values[~wild]), np.nanmax(values[~wild])
+    low, high = tame_limits(ordinary := values[~wild])
     fills = np.unique(values[wild & is_fill(values)])
     values = np.where(np.isin(values, fills), np.nan, values)
     limits = [
-        float(2 * low - high) if (values < low).any() else -np.inf,
-        float(2 * high - low) if (values > high).any() else np.inf,
+        low if (values < np.nanmin(ordinary)).any() else -np.inf,
+        high if (values > np.nanmax(ordinary)).any() else np.inf,
     ]
     values = values.clip(limits[0], limits[1])
     return values, _summarise(values[:, None])[0], {"fills": fills.tolist(), "limits": limits}

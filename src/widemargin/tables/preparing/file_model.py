@@ -10,7 +10,7 @@ from sklearn.utils import check_array
 from widemargin.io.columns import column_ranges, dense_deviations
 from widemargin.kernels.layout import keep_columns, subtract_row
 from widemargin.tables.preparing.model import PreparedModel
-from widemargin.tables.preparing.scaling import has_unit_rows
+from widemargin.tables.preparing.scaling import has_unit_rows, wild_columns
 
 
 class FileModel(PreparedModel):
@@ -19,13 +19,15 @@ class FileModel(PreparedModel):
     With `scale`, each feature is divided by its range in training. One whose range lacks zero
     is first moved to start or end there, so zeros stay zeros and sparse rows stay sparse.
     Features that were constant in training, or absent from it, are then ignored. Rows of unit
-    length, such as tf-idf, have been scaled already, and are left alone.
+    length, such as tf-idf, have been scaled already, and are left alone. Wild values, such as
+    -9999 among small ones, are clipped first.
 
     Regression suffers more when a long tail squeezes a feature, so there a feature that most rows
     have is divided by its standard deviation instead.
     """
 
     has_unit_rows_ = False
+    wild_columns_ = np.zeros(0, np.intp)
 
     def __init__(self, estimator: Any, scale: bool = True, first_index: int = 1) -> None:
         self.estimator = estimator
@@ -46,7 +48,8 @@ class FileModel(PreparedModel):
         self.n_features_in_ = X.shape[1]
         self.has_unit_rows_ = has_unit_rows(X)
         if self.scales_features:
-            columns, least, greatest = column_ranges(X)
+            self.wild_columns_, self.limits_ = wild_columns(X)
+            columns, least, greatest = column_ranges(self._clipped(X))
             varies = greatest > least
             self.columns_, self.half_ranges_ = columns[varies], (greatest / 2 - least / 2)[varies]
             self.offsets_ = np.clip(0, least, greatest)[varies]
@@ -54,11 +57,19 @@ class FileModel(PreparedModel):
                 self.half_ranges_ *= dense_deviations(keep_columns(self.features(X), self.columns_))
         return self.features(X)
 
+    def _clipped(self, X: sp.csr_array) -> sp.csr_array:
+        if not len(self.wild_columns_):
+            return X
+        X, wild = X.copy(), np.isin(X.indices, self.wild_columns_)
+        low, high = self.limits_[self.wild_columns_.searchsorted(X.indices[wild])].T
+        X.data[wild] = X.data[wild].clip(low, high)
+        return X
+
     def features(self, X: Any) -> sp.csr_array:
         X = sp.csr_array(check_array(X, accept_sparse="csr", dtype=np.float64))
         if not self.scales_features:
             return X
         n, moved = X.shape[0], np.flatnonzero(self.offsets_)
-        X = subtract_row(keep_columns(X, self.columns_), moved, self.offsets_[moved])
+        X = subtract_row(keep_columns(self._clipped(X), self.columns_), moved, self.offsets_[moved])
         values = X.data / 2 / self.half_ranges_[X.indices]
         return sp.csr_array((values, self.columns_[X.indices], X.indptr), (n, self.n_features_in_))
