@@ -1,15 +1,21 @@
 """The rules that docs/design.md gives for the shape of the code."""
 
 import ast
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.linear_model import QuantileRegressor
 
 import widemargin
-from widemargin import SVC, cuda
+from widemargin import SVC, SVR, cuda
+from widemargin.fitting.formulations.base import Fitted, Formulation
+from widemargin.fitting.formulations.regression import solve_for_targets
 from widemargin.kernels.catalogue import KERNELS, ON_FEATURES
 from widemargin.kernels.choice import make_gram
+from widemargin.solvers.problem import B, fractions
+from widemargin.solvers.warm_start import balance
 
 ROOT = Path(widemargin.__file__).parent
 TREES = {path.relative_to(ROOT): ast.parse(path.read_text("utf-8")) for path in ROOT.rglob("*.py")}
@@ -76,3 +82,38 @@ def test_each_kernel_heeds_just_the_parameters_in_its_record(name, iris):
     for parameter, value in {"gamma": 0.01, "degree": 2, "coef0": 0.5}.items():
         other = SVC(kernel=name, **{parameter: value}).fit(X, y).decision_function(X)
         assert (other != plain).any() == (parameter in KERNELS[name].parameters)
+
+
+@dataclass(frozen=True)
+class Pinball(Formulation):
+    """Quantile regression, written by the recipe in docs/design.md."""
+
+    C: float
+    quantile: float
+
+    def __call__(self, solver, data):
+        sides, box = (1 - self.quantile, self.quantile), self.C * data.weights
+        problems = data.pose(-sides[0] * box, sides[1] * box)
+        if data.start is not None:
+            problems.state[B] = data.start
+        balance(problems, np.zeros((1, 1)))
+        b, report, kernel_values, w = solve_for_targets(solver, problems, data.targets)
+        return Fitted(fractions(b, problems.state), self.C, report, kernel_values, w, sides)
+
+
+class UpperQuantile(SVR):
+    def _formulation(self):
+        return Pinball(self.C, 0.8)
+
+
+def test_a_formulation_written_by_the_recipe_is_right():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(200, 2))
+    y = X[:, 0] + random.normal(size=200)
+    y[0] = 50
+    rival = QuantileRegressor(quantile=0.8, alpha=0).fit(X, y)
+    y[0], copies = 1e20, np.arange(600) % 200
+    model = UpperQuantile(kernel="linear", C=1e3, warm_start=True).fit(X[copies], y[copies])
+    model.set_params(C=100).fit(X[copies], y[copies])
+    np.testing.assert_allclose(model.predict(X), rival.predict(X), atol=0.01)
+    assert (model.dual_coef_.min(), model.dual_coef_.max()) == pytest.approx((-20, 80))

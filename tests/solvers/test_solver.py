@@ -5,13 +5,17 @@ from hypothesis import strategies as st
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from tests.reference import solve_dual
+from widemargin.fitting.data import TrainingSet
+from widemargin.fitting.fit import fit_models
+from widemargin.fitting.formulations.margins import SoftMargin
+from widemargin.fitting.kernel_session import KernelSession, Settings
 from widemargin.kernels.choice import make_gram
 from widemargin.kernels.function import KernelFunction
 from widemargin.runtime.threads import ThreadPool
 from widemargin.solvers import driver
 from widemargin.solvers.newton import newton
 from widemargin.solvers.problem import HIGH, LOW, TARGET, B, G, Limits, Problems
-from widemargin.solvers.report import GAP, STATUS, Status
+from widemargin.solvers.report import GAP, STATUS, STEPS, Status
 from widemargin.solvers.warm_start import balance
 
 
@@ -66,3 +70,16 @@ def test_newton_descends_and_keeps_its_accounts(groups, rank):
     assert b @ K @ b / 2 - target @ b < before @ K @ before / 2 - target @ before
     np.testing.assert_allclose(state[G], target - K @ b, atol=1e-9)
     np.testing.assert_allclose(membership @ b, sums, atol=1e-12)
+
+
+@pytest.mark.parametrize("rows", [300, 1500])
+def test_a_rising_c_starts_from_the_last_solution_and_reaches_the_same_optimum(rings, rows):
+    X, y = (part[:: 6000 // rows] for part in rings)
+    data = TrainingSet(X, y, np.ones(rows), None, np.arange(2), np.ones(2))
+    path = [SoftMargin(C) for C in (4, 4.2)]
+    with KernelSession(KernelFunction("rbf", 0.2), X, Settings()) as session:
+        [[_, warm]], [[cold]] = (fit_models(session, each, [data]) for each in (path, path[1:]))
+    assert warm.report[0, STEPS] < 0.9 * cold.report[0, STEPS]
+    with ThreadPool() as pool:
+        ours, expected = (model.on(X).decide(X, np.ravel, pool) for model in (warm, cold))
+    np.testing.assert_allclose(ours, expected, atol=5e-3)

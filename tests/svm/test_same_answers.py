@@ -157,6 +157,14 @@ def test_many_classes_are_calibrated_a_few_at_a_time(digits, monkeypatch):
     expected = model.fit(X, y).predict_proba(X)
     monkeypatch.setattr(calibration, "_MOST_CLASSES", 6)
     monkeypatch.setattr(probability, "_COUPLED_ENTRIES", 5000)
-    monkeypatch.setattr("widemargin.fitting.subproblems._GATHERED", 100)
+    monkeypatch.setattr("widemargin.fitting.fold_examples._GATHERED", 100)
     monkeypatch.setattr("widemargin.fitting.slots._PIECE", 500)
     np.testing.assert_allclose(model.fit(X, y).predict_proba(X), expected, atol=1e-5)
+
+
+def test_a_callable_pickled_by_the_first_release_predicts_as_it_did(iris):
+    model = SVC(kernel=rbf_kernel).fit(*iris)
+    state = model.__getstate__()
+    state["_vectors"] = state.pop("_training_rows")[state["support_"]]
+    (old := SVC()).__setstate__(state)
+    np.testing.assert_allclose(old.decision_function(iris[0]), model.decision_function(iris[0]))

@@ -119,3 +119,25 @@ def test_a_hard_margin_on_overlapping_classes_is_refused_with_proof(overlapping)
         SVC(C=np.inf, gamma=0.5).fit(*overlapping)
     rows, b = overlapping[0][error.value.rows], error.value.weights
     assert b @ np.exp(-0.5 * cdist(rows, rows, "sqeuclidean")) @ b < 1e-6
+
+
+@pytest.mark.parametrize("kind", ["mostly zero", "standby", "tiers"])
+def test_a_search_keeps_far_targets_that_are_data(kind):
+    X, y = quantities(300)
+    on = X[:, 0] > 0.5
+    y = {
+        "mostly zero": on * 2e4 * (X[:, 0] - 0.5),
+        "standby": np.where(on, 3000 + 50 * y, 0.4 + y / 100),
+        "tiers": np.where(on, 9999, np.rint(y)),
+    }[kind]
+    assert SVRCV().fit(X, y).score(X, y) > 0.8
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("size", [1e6, 1e10])
+def test_a_linear_nu_svc_uses_the_small_columns_beside_a_huge_one(size):
+    X, y = quantities(1000)
+    assert (
+        NuSVC(kernel="linear").fit(X * [size, 1, 1, 1], y > 0).score(X * [size, 1, 1, 1], y > 0)
+        > 0.88
+    )

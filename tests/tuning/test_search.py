@@ -141,8 +141,10 @@ def test_time_limit_keeps_the_best_so_far(iris, monkeypatch):
         search = SVCCV(CS, np.logspace(-1, -3, 20), max_time=1500, n_jobs=1).fit(*iris)
     assert 0 < np.isfinite(search.cv_results_["mean_test_score"]).sum() < 60
     assert search.score(*iris) > 0.9
-    with pytest.raises(ValueError, match="raise max_time"):
-        SVCCV(max_time=1).fit(*iris)
+    with pytest.warns(ConvergenceWarning, match="before any setting was scored"):
+        search = SVCCV(max_time=1).fit(*iris)
+    assert np.isnan(search.best_score_)
+    assert search.score(*iris) > 0.9
 
 
 def test_ctrl_c_offers_the_best_so_far(iris):

@@ -4,16 +4,16 @@ from typing import Any
 
 from widemargin.cli import options
 from widemargin.cli.common import describe_certificate, load_model, say, say_estimates, say_table
+from widemargin.kernels.catalogue import describe
 
 _SHOWN = "kernel C nu budget epsilon loss penalty class_weight"
-_BY_KERNEL = {"rbf": ["gamma"], "poly": ["gamma", "degree", "coef0"], "sigmoid": ["gamma", "coef0"]}
 
 
 def _setting(estimator: Any) -> dict[str, Any]:
     given = estimator.get_params(deep=False)
     if hasattr(estimator, "gamma_"):
         given["gamma"] = estimator.gamma_
-    names = _SHOWN.split() + _BY_KERNEL.get(given.get("kernel"), [])
+    names = _SHOWN.split() + list(describe(given.get("kernel")).parameters)
     if hasattr(estimator, "support_") and not hasattr(estimator, "kkt_violation_"):
         names = [name for name in names if name not in ("C", "nu", "epsilon")]  # LIBSVM's file
     return {name: given[name] for name in names if given.get(name) is not None}

@@ -12,15 +12,12 @@ from typer import BadParameter, Exit, Option
 from widemargin.cli import options
 from widemargin.cli.common import check_output, describe_fit, say, say_estimates, say_table
 from widemargin.extras import require
+from widemargin.kernels.catalogue import ON_FEATURES
 
 _MOST_COLUMNS = 60
 
 
-class KernelName(StrEnum):
-    rbf = "rbf"
-    linear = "linear"
-    poly = "poly"
-    sigmoid = "sigmoid"
+KernelName = StrEnum("KernelName", ON_FEATURES)  # type: ignore[misc]
 
 
 class Task(StrEnum):
@@ -181,7 +178,7 @@ def train(
     roles = ColumnRoles(target, kinds, group, time)
     loaded = load_data(data, roles, aim, scale, options.file_options(given))
     is_table = hasattr(loaded.model, "encoder")
-    if is_table and loaded.task == Task.classification and KernelName.linear not in (kernel or []):
+    if is_table and loaded.task == Task.classification and "linear" not in (kernel or []):
         loaded.model.set_params(encoder__damp=True)
     # LIBSVM text with its parameters given is a request for one fit, and nothing slower.
     thorough = recipe.searches(loaded.task) or is_table

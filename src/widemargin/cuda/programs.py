@@ -18,6 +18,7 @@ JOB_FIELDS = tl.constexpr(5)  # first row, rows, first column, columns, first ou
 SPLITS = tl.constexpr(8)  # programs that share a row's sum; fixed, and so is its rounding
 STORED = tl.constexpr(-1)  # as FUNCTION: `left` is the whole kernel matrix, `depth` wide
 _EXP2, _TANH = tl.constexpr(catalogue.EXP2), tl.constexpr(catalogue.TANH)
+_POWER = tl.constexpr(catalogue.POWER)
 _B, _G = tl.constexpr(problem.B), tl.constexpr(problem.G)
 _LOW, _HIGH = tl.constexpr(problem.LOW), tl.constexpr(problem.HIGH)
 _GROUP = tl.constexpr(problem.GROUP)
@@ -53,6 +54,7 @@ def _values(
         elif FUNCTION == _TANH:
             values = 1 - 2 / (tl.exp2(tl.minimum(x, 60.0)) + 1)
         else:
+            tl.static_assert(FUNCTION == _POWER, "this outer function has no branch")
             values = tl.full((SIDE, SIDE), 1, x.dtype)
             for _ in range(degree):
                 values *= x

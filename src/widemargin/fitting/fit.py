@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.fitting.data import TrainingSet
+from widemargin.fitting.fold_examples import ClassRanges, FoldExamples, PairSolutions
 from widemargin.fitting.formulations.base import Formulation, Subproblems
 from widemargin.fitting.kernel_session import KernelSession
 from widemargin.fitting.model import Model
-from widemargin.fitting.subproblems import ClassRuns, Solved, Weighting
 from widemargin.kernels.class_squares import ClassSquares, PairGram
 from widemargin.solvers import direct
 from widemargin.solvers.solver import Solver, largest_block
@@ -20,67 +21,68 @@ _SHARED_ROWS = 0.8 * direct.MAX_SHARED_ROWS  # of a fold; all the folds together
 
 
 class _Batch(NamedTuple):
-    """What the solver gets at once: the pairs between two runs of classes, in some weightings."""
+    """What the solver gets at once: the pairs between two spans of classes, in some folds."""
 
-    runs: ClassRuns
-    weightings: range
+    spans: ClassRanges
+    folds: range
     rows: int
 
 
-def _runs(sizes: list[int], most: int) -> list[range]:
-    """Runs of classes, such that any two have at most `most` rows, unless one class is larger."""
+def _class_ranges(sizes: list[int], most: int) -> list[range]:
+    """Ranges of classes, such that any two have at most `most` rows, unless one class is larger."""
     if sum(sizes) <= most:
         return [range(len(sizes))]
-    runs, first, rows = [], 0, 0
+    spans, first, rows = [], 0, 0
     for label, size in enumerate(sizes):
         if label > first and rows + size > most // 2:
-            runs.append(range(first, label))
+            spans.append(range(first, label))
             first, rows = label, 0
         rows += size
-    return [*runs, range(first, len(sizes))]
+    return [*spans, range(first, len(sizes))]
 
 
-def _batches(session: KernelSession, weightings: Sequence[Weighting]) -> list[_Batch]:
+def _batch_rows(session: KernelSession, sizes: list[int], folds: int) -> tuple[int, float]:
+    """The most rows in a batch of several pairs, and in one that takes all the folds at once."""
+    largest_pair, total, device = 2 * max(sizes), sum(sizes), session.gram.accelerator
+    if device and largest_pair <= device.max_variables:
+        rows = max(device.max_variables, device.batch_variables // (len(sizes) * folds))
+        return rows, rows
+    one_tile = total <= min(direct.MAX_SHARED_ROWS, largest_block(session.memory))
+    if one_tile and largest_pair <= direct.MAX_ROWS:  # or they would spend their time in Python
+        return max(total, direct.MAX_ROWS), _SHARED_ROWS
+    return direct.MAX_ROWS, _SHARED_ROWS
+
+
+def _batches(session: KernelSession, folds: Sequence[FoldExamples]) -> list[_Batch]:
     """Small pairs, and small folds, go together, so that they share a tile and a compiled call."""
-    alone = [range(index, index + 1) for index in range(len(weightings))]
-    sizes = np.maximum.reduce([each.counts for each in weightings]).tolist()
-    if len(sizes) == 1:
-        return [
-            _Batch((range(1), range(1)), one, int(weightings[one[0]].counts[0])) for one in alone
-        ]
-    most, shared, device = direct.MAX_ROWS, _SHARED_ROWS, session.gram.accelerator
-    if device and 2 * max(sizes) <= device.max_variables:
-        each = device.batch_variables // (len(sizes) * len(weightings))
-        most = shared = max(device.max_variables, each)
-    elif (
-        2 * max(sizes)
-        <= most
-        < sum(sizes)
-        <= min(direct.MAX_SHARED_ROWS, largest_block(session.memory))
-    ):
-        most = sum(sizes)  # small pairs would spend their time in Python, on tiles that overlap
-    runs, batches = _runs(sizes, most), []
-    for a, b in ((a, b) for i, a in enumerate(runs) for b in runs[i:] if a.start + 1 < b.stop):
-        rows = sum(sizes[label] for label in {*a, *b})
-        sets = alone if rows > shared else [range(len(weightings))]
-        batches += [_Batch((a, b), some, rows) for some in sets]
+    singly = [range(index, index + 1) for index in range(len(folds))]
+    sizes = np.maximum.reduce([fold.counts for fold in folds]).tolist()
+    if len(sizes) == 1:  # no classes, so no pairs
+        return [_Batch((range(1), range(1)), one, int(folds[one[0]].counts[0])) for one in singly]
+    (most, most_for_folds), batches = _batch_rows(session, sizes, len(folds)), []
+    for a, b in combinations_with_replacement(_class_ranges(sizes, most), 2):
+        classes = {*a, *b}
+        if len(classes) > 1:
+            rows = sum(sizes[label] for label in classes)
+            together = singly if rows > most_for_folds else [range(len(folds))]
+            batches += [_Batch((a, b), some, rows) for some in together]
     return batches
 
 
 def _solve_batch(
     path: Sequence[Formulation],
-    weightings: Sequence[Weighting],
+    folds: Sequence[FoldExamples],
     squares: ClassSquares | None,
     solver: Solver,
     batch: _Batch,
-) -> list[list[Solved]]:
-    """By step of the path, and then by weighting."""
-    posed = [weightings[index].pose(batch.runs) for index in batch.weightings]
+) -> list[list[PairSolutions]]:
+    """By step of the path, and then by fold."""
+    posed = [folds[index].subproblems(batch.spans) for index in batch.folds]
     data = Subproblems.join([each.data for each in posed])
     if squares is not None and len(data.rows) <= solver.limits.max_block:
         solver = replace(solver, gram=PairGram(solver.gram, squares))
 
-    def step(formulation: Formulation, solver: Solver) -> list[Solved]:
+    def step(formulation: Formulation, solver: Solver) -> list[PairSolutions]:
         fitted = formulation(solver, data)
         return [each.solved(fitted, data, place) for place, each in enumerate(posed)]
 
@@ -90,33 +92,33 @@ def _solve_batch(
 def fit_models(
     session: KernelSession,
     path: Sequence[Formulation],
-    folds: Sequence[TrainingSet],
+    sets: Sequence[TrainingSet],
     start: Model | None = None,
     share: float = 1.0,
 ) -> list[list[Model]]:
-    """A model for each of the `folds`, and then for each formulation of the `path`.
+    """result[i][j] is the model of `sets[i]` under `path[j]`.
 
-    The folds differ only in their weights. A path is one formulation, or several whose C rises;
-    it is cut short if time runs out. This is `share` of the session's work.
+    The sets are folds: they differ only in their weights. A path is one formulation, or several
+    whose C rises; it is cut short if time runs out. This is `share` of the session's work.
     """
-    gram, classes = session.gram, len(folds[0].class_weights)
+    gram, classes = session.gram, len(sets[0].class_weights)
     start = start if start is not None and len(start.counts) == classes else None
-    weightings = [Weighting(gram, data, start) for data in folds]
-    batches, squares = _batches(session, weightings), None
+    folds = [FoldExamples(gram, data, start) for data in sets]
+    batches, squares = _batches(session, folds), None
     if classes > 1:
         room = largest_block(session.memory), session.memory / 2
-        squares = ClassSquares.if_they_pay(gram, folds[0].labels, len(folds), *room)
+        squares = ClassSquares.if_they_pay(gram, sets[0].labels, len(folds), *room)
     held = 0 if squares is None else squares.nbytes
-    task = partial(_solve_batch, path, weightings, squares)
+    task = partial(_solve_batch, path, folds, squares)
     results = session.solve(task, batches, [batch.rows for batch in batches], share, held)
 
-    by_fold: list[list[list[Solved]]] = [[] for _ in folds]
+    by_fold: list[list[list[PairSolutions]]] = [[] for _ in folds]
     for batch, steps in zip(batches, results, strict=True):
-        for place, index in enumerate(batch.weightings):
+        for place, index in enumerate(batch.folds):
             by_fold[index].append([step[place] for step in steps])
     models = [
-        [session.finish(weighting, parts) for parts in zip(*solved, strict=False)]
-        for weighting, solved in zip(weightings, by_fold, strict=True)
+        [session.finish(fold, parts) for parts in zip(*solved, strict=False)]
+        for fold, solved in zip(folds, by_fold, strict=True)
     ]
     if held:  # the first model pays for the squares: half their values, of eight bytes each
         models[0][0] = replace(models[0][0], kernel_values=models[0][0].kernel_values + held // 16)
@@ -125,12 +127,12 @@ def fit_models(
 
 def fit_model(
     session: KernelSession,
-    kind: Formulation,
+    formulation: Formulation,
     data: TrainingSet,
     start: Model | None = None,
     share: float = 1.0,
 ) -> Model:
     """One model for a user, or the error that says why there is none."""
-    [[model]] = fit_models(session, [kind], [data], start, share)
-    kind.verify(model.report)
+    [[model]] = fit_models(session, [formulation], [data], start, share)
+    formulation.verify(model.report)
     return model

@@ -13,6 +13,7 @@ from widemargin.kernels.gram import Matrix
 FOLDS = 5
 _MOSTLY_REPEATS = 4  # rows for each distinct one; with fewer, keeping copies together costs little
 _SAME_POINT = 1e-12  # squared distance over squared length, in the kernel's feature space
+_SAMPLED_ENTRIES, _LEAST_ROWS = 1 << 17, 50  # from which the chance of a match is judged
 _CHANCE_TWINS = 0.01  # twins a row would have by chance, above which repeats are no surprise
 
 
@@ -50,7 +51,8 @@ def _mostly_repeats(groups: np.ndarray) -> bool:
 
 def chance_of_a_match(X: Matrix) -> float:
     """The probability that two rows would be equal, if the columns were independent."""
-    entries, n = sp.coo_array(X), X.shape[0]
+    n = min(X.shape[0], max(_LEAST_ROWS, _SAMPLED_ENTRIES * X.shape[0] // (X.size + 1)))
+    entries = sp.coo_array(X[np.sort(np.random.default_rng(0).permutation(X.shape[0])[:n])])
     stored = entries.data != 0
     cells, counts = np.unique(entries.col[stored] + 1j * entries.data[stored], return_counts=True)
     columns = np.unique(cells.real, return_inverse=True)[1]

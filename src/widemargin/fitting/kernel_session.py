@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from widemargin import cuda
+from widemargin.fitting.fold_examples import FoldExamples, PairSolutions
 from widemargin.fitting.formulations.base import Formulation
 from widemargin.fitting.linear_views import undo_centring
 from widemargin.fitting.model import Model
 from widemargin.fitting.session import SCALE_ADVICE, Session
-from widemargin.fitting.subproblems import Solved, Weighting
 from widemargin.fitting.time_limit import NO_LIMIT, TimeLimit
 from widemargin.kernels.choice import OverflowingKernelError
 from widemargin.kernels.function import KernelFunction
@@ -138,9 +138,9 @@ class KernelSession(Session):
 
         return self.run(start, parts, sizes, at_once, share)
 
-    def finish(self, weighting: Weighting, parts: Sequence[Solved]) -> Model:
+    def finish(self, fold: FoldExamples, parts: Sequence[PairSolutions]) -> Model:
         """Gather a model for the rows as they were given, and take note of how its fit ended."""
-        model = weighting.gather(self.function, parts)
+        model = fold.gather(self.function, parts)
         if self.gram.design:
             exact = {pair: w for part in parts for pair, w in part.w.items()}
             vectors, layout = self.X[model.support], self.gram.design.layout
@@ -149,7 +149,9 @@ class KernelSession(Session):
             )
             model = replace(model, intercepts=model.intercepts - shifts, coef=coef)
         if not (np.isfinite(model.intercepts).all() and np.isfinite(model.coefficients).all()):
-            raise OverflowingKernelError(f"The coefficients overflow. {SCALE_ADVICE}.")
+            raise OverflowingKernelError(
+                f"The kernel values or the coefficients are not finite. {SCALE_ADVICE}."
+            )
         self.worst = np.maximum(self.worst, model.report.max(axis=0))
         self.stopped |= bool(self.worst[STATUS]) and Status.OUT_OF_TIME in model.report[:, STATUS]
         return model

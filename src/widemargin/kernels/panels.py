@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.kernels.catalogue import EXP2, TANH, Formula
+from widemargin.kernels.catalogue import EXP2, POWER, TANH, Formula
 from widemargin.runtime.jit import by_type, compiled, helper, reduction
 from widemargin.runtime.simd import (
     VECTOR_BYTES,
@@ -67,7 +67,7 @@ def finish(formula: Formula, x: Any, like: np.ndarray) -> Any:
         return exp2(x)
     if formula.function == TANH:
         return 1.0 - 2.0 / (exp2(if_greater(x, 60.0, 60.0, x)) + 1.0)
-    power = full(like, 1.0)
+    power = full(like, 1.0 if formula.function == POWER else np.nan)  # a branch is missing
     degree = formula.degree
     while degree > 0:
         if degree & 1:

@@ -67,10 +67,11 @@ def save_libsvm(estimator: Any, path: StrPath) -> None:
 
     Column 0 of X becomes index 1, or what it was in the file that the estimator came from.
     """
-    if type(estimator) not in _TYPES or estimator.kernel not in KINDS.values():
-        raise TypeError(
-            "A LIBSVM model file holds only a kernel estimator with one of its kernels."
-        )
+    if type(estimator) not in _TYPES:
+        kinds = ", ".join(kind.__name__ for kind in _TYPES)
+        raise TypeError(f"A LIBSVM model file holds only {kinds}; not {type(estimator).__name__}.")
+    if estimator.kernel not in KINDS.values():
+        raise TypeError(f"LIBSVM has no kernel {estimator.kernel!r}, so its files cannot hold one.")
     model = without_coef(estimator._model(), estimator.tol)
     labels = model.classes
     if labels.dtype.kind not in "biuf" or (abs(labels * 1.0) >= 2**31).any():

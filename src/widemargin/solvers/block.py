@@ -113,6 +113,7 @@ def solve_block(
 ) -> None:
     """Improve the `state` of the chosen variables, as far as the rest of the problem warrants."""
     gram, rows, began = run.gram, rows[chosen.inside], run.gram.seconds
+    # `tol` would end the descent; `enough` is all that is useful while the others will still move.
     # Where SMO zig-zags, the violation dips and rises again, and says little.
     enough = 0.0 if stuck and chosen.is_complete else _INNER_TOL * violation
     tol = run.resolution.tol if chosen.is_complete else run.resolution.tol / 2

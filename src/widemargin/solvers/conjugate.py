@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from widemargin.solvers.problem import TARGET, B, G, dot
+from widemargin.solvers.problem import GROUP, HIGH, LOW, B, G, dot
 from widemargin.solvers.run import Run
 from widemargin.solvers.working_set import Violations
 
@@ -41,7 +41,7 @@ class ConjugateSteps:
             self._last, self._mark = now - self._mark, now.copy()
 
     def _extend(self, step: np.ndarray, last: np.ndarray) -> bool:
-        b, g, low, high, groups = self._state[:TARGET]
+        b, g, low, high, groups = (self._state[row] for row in (B, G, LOW, HIGH, GROUP))
         free, excess = (b > low) & (b < high), np.zeros(len(b))
         members = [each for each in (free & (groups == 0), free & (groups == 1)) if each.any()]
         for each in members:
@@ -76,10 +76,10 @@ class ConjugateSteps:
         return True
 
 
-def conjugate_steps(
+def stepper_for(
     run: Run, rows: np.ndarray, state: np.ndarray, now: Violations, last: ConjugateSteps | None
 ) -> ConjugateSteps | None:
-    """What should follow the coming round: the `last` round's steps, new ones, or none."""
+    """For the coming round: the `last` round's stepper, a new one, or None if none will pay."""
     if now.free <= _MANY_FREE * run.limits.block or now.largest < 1.5 * run.resolution.tol:
         return None
     return last or ConjugateSteps(state, lambda some, b: run.gram.product(rows, rows[some], b))

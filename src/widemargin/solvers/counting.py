@@ -21,7 +21,7 @@ def _firsts(rows: np.ndarray) -> np.ndarray | None:
 class CountingGram:
     """Tiles and products among `rows`, in the working `precision` unless another is named.
 
-    `seconds` is the cost model's estimate of all the work so far.
+    `seconds` is the cost model's estimate of all the work so far. `opened_at` is on the real clock.
     """
 
     def __init__(
@@ -29,7 +29,7 @@ class CountingGram:
     ) -> None:
         self.source, self.magnitudes, self.pool = gram, gram.magnitudes, pool
         self.precision, self._max_block = precision, limits.max_block
-        self.kernel_values, self.seconds, self.began = 0, 0.0, time.perf_counter()
+        self.kernel_values, self.seconds, self.opened_at = 0, 0.0, time.perf_counter()
         cached = len(rows) > limits.max_block and ColumnCache.pays(gram, len(rows), limits.memory)
         self.cache = ColumnCache(gram, rows, limits.memory, pool) if cached else None
 

@@ -18,7 +18,7 @@ from widemargin.runtime.threads import ThreadPool
 from widemargin.solvers import warm_start
 from widemargin.solvers.block import first_block_size, solve_block
 from widemargin.solvers.certificate import certify, summary
-from widemargin.solvers.conjugate import conjugate_steps
+from widemargin.solvers.conjugate import stepper_for
 from widemargin.solvers.counting import CountingGram
 from widemargin.solvers.precision import Resolution, float32_serves, rounding
 from widemargin.solvers.problem import TARGET, B, G, KnownProduct, Limits
@@ -38,40 +38,41 @@ def descend(
     rows: np.ndarray,
     state: np.ndarray,
     forecast: Forecast | None,
-    outside: int = 0,
-    pending: float = 0.0,
+    n_outside: int = 0,
+    pending_seconds: float = 0.0,
 ) -> None:
-    """Improve `state` until it meets the tolerance, or the rows `outside` it are due an update.
+    """Improve `state` until it meets the tolerance, or the rows outside it are due an update.
 
-    `pending` is the cost of the updates that are owed by the levels above that.
+    There are `n_outside` of those, and none at the top level. `pending_seconds` is the cost of the
+    updates that the levels above still owe.
     """
-    gram, start, began = run.gram, state[: G + 1].copy(), run.gram.seconds
+    gram, start, seconds_before = run.gram, state[[B, G]], run.gram.seconds
     stall, violations, conjugate = StallDetector(start), None, None
     while True:
         violations = Violations(state, run.groups, violations)
-        if not outside:
+        if not n_outside:
             run.watch(violations.largest)
             run.resolution = run.resolution_at(rows, state[B], start[B])
         if violations.largest <= run.resolution.tol:
             return
-        moved = np.count_nonzero(state[B] != start[B]) if outside else 0
-        update = gram.product_seconds(outside, moved)
-        overdue = moved and gram.seconds - began > _UPDATES_DEFERRED * update
-        if must_stop(run, pending + update) or overdue:
+        moved = np.count_nonzero(state[B] != start[B]) if n_outside else 0
+        update_seconds = gram.product_seconds(n_outside, moved)
+        overdue = moved and gram.seconds - seconds_before > _UPDATES_DEFERRED * update_seconds
+        if must_stop(run, pending_seconds + update_seconds) or overdue:
             return
         if stall.has_stalled(run, state, violations.largest):
             run.halted = Status.STALLED
             return
         run.rounds, gram.seconds = run.rounds + 1, gram.seconds + costs.ROUND
-        conjugate = conjugate_steps(run, rows, state, violations, conjugate)
+        conjugate = stepper_for(run, rows, state, violations, conjugate)
 
         chosen, forecast = select(run, rows, violations, forecast), None
         part = state.take(chosen.inside, axis=1)
         if chosen.is_block:
             solve_block(run, rows, part, chosen, violations.largest, stall.stuck)
         else:
-            left, owed = len(chosen.outside), pending + update
-            descend(run, rows[chosen.inside], part, chosen.forecast, left, owed)
+            n_held, seconds = len(chosen.outside), pending_seconds + update_seconds
+            descend(run, rows[chosen.inside], part, chosen.forecast, n_held, seconds)
         _update(gram, rows, state, chosen, part)
         if conjugate is not None:
             conjugate.step()
@@ -96,9 +97,10 @@ def _descend_and_certify(
     """Until a certificate holds, or nothing more can be done. Returns the report."""
     gram, tol, fresh = run.gram, run.limits.tol, run.resolution
     for attempt in range(_ATTEMPTS):
-        run.halted, run.resolution = None, fresh
+        run.halted, run.resolution = None, fresh  # the gradient has just been corrected
         # A start that is good enough, but for rounding, goes straight to its certificate.
-        if attempt or not state[B].any() or Violations(state, run.groups).largest > 1.5 * tol:
+        warm = not attempt and state[B].any()
+        if not (warm and Violations(state, run.groups).largest <= 1.5 * tol):
             descend(run, rows, state, warm_start.forecast(run, rows, state, descend))
         failed = run.stopped in (Status.UNRESOLVED, Status.STALLED)
         if gram.precision is np.float32 and (failed or attempt >= _FLOAT32_ATTEMPTS):

@@ -54,12 +54,16 @@ class Resolution(NamedTuple):
         b: np.ndarray,
         b0: np.ndarray,
         precision: Precision,
-        tol: float,
+        user_tol: float,
     ) -> "Resolution":
-        """Once descent has come to b, from b0 where g was exact. `tol` is the user's."""
+        """Once descent has come to b, from b0 where g was exact.
+
+        In float64, an error beyond the user's tol will fail the certificate anyway, so descent
+        stops well above it.
+        """
         error, noise = rounding(magnitudes, b, precision), self.noise
         if precision is np.float64:
-            floor, noise = 4 * error if error > tol else error, 100 * error
+            floor, noise = 4 * error if error > user_tol else error, 100 * error
         else:  # its errors are mostly the same from round to round, so descent can go below them
             floor = rounding(magnitudes, b - b0, precision) / 10 if error > 10 * self.tol else 0
         lost = self.lost or not error <= self.useless_error

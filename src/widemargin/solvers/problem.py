@@ -26,7 +26,7 @@ class Problems(NamedTuple):
     rows: np.ndarray  # the rows of the Gram matrix that the batch uses
     starts: np.ndarray  # problem p has the variables starts[p] : starts[p + 1]
     members: np.ndarray  # by variable, its place in `rows`; neighbours may share a row
-    state: np.ndarray  # b must be feasible; g is the solver's to compute
+    state: np.ndarray  # b must be within its bounds; g is the solver's to compute
     groups: int = 1
 
     def owners(self) -> np.ndarray:
@@ -85,6 +85,11 @@ class Solutions(NamedTuple):
 
 def is_free(state: np.ndarray) -> np.ndarray:
     return (state[B] > state[LOW]) & (state[B] < state[HIGH])
+
+
+def fractions(b: np.ndarray, state: np.ndarray) -> np.ndarray:
+    """b over the size of the bound on its own side of zero: exactly 1 or -1 at a bound."""
+    return b / np.maximum(np.where(b > 0, state[HIGH], -state[LOW]), 1e-300)
 
 
 def dot(a: np.ndarray, b: np.ndarray) -> float:

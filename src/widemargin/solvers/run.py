@@ -23,11 +23,11 @@ class Run:
     block_size: int
     rounds: int = 0
     steps: int = 0
-    halted: Status | None = None  # by a limit or a stall
+    halted: Status | None = None  # by a limit, a stall or the certificate
 
     @property
     def stopped(self) -> Status | None:
-        """Why descent cannot go on, if it cannot."""
+        """Why descent cannot go on, if it cannot: it was `halted`, or g is lost in rounding."""
         return self.halted or (Status.UNRESOLVED if self.resolution.lost else None)
 
     def resolution_at(self, rows: np.ndarray, b: np.ndarray, b0: np.ndarray) -> Resolution:

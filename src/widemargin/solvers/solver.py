@@ -14,7 +14,7 @@ from widemargin.runtime.threads import ThreadPool
 from widemargin.solvers import direct, driver
 from widemargin.solvers.linear.primal import Primal
 from widemargin.solvers.precision import NEGLIGIBLE, rounding, worst_rounding
-from widemargin.solvers.problem import B, KnownProduct, Limits, Problems, Solutions
+from widemargin.solvers.problem import HIGH, LOW, B, KnownProduct, Limits, Problems, Solutions
 from widemargin.solvers.report import REPORT_COLUMNS, STEPS, VIOLATION, widen_gap
 from widemargin.solvers.warm_start import RisingC, group_sums
 
@@ -69,11 +69,15 @@ class Solver:
 
     def solve(self, problems: Problems) -> Solutions:
         """Small batches are tried all at once. The driver then finishes what is left."""
-        count, device = len(problems.starts) - 1, self.gram.accelerator
         known = self.path.start(problems) if self.path else None
+        b, low, high = problems.state[[B, LOW, HIGH]]
+        assert not ((b < low) | (b > high)).any(), (
+            "a start must be within its bounds: see `balance`"
+        )
+        count, device = len(problems.starts) - 1, self.gram.accelerator
         solved, product = self._solve_together(problems, known)
         if solved is None:
-            b, report = problems.state[B].copy(), np.zeros((count, REPORT_COLUMNS))
+            report = np.zeros((count, REPORT_COLUMNS))
             values, unfinished = 0, np.arange(count)
         else:
             (b, report, values, _), known = solved, None

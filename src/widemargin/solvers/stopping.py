@@ -20,7 +20,7 @@ _STUCK_ROUNDS = 4
 def _is_late(run: Run, seconds: float) -> bool:
     """Whether work of this estimated cost would end after the deadline, at the pace so far."""
     now = time.perf_counter()
-    pace = min((now - run.gram.began) / (run.gram.seconds + 1e-9), _SLOWEST_PACE)
+    pace = min((now - run.gram.opened_at) / (run.gram.seconds + 1e-9), _SLOWEST_PACE)
     return now + seconds * pace > run.limits.deadline
 
 
@@ -55,7 +55,7 @@ class StallDetector:
         return self._since_halved >= _STUCK_ROUNDS
 
     def has_stalled(self, run: Run, state: np.ndarray, violation: float) -> bool:
-        """Take note of another round."""
+        """Record another round, and say whether descent has now stalled."""
         halved = violation < 0.5 * self._least_violation
         self._since_halved = 0 if halved else self._since_halved + 1
         if violation < 0.999 * self._least_violation:

@@ -16,6 +16,7 @@ from widemargin.solvers.problem import (
     G,
     KnownProduct,
     Problems,
+    fractions,
     is_free,
 )
 from widemargin.solvers.report import NORM
@@ -86,7 +87,7 @@ def start_on_ray(
     state, owners = problems.state, problems.owners()
     # The objective is largest at target'b / b'Kb times b.
     divisors = norms / np.maximum(np.bincount(owners, state[TARGET] * b, len(norms)), 1e-300)
-    np.maximum.at(divisors, owners, abs(b) / (state[HIGH] - state[LOW]))
+    np.maximum.at(divisors, owners, abs(fractions(b, state)))
     divisors = np.where(scaled, np.maximum(divisors, 1e-300), 1.0)
     state[B] = b / divisors[owners]
     balance(problems, np.zeros((len(norms), 1)))
@@ -107,7 +108,7 @@ class RisingC:
         self, problems: Problems, b: np.ndarray, report: np.ndarray, known: KnownProduct | None
     ) -> None:
         self._b, self._norms, self._known = b, report[:, NORM].copy(), known
-        at_bound = abs(b) >= problems.state[HIGH] - problems.state[LOW]
+        at_bound = abs(fractions(b, problems.state)) >= 1
         self._bounded = np.bincount(problems.owners(), at_bound, len(report)) > 0  # or C is moot
 
     def start(self, problems: Problems) -> KnownProduct | None:

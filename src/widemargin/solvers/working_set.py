@@ -108,7 +108,7 @@ class Violations:
         excesses = np.empty((3, state.shape[1]), np.float32)  # upward, downward, the larger
         scale = 1 / self.largest if self.largest else 1.0
         self.unsettled = _measure_excesses(state, multipliers[0], multipliers[1], scale, excesses)
-        self._excesses, self._present = excesses, excesses[:2]
+        self._excesses, self._present = excesses, excesses[:2]  # the first may become a mean
         if last is not None and self.free <= _FEW_FREE:
             self._excesses = np.empty_like(excesses)
             _average(excesses, last._excesses, self._excesses)
@@ -162,7 +162,7 @@ class Forecast(NamedTuple):
     """The excesses under a sample's model, which choose the first active sets from a cold start."""
 
     excesses: np.ndarray
-    size: int  # of the last of those sets; each before it is half of the one before
+    size: int  # of the innermost set; the outer ones halve their way down to it
 
     def active_set(self) -> tuple[np.ndarray, "Forecast"]:
         """A mask of the likelier variables, and the forecast for those."""

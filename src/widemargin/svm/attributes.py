@@ -4,6 +4,7 @@ The attributes are what a fitted estimator keeps, saves and lets its user edit. 
 from a model that is built from them, and built again whenever they change.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,13 @@ from widemargin.svm.estimator import Estimator
 from widemargin.svm.inputs import check_features, check_tensor
 from widemargin.svm.parameters import check_values
 
-_PRIVATE = "_cache", "_training_rows", "_unfinished", LENT  # what a fit leaves, beside names_
+_PRIVATE = (
+    "_cache",
+    "_training_rows",
+    "_vectors",
+    "_unfinished",
+    LENT,
+)  # what a fit leaves, beside names_
 
 
 class KernelAttributes(Estimator):
@@ -140,7 +147,9 @@ class KernelAttributes(Estimator):
     def _model_fields(self) -> dict[str, Any]:
         """What else predictions need."""
         coef = self._exact_coef()
-        vectors = self.__dict__["_training_rows" if callable(self.kernel) else "support_vectors_"]
+        vectors = self.__dict__.get(
+            "_training_rows" if callable(self.kernel) else "support_vectors_"
+        )
         return {
             "vectors": vectors,
             "coef": None if coef is None else self._sign * coef,
@@ -161,7 +170,12 @@ class KernelAttributes(Estimator):
                 raise ValueError(
                     f"The internal representation of {type(self).__name__} was altered"
                 )
-            cache.update(model=self._bare_model(**self._model_fields()), key=key)
+            model = self._bare_model(**self._model_fields())
+            if "_vectors" in own:  # the first release's pickles hold a callable's support alone
+                model = replace(
+                    model, vectors=own["_vectors"], support=np.arange(len(model.support))
+                )
+            cache.update(model=model, key=key)
         return cache["model"]
 
     def _start(self) -> Model:

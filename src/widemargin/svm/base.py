@@ -28,7 +28,12 @@ _RESUMED_SHARE = 0.25  # of max_time, for samples; a warm start is there to prog
 
 
 class KernelSVM(KernelAttributes):
-    """The base of the kernel estimators."""
+    """The base of the kernel estimators.
+
+    `_fit` checks the input and calls `_fit_rows`, which opens a session and calls `_train`. With
+    `max_time`, `_fit_limited` stands between the two, and calls `_fit_rows` on copies of the
+    estimator for one sample after another. Each leaves its warning in `_advice`.
+    """
 
     gamma: float | str
     shrinking: bool
@@ -45,9 +50,13 @@ class KernelSVM(KernelAttributes):
         """Check y. X and the weights are checked already."""
 
     def _train(
-        self, session: KernelSession, kind: Formulation, data: TrainingSet, start: Model | None
+        self,
+        session: KernelSession,
+        formulation: Formulation,
+        data: TrainingSet,
+        start: Model | None,
     ) -> Model:
-        return fit_model(session, kind, data, start)
+        return fit_model(session, formulation, data, start)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on the rows of X. A row's `sample_weight` multiplies its bound on alpha."""
@@ -95,6 +104,7 @@ class KernelSVM(KernelAttributes):
         return not session.stopped
 
     def _fit_limited(self, data: TrainingSet, start: Model | None, limit: TimeLimit) -> None:
+        """If a sample's model is kept, the next warm start still goes on from all the rows."""
         furthest = start
 
         def fit(estimator: Self, rows: np.ndarray | None, limit: TimeLimit) -> bool | None:

@@ -48,13 +48,17 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
         return class_data(self, X, y, weights, by_weight=False)
 
     def _train(
-        self, session: KernelSession, kind: Formulation, data: TrainingSet, start: Model | None
+        self,
+        session: KernelSession,
+        formulation: Formulation,
+        data: TrainingSet,
+        start: Model | None,
     ) -> Model:
         if not self.probability:
-            return fit_model(session, kind, data, start)
-        model = fit_model(session, kind, data, start, 1 - calibration.SHARE)
+            return fit_model(session, formulation, data, start)
+        model = fit_model(session, formulation, data, start, 1 - calibration.SHARE)
         random = check_random_state(self.random_state)
-        return calibration.calibrate(session, kind, data, model, random)
+        return calibration.calibrate(session, formulation, data, model, random)
 
     def _adopt(self, model: Model) -> None:
         super()._adopt(model)

@@ -46,6 +46,14 @@ class Estimator(BaseEstimator, ABC):
         """For the progress bar, if there is to be one."""
         return type(self).__name__ if self.verbose else None
 
+    def _losses(self, X: Any, targets: np.ndarray) -> np.ndarray:
+        """By row, for choosing between two models under a time limit."""
+        if is_classifier(self):
+            return self.predict(X) != self.classes_[targets]
+        if is_regressor(self):
+            return abs(self.predict(X) - next(clipped_targets(targets)))
+        return np.zeros(len(targets))  # with no answers to judge by, the finished model stands
+
     def _fit_in_time(
         self,
         fit: Callable[[Self, np.ndarray | None, TimeLimit], bool | None],
@@ -59,7 +67,7 @@ class Estimator(BaseEstimator, ABC):
         `fit(estimator, rows, limit)` returns whether it finished, or None if there is no model.
         """
         names = self.__dict__.pop("feature_names_in_", None)  # X has lost them by now
-        X, targets, weights = data.X, data.targets, data.costs
+        weights = data.costs
 
         def attempt(rows: np.ndarray | None, limit: TimeLimit) -> Attempt[Self] | None:
             fitted = copy.copy(self)
@@ -67,14 +75,8 @@ class Estimator(BaseEstimator, ABC):
             count = len(weights if rows is None else rows)
             return None if finished is None else Attempt(fitted, count, finished)
 
-        def loss(fitted: Any, rows: np.ndarray) -> float:
-            if is_classifier(fitted):
-                wrong = fitted.predict(take(X, rows)) != fitted.classes_[targets[rows]]
-                return float(weights[rows] @ wrong)
-            if is_regressor(fitted):
-                errors = fitted.predict(take(X, rows)) - next(clipped_targets(targets[rows]))
-                return float(weights[rows] @ abs(errors))
-            return 0.0  # with no answers to judge by, the finished model stands
+        def loss(fitted: Self, rows: np.ndarray) -> float:
+            return float(weights[rows] @ fitted._losses(take(data.X, rows), data.targets[rows]))
 
         order, classes = sampling_order(data.labels, weights), len(data.class_weights)
         fitted, count, _ = fit_in_time(attempt, loss, order, classes, limit, power, share)

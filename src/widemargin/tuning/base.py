@@ -21,7 +21,7 @@ from widemargin import cuda
 from widemargin.fitting.data import TrainingSet
 from widemargin.fitting.session import Progress
 from widemargin.fitting.time_limit import TimeLimit
-from widemargin.fitting.wild_targets import is_tame
+from widemargin.fitting.wild_targets import find_fill_values
 from widemargin.kernels.catalogue import describe
 from widemargin.runtime.threads import OutOfTimeError, ThreadPool
 from widemargin.svm.estimator import Estimator
@@ -103,7 +103,7 @@ class SearchCV(Estimator):
         everyone = np.arange(len(y))
         splits = [(everyone[train], everyone[test]) for train, test in splits]
         if self._from_y and self.Cs is None and self.scoring is None:
-            tame = is_tame(y)  # one wild target would decide a fold's R squared
+            tame = ~find_fill_values(y)  # one would decide a fold's R squared
             splits = [(train, test[tame[test]]) for train, test in splits]
         if not splits:
             raise ValueError("cv must give at least one split.")
@@ -137,7 +137,10 @@ class SearchCV(Estimator):
         derived = {name: getattr(template, name) for name in self._from_y if self.Cs is None}
         results = tabulate(search.stages, settings, searched, derived)
         if np.isnan(results["mean_test_score"]).all():
-            return None, results
+            if not search.cut_short:
+                return None, results
+            middle = settings.index(families[0].middle())  # the best guess that there is
+            results["rank_test_score"] = np.where(np.arange(len(settings)) == middle, 1, 2)
         best = settings[results["rank_test_score"].argmin()]
         return clone(template).set_params(**best.parameters()), results
 
@@ -147,8 +150,13 @@ class SearchCV(Estimator):
         unconverged = sum(each[:, UNCONVERGED].max() > 0 for each in final.outcomes.values())
         if search.cut_short:
             warnings.warn(
-                f"The search stopped at max_time={self.max_time} s, and chose among "
-                f"{len(final.scores())} settings scored on {len(final.study):,} rows.",
+                f"The search stopped at max_time={self.max_time} s, "
+                + (
+                    f"and chose among {len(final.scores())} settings scored on "
+                    f"{len(final.study):,} rows."
+                    if final.scores()
+                    else "before any setting was scored, so it took the middle of its grid."
+                ),
                 ConvergenceWarning,
                 stacklevel=3,
             )
@@ -191,10 +199,9 @@ class SearchCV(Estimator):
                     search.run(timed=self.max_time is not None)
                 best, self.cv_results_ = self._conclude(search, families)
                 if best is None:
-                    cause = (
-                        "raise max_time" if search.cut_short else "check the scorer, and scale X"
+                    raise ValueError(
+                        "No setting got a score on every fold; check the scorer, and scale X."
                     )
-                    raise ValueError(f"No setting got a score on every fold; {cause}.")
                 progress.close()
                 if self.refit:
                     left = max(began + seconds - time.time(), seconds * (1 - _SEARCH_SHARE))

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from widemargin.fitting.data import TrainingSet
-from widemargin.fitting.wild_targets import is_tame
+from widemargin.fitting.wild_targets import find_fill_values
 from widemargin.svm.svc import SVC
 from widemargin.svm.svr import SVR
 from widemargin.tuning.base import SearchCV, if_best_has
@@ -109,7 +109,7 @@ class SVRCV(RegressorMixin, SearchCV):
 
     C, `epsilon` and `tol` are in the units of y. When the search finds its own values of C, it
     measures C, `tol` and the default `epsilon` in standard deviations of y instead, and
-    `best_params_` has all three. Wild targets, such as fill values, count neither in that
+    `best_params_` has all three. Fill values, such as a few of 1e20, count neither in that
     deviation nor in the default score.
     """
 
@@ -141,7 +141,7 @@ class SVRCV(RegressorMixin, SearchCV):
 
     def _prepare(self, template: Any, data: TrainingSet) -> float:
         counted = data.targets[data.weights > 0]
-        unit = (float(counted[is_tame(counted)].std()) or 1.0) if self.Cs is None else 1.0
+        unit = (float(counted[~find_fill_values(counted)].std()) or 1.0) if self.Cs is None else 1.0
         epsilon = 0.1 * unit if self.epsilon is None else self.epsilon
         template.set_params(epsilon=epsilon, tol=self.tol * unit)
         return unit / 4

@@ -61,6 +61,10 @@ class Family(NamedTuple):
         pairs = product(self.Cs.first[::stride], self.gammas.first[::stride])
         return [Setting(KernelSetting(self.kind, self.degree, gamma), C) for C, gamma in pairs]
 
+    def middle(self) -> Setting:
+        C, gamma = (axis.first[len(axis.first) // 2] for axis in (self.Cs, self.gammas))
+        return Setting(KernelSetting(self.kind, self.degree, gamma), C)
+
     def owns(self, setting: Setting) -> bool:
         return setting.kernel[:2] == (self.kind, self.degree)
 

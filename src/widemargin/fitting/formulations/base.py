@@ -60,25 +60,31 @@ class Subproblems(NamedTuple):
             rows, np.array([0, n]), np.arange(n), self.targets[part], self.weights[part]
         )
 
-    def pose(self, bounds: np.ndarray, groups: int = 1) -> Problems:
-        """A variable for each example, between zero and its bound, of either sign.
-
-        The rest of the state is zero: the start, the groups and the target.
-        """
-        state = np.zeros((STATE_ROWS, len(bounds)))
-        np.minimum(bounds, 0, out=state[LOW])
-        np.maximum(bounds, 0, out=state[HIGH])
+    def pose(self, low: Any, high: Any, groups: int = 1) -> Problems:
+        """A variable for each example, with low <= 0 <= high. The rest of the state is zero."""
+        state = np.zeros((STATE_ROWS, len(self.members)))
+        state[LOW], state[HIGH] = low, high
         return Problems(self.rows, self.starts, self.members, state, groups)
+
+    def pose_signed(self, box: np.ndarray, groups: int = 1) -> Problems:
+        """For class pairs: b = label x alpha, with 0 <= alpha <= box."""
+        bounds = self.targets * box
+        return self.pose(np.minimum(bounds, 0), np.maximum(bounds, 0), groups)
 
 
 class Fitted(NamedTuple):
-    """The solutions. An example's coefficient is its fraction x its weight x its data set's C."""
+    """A formulation's solutions.
 
-    fractions: np.ndarray  # by example; exactly 1 or -1 at the bound
+    An example's coefficient lies between -sides[0] and sides[1], times C times its weight. It is
+    given as a fraction of the bound on its own side, so that equal rows can share it exactly.
+    """
+
+    fractions: np.ndarray  # by example; see `problem.fractions`
     C: np.ndarray | float  # by data set
     report: np.ndarray  # in the units of the decision function, with the model's INTERCEPT
     kernel_values: int
     w: Mapping[int, Any] = MappingProxyType({})  # as in `Solutions`
+    sides: tuple[float, float] = 1.0, 1.0
 
 
 class Formulation(ABC):

@@ -144,7 +144,7 @@ def _search(solver: Solver, pair: Subproblems, budget: float) -> Fitted:
         status = Status.STALLED
 
     assert trial is not None
-    C, slack, (fractions, _, report, _, w) = within or trial
+    C, slack, (fractions, _, report, _, w, _) = within or trial
     report[0, STEPS], report[0, STATUS], fullest = steps, status, float(abs(fractions).max()) or 1.0
     if fullest < 1 and not status:  # the least C that gives this hard margin
         return Fitted(fractions / fullest, C * fullest, report, kernel_values, w)
@@ -167,7 +167,7 @@ class BudgetMargin(Formulation):
         for pair in map(data.only, range(len(data.starts) - 1)):
             ample = self.budget >= 2 * pair.lighter_side()[0]  # even w = 0 is within it
             parts.append(_no_boundary(pair) if ample else _search(solver, pair, self.budget))
-        fractions, Cs, reports, counts, ws = zip(*parts, strict=True)
+        fractions, Cs, reports, counts, ws, _ = zip(*parts, strict=True)
         w = {p: each[0] for p, each in enumerate(ws) if each}
         return Fitted(
             np.concatenate(fractions), np.array(Cs), np.concatenate(reports), sum(counts), w

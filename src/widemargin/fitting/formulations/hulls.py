@@ -55,7 +55,9 @@ def _margins(report: np.ndarray, tol: float) -> tuple[np.ndarray, np.ndarray, np
     return r, clear, clear & (violations <= tol * abs(r))
 
 
-def _solve_for_margins(solver: Solver, problems: Problems, wanted: np.ndarray) -> Solutions:
+def _solve_for_margins(
+    solver: Solver, problems: Problems, wanted: np.ndarray, hurry: int
+) -> Solutions:
     """Tighten the tolerance until it holds for b / r in the `wanted` problems.
 
     Where r is lost in the violation, each gain of three digits takes far longer than the last,
@@ -63,7 +65,7 @@ def _solve_for_margins(solver: Solver, problems: Problems, wanted: np.ndarray) -
     """
     tol, most = solver.limits.tol, solver.limits.max_steps
     scale = min(1.0, float(solver.gram.magnitudes[problems.rows].max(initial=0)) or 1.0)
-    solver = solver.with_limits(primal=False, tol=tol * scale)
+    solver = solver.with_limits(tol=tol * scale)
     b, report, kernel_values, ws = solver.solve(problems)
     while True:
         (r, clear, done), status, last = _margins(report, tol), report[:, STATUS], solver.limits.tol
@@ -76,7 +78,7 @@ def _solve_for_margins(solver: Solver, problems: Problems, wanted: np.ndarray) -
         finer = float(np.where(clear, 0.7 * tol * abs(r), blindly)[again].min())
         steps = report[again, STEPS]
         left = max(0, most - int(steps.min()))
-        left = left if clear[again].all() else min(left, patience(problems.starts))
+        left = left if clear[again].all() else min(left, patience(problems.starts) // hurry)
         solver = solver.with_limits(tol=min(finer, last / 2), max_steps=left)
         problems.state[B] = b
         some, variables = problems.select(again)
@@ -88,10 +90,13 @@ def _solve_for_margins(solver: Solver, problems: Problems, wanted: np.ndarray) -
 
 
 def nearest_points(
-    solver: Solver, data: Subproblems, box: np.ndarray, masses: np.ndarray
+    solver: Solver, data: Subproblems, box: np.ndarray, masses: np.ndarray, hurry: int = 1
 ) -> tuple[Fitted, np.ndarray]:
-    """The solutions as C-SVCs, and a mask of those whose r is clearly above zero."""
-    problems, posed = data.pose(data.targets * box, groups=2), masses > 0
+    """The solutions as C-SVCs, and a mask of those whose r is clearly above zero.
+
+    `hurry` divides the patience with a margin that does not show.
+    """
+    problems, posed = data.pose_signed(box, groups=2), masses > 0
     problems.state[GROUP] = data.targets < 0
     if data.start is not None:
         ratios = 2 * masses / np.maximum(data.totals(np.abs(data.start)), 1e-300)
@@ -99,7 +104,7 @@ def nearest_points(
     elif len(masses) == 1 and len(box) > _MANY and masses[0] > 10 * box.mean():
         problems.state[B] = _start_from_a_sample(solver, data, box, masses[0])
     balance(problems, np.column_stack([masses, -masses]))
-    b, report, kernel_values, ws = _solve_for_margins(solver, problems, posed)
+    b, report, kernel_values, ws = _solve_for_margins(solver, problems, posed, hurry)
 
     r, clear, done = _margins(report, solver.limits.tol)
     r = np.where(clear, r, report[:, VIOLATION]) * posed

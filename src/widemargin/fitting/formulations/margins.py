@@ -19,7 +19,7 @@ class SoftMargin(Formulation):
     def __call__(self, solver: Solver, data: Subproblems) -> Fitted:
         C = self.C[data.owners()] if isinstance(self.C, np.ndarray) else self.C
         box = C * data.weights + 1e-300
-        problems = data.pose(data.targets * box)
+        problems = data.pose_signed(box)
         problems.state[TARGET] = data.targets
         if data.start is not None and data.start_norms is not None:
             start_on_ray(problems, data.start, data.start_norms)

@@ -12,7 +12,16 @@ from widemargin.fitting.formulations.margins import SoftMargin
 from widemargin.solvers.report import GAP, LEAST_FEASIBLE, NORM, STATUS, STEPS, VIOLATION, Status
 from widemargin.solvers.solver import Solver
 
+_MOST_HURRY = 5  # every row is in classes - 1 pairs, which share the patience for it up to this
 _MODEST_C = 10.0  # for unit weights and kernel values of unit size
+
+
+def _modest_C(solver: Solver, pair: Subproblems) -> float:
+    size = kernel_size(solver, pair)
+    if design := solver.gram.design:  # one large column must not silence the others
+        squares = design.squares(pair.rows, pair.weights / len(pair.rows))
+        size = float(np.median(squares[squares > 0])) * np.count_nonzero(squares) if size else 0
+    return _MODEST_C / max(size, 1e-100)
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,7 @@ class NuMargin(Formulation):
 
     nu: float
     largest: float = 1.0  # feasible for every pair of classes
+    classes: int = 2
     softer = "raise nu"
 
     def checked(self, class_totals: np.ndarray) -> Self:
@@ -36,16 +46,18 @@ class NuMargin(Formulation):
                 f"specified nu is infeasible: with classes this unequal, nu={self.nu:g} is above "
                 f"the largest feasible nu, {math.floor(largest / unit + 1e-9) * unit:.4g}."
             )
-        return replace(self, largest=largest)
+        return replace(self, largest=largest, classes=len(class_totals))
 
     def __call__(self, solver: Solver, data: Subproblems) -> Fitted:
         # An inner fold may lose more of one class than nu allows for; it gets the nearest nu.
         masses = np.minimum(self.nu * data.totals(data.weights) / 2, data.lighter_side())
-        fractions, C, report, values, ws = nearest_points(solver, data, data.weights, masses)[0]
+        hurry = min(self.classes - 1, _MOST_HURRY)
+        fitted, _ = nearest_points(solver, data, data.weights, masses, hurry)
+        fractions, C, report, values, ws, _ = fitted
         C, ws = np.array(C), dict(ws)
         for p in np.flatnonzero(report[:, STATUS] == Status.NO_MARGIN).tolist():
             pair = data.only(p)
-            C[p] = _MODEST_C / max(kernel_size(solver, pair), 1e-100)
+            C[p] = _modest_C(solver, pair)
             other = SoftMargin(C[p])(solver, pair)
             own, nu = other.report[0], np.average(abs(other.fractions), weights=pair.weights)
             own[LEAST_FEASIBLE] = nu if own[NORM] > 1e-9 * C[p] * pair.weights.mean() else np.inf
@@ -63,8 +75,8 @@ class NuMargin(Formulation):
         rounded = (np.ceil(worst[LEAST_FEASIBLE] * 10**k) / 10**k for k in (2, 3, 4))
         nu = next((each for each in rounded if each <= self.largest), None)
         return (
-            "The margin vanishes: the classes overlap too much for this nu, or the kernel is not "
-            "positive definite. In its place this is a model with a wider margin. "
+            "The margin vanishes: the classes overlap too much for this nu, the features need "
+            "scaling, or the kernel is not positive definite. In its place this is a C-SVC. "
         ) + (
             "No feasible nu leaves a clear margin, so use C instead, as SVC does."
             if nu is None

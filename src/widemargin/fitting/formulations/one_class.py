@@ -19,7 +19,7 @@ class OneClass(Formulation):
     softer = "raise nu"
 
     def __call__(self, solver: Solver, data: Subproblems) -> Fitted:
-        problems, mass = data.pose(data.weights), self.nu * data.weights.sum()
+        problems, mass = data.pose(0, data.weights), self.nu * data.weights.sum()
         if data.start is not None and data.start.sum() > 0:
             problems.state[B] = data.start * (mass / data.start.sum())
         balance(problems, np.array([[mass]]))  # the solver holds the sum that it starts with

@@ -11,7 +11,7 @@ import numpy as np
 
 from widemargin.fitting.formulations.base import Fitted, Formulation, Subproblems
 from widemargin.fitting.wild_targets import clipped_targets, middle
-from widemargin.solvers.problem import GROUP, HIGH, LOW, STATE_ROWS, TARGET, B, Problems
+from widemargin.solvers.problem import GROUP, HIGH, LOW, STATE_ROWS, TARGET, B, Problems, Solutions
 from widemargin.solvers.report import (
     INTERCEPT,
     MULTIPLIER,
@@ -36,26 +36,34 @@ def _pose(data: Subproblems, C: float, groups: int) -> Problems:
     return Problems(data.rows, np.array([0, 2 * n]), np.arange(n).repeat(2), state, groups)
 
 
-def _solve(solver: Solver, problems: Problems, y: np.ndarray, C: float, epsilon: float) -> Fitted:
-    state, centre = problems.state, middle(y)  # taking the centre out moves only the multipliers
-    steps = kernel_values = 0
-    for targets in clipped_targets(y) if C < _UNREACHABLE else [y]:
-        state[TARGET, ::2], state[TARGET, 1::2] = (
-            targets - centre - epsilon,
-            targets - centre + epsilon,
-        )
+def solve_for_targets(
+    solver: Solver, problems: Problems, y: np.ndarray, clip: bool = True
+) -> Solutions:
+    """Add each row's y to the TARGET of its variables, and solve; for any piecewise linear loss.
+
+    y is centred, and with `clip` its wild values are clipped for as long as that changes nothing.
+    """
+    state, members, centre = problems.state, problems.members, middle(y)
+    offsets, steps, kernel_values = state[TARGET].copy(), 0, 0
+    for targets in clipped_targets(y) if clip else [y]:
+        state[TARGET] = (targets - centre)[members] + offsets
         b, report, count, w = solver.solve(problems)
         steps, kernel_values = steps + int(report[0, STEPS]), kernel_values + count
-        fractions, clipped = (b[::2] + b[1::2]) / state[HIGH, ::2], np.sign(y - targets)
-        # A row at its bound stays there if its target moves further out, so the report holds.
-        if (clipped * fractions == abs(clipped)).all():
+        # A variable at its bound stays there if its target moves further out, so the report holds.
+        beyond = (y - targets)[members]
+        if not (((beyond > 0) & (b < state[HIGH])) | ((beyond < 0) & (b > state[LOW]))).any():
             break
         state[B], left = b, solver.limits.max_steps - int(report[0, STEPS])
         solver = replace(solver.with_limits(max_steps=left), path=None)
     report[0, STEPS] = steps
-    report[0, INTERCEPT:] += centre
+    report[0, INTERCEPT:] += centre  # and the multipliers
     allow_for_rounding(report, np.spacing(abs(report[0, INTERCEPT:]).max()), solver.limits.tol)
-    return Fitted(fractions, C, report, kernel_values, w)
+    return Solutions(b, report, kernel_values, w)
+
+
+def _solve_tube(solver: Solver, problems: Problems, y: np.ndarray, C: float) -> Fitted:
+    b, report, kernel_values, w = solve_for_targets(solver, problems, y, clip=C < _UNREACHABLE)
+    return Fitted((b[::2] + b[1::2]) / problems.state[HIGH, ::2], C, report, kernel_values, w)
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,8 @@ class EpsilonTube(Formulation):
         problems = _pose(data, self.C, groups=1)
         if problems.state[B].any():
             balance(problems, np.zeros((1, 1)))
-        return _solve(solver, problems, data.targets, self.C, self.epsilon)
+        problems.state[TARGET, ::2], problems.state[TARGET, 1::2] = -self.epsilon, self.epsilon
+        return _solve_tube(solver, problems, data.targets, self.C)
 
     def _without_errors(self, solver: Solver, data: Subproblems) -> Fitted:
         """Solve with bounds out of reach, then certify with ones that are just so."""
@@ -100,7 +109,7 @@ class NuTube(Formulation):
         balance(problems, np.array([[mass, -mass]]))
         if cold:  # twins that cancel leave g at the target, with no kernel values spent
             problems.state[B, 1::2] = -problems.state[B, ::2]
-        return _solve(solver, problems, data.targets, self.C, 0.0)
+        return _solve_tube(solver, problems, data.targets, self.C)
 
     @staticmethod
     def epsilon(report: np.ndarray) -> float:

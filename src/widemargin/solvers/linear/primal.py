@@ -19,6 +19,7 @@ from widemargin.solvers.report import GAP, NORM, STATUS, STEPS, VIOLATION, Statu
 from widemargin.solvers.warm_start import balance
 
 _MAX_STEPS = 300
+_OUTGROWN = 1e-3  # of the start's scores, which one large feature can inflate by many digits
 
 
 class Primal(NamedTuple):
@@ -50,6 +51,8 @@ class Primal(NamedTuple):
             points = iterate(loss, 0 * loss.penalties, state[B].copy(), 1.0)
             for steps, (point, settled) in enumerate(points):
                 if settled:
+                    if not state[TARGET].any() and 0 < point.scores.std() < _OUTGROWN * loss.scale:
+                        loss.scale = float(point.scores.std())
                     self.watch(violation := loss.violation(point.b))
                     late = time.perf_counter() > self.limits.deadline
                     if violation <= tol or steps >= most or late:

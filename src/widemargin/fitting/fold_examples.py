@@ -1,4 +1,7 @@
-"""One weighting of the training rows as subproblems, and their solutions gathered into a model."""
+"""One fold's examples: cut into `Subproblems`, and their solutions gathered into a model.
+
+A plain fit is a single fold. `slots` describes where a model keeps each coefficient.
+"""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -15,12 +18,14 @@ from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.gram import Gram
 from widemargin.solvers.report import INTERCEPT, NORM
 
-ClassRuns = tuple[range, range]  # stands for each pair of a class in one with a later in the other
+ClassRanges = tuple[
+    range, range
+]  # stands for each pair of a class in one with a later in the other
 
 _GATHERED = 1 << 19  # coefficients at a time
 
 
-class Solved(NamedTuple):
+class PairSolutions(NamedTuple):
     """The solutions of some class pairs. Examples whose coefficient is zero are left out."""
 
     pairs: np.ndarray
@@ -31,9 +36,14 @@ class Solved(NamedTuple):
     fractions: np.ndarray
     kernel_values: int
     w: dict[int, Any]  # by pair
+    sides: tuple[float, float]
 
 
-class Posed(NamedTuple):
+def _joined(parts: Sequence[PairSolutions], name: str) -> np.ndarray:
+    return np.concatenate([getattr(part, name) for part in parts])
+
+
+class PlacedSubproblems(NamedTuple):
     """Subproblems, and where their solutions belong in the model."""
 
     data: Subproblems
@@ -41,13 +51,13 @@ class Posed(NamedTuple):
     examples: np.ndarray  # by variable, as are the slots
     slots: np.ndarray
 
-    def solved(self, fitted: Fitted, joined: Subproblems, place: int) -> Solved:
+    def solved(self, fitted: Fitted, joined: Subproblems, place: int) -> PairSolutions:
         """This one's part of the solutions, given its `place` among those that were `joined`."""
         count = len(self.pairs)
         first, last, sharers = place * count, (place + 1) * count, len(fitted.report) // count
         fractions = fitted.fractions[joined.starts[first] : joined.starts[last]]
         kept, C = fractions.nonzero()[0], np.full(len(fitted.report), fitted.C)
-        return Solved(
+        return PairSolutions(
             self.pairs,
             fitted.report[first:last],
             C[first:last],
@@ -56,10 +66,11 @@ class Posed(NamedTuple):
             fractions[kept],
             fitted.kernel_values // sharers,
             {int(self.pairs[p - first]): w for p, w in fitted.w.items() if first <= p < last},
+            fitted.sides,
         )
 
 
-class Weighting:
+class FoldExamples:
     """The examples of some data, with their coefficients in an earlier model if there is one."""
 
     def __init__(self, gram: Gram, data: TrainingSet, start: Model | None) -> None:
@@ -88,10 +99,10 @@ class Weighting:
         columns[known] = np.arange(len(known))
         return table.T, columns, start.report[:, NORM]
 
-    def _pairs_between(self, runs: ClassRuns) -> tuple[np.ndarray, ...]:
+    def _pairs_between(self, spans: ClassRanges) -> tuple[np.ndarray, ...]:
         """The pairs and where each starts; and by variable, its example, slot and sign."""
         # Each pair is two segments of variables: its lower class, then its higher one.
-        segments = np.array([(a, b) for a in runs[0] for b in runs[1] if a < b])
+        segments = np.array([(a, b) for a in spans[0] for b in spans[1] if a < b])
         firsts, lengths = self.counts.cumsum() - self.counts, self.counts[segments.ravel()]
         return (
             pair_number(segments[:, 0], segments[:, 1], self._classes),
@@ -101,34 +112,38 @@ class Weighting:
             np.tile((1.0, -1.0), len(segments)).repeat(lengths),
         )
 
-    def pose(self, runs: ClassRuns) -> Posed:
-        """The pairs between two runs of classes, or the one problem of data that has none."""
+    def subproblems(self, spans: ClassRanges) -> PlacedSubproblems:
+        """The pairs between two spans of classes, or the one problem of data that has none."""
         merged = self._merged
         if self._classes == 1:
             used = examples = np.arange(len(merged.rows))
             pairs, starts, slots = np.zeros(1, np.intp), np.array([0, len(used)]), 0 * used
             targets = merged.targets
         else:
-            pairs, starts, examples, slots, targets = self._pairs_between(runs)
-            involved = np.array(sorted({*runs[0], *runs[1]}))
+            pairs, starts, examples, slots, targets = self._pairs_between(spans)
+            involved = np.array(sorted({*spans[0], *spans[1]}))
             used = ranges((self.counts.cumsum() - self.counts)[involved], self.counts[involved])
         members, weights = used.searchsorted(examples), merged.weights[examples]
         data = Subproblems(merged.rows[used], starts, members, targets, weights)
         if self._start is not None:
             table, columns, norms = self._start
             data = data._replace(start=table[slots, columns[examples]], start_norms=norms[pairs])
-        return Posed(data, pairs, examples, slots)
+        return PlacedSubproblems(data, pairs, examples, slots)
 
-    def _by_row(self, parts: Sequence[Solved]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _by_row(self, parts: Sequence[PairSolutions]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each coefficient's training row and slot, and its value over C."""
-        examples, slots, fractions = map(np.concatenate, list(zip(*parts, strict=True))[3:6])
+        examples, slots, fractions = (_joined(parts, n) for n in ("examples", "slots", "fractions"))
         sources, rows, amounts = self._merged.spread(examples, fractions)
-        return rows, slots[sources].astype(np.intp), amounts
+        return (
+            rows,
+            slots[sources].astype(np.intp),
+            amounts * np.where(amounts < 0, *parts[0].sides),
+        )
 
-    def gather(self, function: KernelFunction, parts: Sequence[Solved]) -> Model:
+    def gather(self, function: KernelFunction, parts: Sequence[PairSolutions]) -> Model:
         """The model whose pairs are in these parts, as yet with no vectors and no w."""
         labels, classes = self._labels, self._classes
-        pairs, report, C = (np.concatenate([part[i] for part in parts]) for i in range(3))
+        pairs, report, C = (_joined(parts, name) for name in ("pairs", "report", "C"))
         order = pairs.argsort()
         report, C = report[order], C[order]
         # With many classes, the work on all coefficients at once would be many times the model.
@@ -136,7 +151,8 @@ class Weighting:
         lots = [parts[first : first + step] for first in range(0, len(parts), step)]
         used = np.zeros(len(labels), bool)
         for lot in lots:
-            used[(last := self._by_row(lot))[0]] = True
+            last = self._by_row(lot)  # kept, since there is seldom more than one
+            used[last[0]] = True
         support = used.nonzero()[0]
         support = support[labels[support].argsort(kind="stable")]
         places = np.empty(len(labels), np.intp)
