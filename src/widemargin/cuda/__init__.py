@@ -26,10 +26,8 @@ def torch_device(device: str, default: int | None = None) -> Any:
 
     if device == "cpu":
         return torch.device(device)
-    index, count = (
-        torch.device(device).index,
-        torch.cuda.device_count() if torch.version.cuda else 0,
-    )
+    index = torch.device(device).index
+    count = torch.cuda.device_count() if torch.version.cuda else 0
     index = default if index is None else index
     if (index or 0) >= count:
         found = f"PyTorch sees {count}" if torch.version.cuda else "this PyTorch has no CUDA"

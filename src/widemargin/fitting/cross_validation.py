@@ -108,10 +108,8 @@ def decide_rows(
         weights[own, outputs] = values
         tile = gram.tile(np.arange(n), np.float64, pool)[rows, :n]
         return read(rows, np.einsum("ij,jk", tile, weights) + intercepts)
-    expansion, width = (
-        _joint_expansion(session, models),
-        len(intercepts) + getattr(X, "size", 0) // n,
-    )
+    expansion = _joint_expansion(session, models)
+    width = len(intercepts) + getattr(X, "size", 0) // n
     parts = np.array_split(rows, min(len(rows), len(rows) * width // _PIECE_ENTRIES + 1))
     return np.concatenate(
         [

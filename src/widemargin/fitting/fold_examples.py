@@ -74,11 +74,9 @@ class FoldExamples:
     """The examples of some data, with their coefficients in an earlier model if there is one."""
 
     def __init__(self, gram: Gram, data: TrainingSet, start: Model | None) -> None:
-        self._labels, self._classes, self._names = (
-            data.labels,
-            len(data.class_weights),
-            data.classes,
-        )
+        self._labels = data.labels
+        self._classes = len(data.class_weights)
+        self._names = data.classes
         self._has_weight = data.class_totals() > 0
         self._merged = merged = MergedRows(gram, data.targets, data.costs)
         self._own = self._labels[merged.rows]

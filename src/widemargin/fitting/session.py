@@ -24,10 +24,8 @@ class Progress:
             from tqdm.auto import tqdm
 
             layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
-            self._bar, self._lock = (
-                tqdm(total=1.0, desc=label, bar_format=layout, miniters=0),
-                threading.Lock(),
-            )
+            self._bar = tqdm(total=1.0, desc=label, bar_format=layout, miniters=0)
+            self._lock = threading.Lock()
 
     def advance(self, share: float) -> None:
         if self._bar is not None:

@@ -28,19 +28,15 @@ def output_weights(coefficients: np.ndarray, counts: np.ndarray) -> SparseWeight
     if classes <= 2:
         values = np.array(coefficients[0], np.float64)
         return SparseWeights(values, np.zeros(len(values), np.intp), np.arange(len(values) + 1), 1)
-    starts, labels = (
-        np.append(0, np.count_nonzero(coefficients, axis=0).cumsum()),
-        np.arange(classes).repeat(counts),
-    )
+    starts = np.append(0, np.count_nonzero(coefficients, axis=0).cumsum())
+    labels = np.arange(classes).repeat(counts)
     values, pairs, step = np.empty(starts[-1]), np.empty(starts[-1], np.intp), _PIECE // classes
     for first in range(0, len(labels), step):
         piece = coefficients[:, first : first + step].T
         vectors, slots = piece.nonzero()
         place = slice(starts[first], starts[first + len(piece)])
-        values[place], pairs[place] = (
-            piece[vectors, slots],
-            pairs_of(labels[first + vectors], slots, classes),
-        )
+        values[place] = piece[vectors, slots]
+        pairs[place] = pairs_of(labels[first + vectors], slots, classes)
     return SparseWeights(values, pairs, starts, classes * (classes - 1) // 2)
 
 

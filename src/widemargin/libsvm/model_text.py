@@ -126,10 +126,8 @@ def read_model(path: StrPath) -> LibsvmFile:
     vectors, support = sp.csr_array(vectors), np.arange(total[0])
     if kind == "precomputed":
         vectors, support = None, serial_numbers(vectors, MAX_INDEX) - 1
-    labels, rho = (
-        header.numbers("label", classes if classifies else 0),
-        header.numbers("rho", pairs),
-    )
+    labels = header.numbers("label", classes if classifies else 0)
+    rho = header.numbers("rho", pairs)
     A, B = (header.numbers(name, pairs, optional=True) for name in ("probA", "probB"))
     model = Model(function, support, counts, np.ascontiguousarray(leading.T), -rho, vectors)
     if not classifies:

@@ -91,10 +91,8 @@ def box_block(hessian: np.ndarray, *fields: np.ndarray) -> tuple[Block, np.ndarr
 
 
 def first_block_size(gram: CountingGram, rows: np.ndarray, limits: Limits) -> int:
-    columns, largest = (
-        gram.source.tile_values(rows) / len(rows),
-        min(limits.block, limits.max_block),
-    )
+    columns = gram.source.tile_values(rows) / len(rows)
+    largest = min(limits.block, limits.max_block)
     cheap = gram.tile_seconds(rows) < costs.CHEAP_TILE or columns <= _CHEAP_COLUMNS
     return largest if cheap or gram.source.accelerator else min(_FIRST_BLOCK, largest)
 

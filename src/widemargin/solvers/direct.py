@@ -109,10 +109,8 @@ def solve_directly(
         np.empty(WORK_ROWS * tile_width(size, np.float64)),
         np.empty(size, np.intp),
     )
-    b, report = (
-        np.empty(len(problems.members)),
-        np.zeros((len(problems.starts) - 1, REPORT_COLUMNS)),
-    )
+    b = np.empty(len(problems.members))
+    report = np.zeros((len(problems.starts) - 1, REPORT_COLUMNS))
     tol = limits.tol * (1e-6 if limits.polish and len(problems.rows) <= MAX_ROWS else 1)
     carries, product = product is not None, np.empty(len(b)) if product is None else product
     _solve_each(shared, problems, tol, limits.max_steps, *space, carries, b, product, report)

@@ -61,10 +61,8 @@ class KernelAttributes(Estimator):
 
     def _adopt(self, model: Model) -> None:
         """Set every attribute that predictions need, from a model that has its vectors."""
-        self.support_, self.n_support_ = (
-            model.support.astype(np.int32),
-            model.counts.astype(np.int32),
-        )
+        self.support_ = model.support.astype(np.int32)
+        self.n_support_ = model.counts.astype(np.int32)
         self.gamma_, own = model.function.gamma, self.__dict__
         own["dual_coef_"] = model.coefficients if self._sign > 0 else -model.coefficients
         own["intercept_"], own["_cache"] = self._sign * model.intercepts, {}
@@ -128,11 +126,9 @@ class KernelAttributes(Estimator):
 
     def _bare_model(self, **fields: Any) -> Model:
         """The coefficients, with any more `fields`."""
-        dual_coef, intercept, sign = (
-            self.__dict__["dual_coef_"],
-            self.__dict__["intercept_"],
-            self._sign,
-        )
+        dual_coef = self.__dict__["dual_coef_"]
+        intercept = self.__dict__["intercept_"]
+        sign = self._sign
         dual_coef = dual_coef.toarray() if sp.issparse(dual_coef) else dual_coef
         coefficients = dual_coef if sign > 0 else -dual_coef
         return Model(

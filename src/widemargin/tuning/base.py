@@ -182,15 +182,11 @@ class SearchCV(Estimator):
         began, seconds = time.time(), self.max_time or math.inf
         with self._fitting():
             study, families = self._pose(X, y, sample_weight, groups)
-            ends, progress = (
-                began + seconds * (_SEARCH_SHARE if self.refit else 1),
-                Progress(self._label()),
-            )
+            ends = began + seconds * (_SEARCH_SHARE if self.refit else 1)
+            progress = Progress(self._label())
             cutoff = TimeLimit.after(time.perf_counter(), ends - time.time()).cutoff
-            pool, random = (
-                ThreadPool(self.n_jobs, cutoff),
-                check_random_state(self.random_state or 0),
-            )
+            pool = ThreadPool(self.n_jobs, cutoff)
+            random = check_random_state(self.random_state or 0)
             search = Search(
                 study, families, lambda each: Trials(each, pool, ends), progress.advance, random
             )

@@ -129,10 +129,8 @@ class BoxLoss:
     def sample(self, stride: int) -> "BoxLoss":
         """A squared loss on some of the variables, weighted to stand for all."""
         part = Variables(*(np.ascontiguousarray(field[::stride]) for field in self.variables))
-        part, groups = (
-            part._replace(curvature=part.curvature / stride),
-            self._groups[:, ::stride].copy(),
-        )
+        part = part._replace(curvature=part.curvature / stride)
+        groups = self._groups[:, ::stride].copy()
         return BoxLoss(self.design, part, groups, float(self.penalties[-1]), 0.0, self.pool)
 
     def smooth(self, anchor: np.ndarray, width: float) -> None:
@@ -173,11 +171,9 @@ class BoxLoss:
         crosses = np.empty(len(scores), bool)
         at_zero, rise = _split(self._form, scores, change, crosses)
         few = np.flatnonzero(crosses)
-        form, scores, change = (
-            _Smoothed(*(part[few] for part in self._form)),
-            scores[few],
-            change[few],
-        )
+        form = _Smoothed(*(part[few] for part in self._form))
+        scores = scores[few]
+        change = change[few]
         return lambda t: at_zero + t * rise + _slope_along(form, scores, change, t)
 
     def objectives(self, point: Point) -> tuple[float, float]:
@@ -219,11 +215,9 @@ class BoxLoss:
         by_rows = count <= min(MAX_DIRECT, d // 2) and d > 100 and self.penalties[-1] > 0
         if d <= MAX_DIRECT and not by_rows:
             return solve_symmetric(self._hessian(free), descent)
-        rows, slope, groups = (
-            self.variables.rows[free],
-            self._form.slope[free],
-            self._groups[:, free],
-        )
+        rows = self.variables.rows[free]
+        slope = self._form.slope[free]
+        groups = self._groups[:, free]
         penalties = self._firm_penalties()
 
         def scores(weights: np.ndarray) -> np.ndarray:

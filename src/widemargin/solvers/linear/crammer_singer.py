@@ -197,10 +197,8 @@ class JointLoss:
             tracker.limits.max_steps / 2,
         )
         curvatures = np.maximum(design.norms[self._rows] + self._reach, 1e-100)
-        live, fixed = (
-            np.ones((n, k), bool),
-            (design.source, self._rows, self._labels, self._costs, curvatures),
-        )
+        live = np.ones((n, k), bool)
+        fixed = (design.source, self._rows, self._labels, self._costs, curvatures)
         while tracker.steps < epochs:
             order, began, first = np.flatnonzero(live.sum(axis=1) > 1), tracker.steps, 0.0
             share = max(np.count_nonzero(live[order]) / live.size, 0.02)

@@ -95,10 +95,8 @@ class Primal(NamedTuple):
             part, rows, state = problems.one(p)
             state[B], w = b[part], self.design.combine(rows, b[part], self.pool)
             own = self._certify(rows, state, w)
-            own[STEPS], own[STATUS] = (
-                report[p, STEPS],
-                own[STATUS] and (report[p, STATUS] or own[STATUS]),
-            )
+            own[STEPS] = report[p, STEPS]
+            own[STATUS] = own[STATUS] and (report[p, STATUS] or own[STATUS])
             if self.limits.primal and own[STATUS] >= Status.UNRESOLVED:
                 state[B] = problems.state[B, part]
                 steps, other = self.approach(rows, state, self.limits.tol / 100)

@@ -133,10 +133,8 @@ class LinearSVM(Estimator):
             if self.loss.startswith("squared"):
                 bounds = np.sign(low) * UNBOUNDED, np.sign(high) * UNBOUNDED
                 variables = Variables(rows, target, *bounds, 0.5 / np.maximum(high, -low))
-            groups, penalty = (
-                np.ones((int(self.fit_intercept), len(rows))),
-                self.intercept_scaling**-2.0,
-            )
+            groups = np.ones((int(self.fit_intercept), len(rows)))
+            penalty = self.intercept_scaling**-2.0
             solve_l2(BoxLoss(design, variables, groups, penalty, 0.0, pool), tracker)
 
         return job

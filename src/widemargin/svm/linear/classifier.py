@@ -100,12 +100,10 @@ class LinearSVC(ClassifierMixin, LinearSVM):
         return data
 
     def _jobs(self, design: Design, data: TrainingSet) -> Sequence[Job]:
-        labels, weights, factors, classes = (
-            data.targets,
-            data.weights,
-            data.class_weights,
-            len(data.classes),
-        )
+        labels = data.targets
+        weights = data.weights
+        factors = data.class_weights
+        classes = len(data.classes)
         constant = float(self.intercept_scaling) if self.fit_intercept else 0.0
 
         def kept(costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -187,11 +185,11 @@ def l1_min_c(
     )
     X, y = check_X_y(X, y, accept_sparse="csr", dtype=np.float64)
     signs = np.where(y == np.unique(y)[:, None], 1.0, -1.0)
-    pull = max(
+    steepest = max(
         np.abs(signs @ X).max(), fit_intercept * intercept_scaling * np.abs(signs.sum(axis=1)).max()
     )
-    if not pull:
+    if not steepest:
         raise ValueError(
             "Ill-posed l1_min_c calculation: l1 will always select zero coefficients for this data"
         )
-    return float(1 / (slopes[loss] * pull))
+    return float(1 / (slopes[loss] * steepest))
