@@ -53,6 +53,19 @@ def test_extra_headers_above_nothing_but_text(read):
     assert (list(found), len(found["Q1"])) == (["Q1", "Q2", "Q3"], 30)
 
 
+@pytest.mark.parametrize(("first", "number"), [("purple,huge,star,maybe", ""), ("a,b,c,NA", "1")])
+def test_a_first_row_of_rare_categories_is_data(read, first, number):
+    body = "".join(f"{'rg'[i % 2]},{'sml'[i % 3]},x,{number or 'y'}\n" for i in range(30))
+    assert len(read(f"hue,size,shape,v\n{first}\n{body}")["v"]) == 31
+
+
+@pytest.mark.parametrize("names", ["400,410,420,class", "0.3,0.2,0.1,class", "400,410,420,430"])
+def test_wavelengths_can_name_columns(read, names):
+    frame = pd.DataFrame(np.random.default_rng(0).random((30, 4)).round(2))
+    frame[3] = ["x", "y"] * 15 if "class" in names else frame[3]
+    assert list(read(frame.to_csv(index=False, header=names.split(",")))) == names.split(",")
+
+
 def test_the_header_row_can_be_given(read):
     text = "weighed,by,the,farmer\n" + HEADER + BODY
     assert read(text, header_row=2) == EXPECTED

@@ -119,15 +119,22 @@ def test_encodings_even_after_many_plain_lines(read, encoding, words):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le"])
-@pytest.mark.parametrize("pattern", ["£{}", "{} €", "¥{}", "{}°C", "{} µm"])
+@pytest.mark.parametrize("pattern", ["£{}", "£ {}", "{} £", "{} €", "¥{}", "¥ {}", "{}°C", "{} µm"])
 def test_one_symbol_is_enough_to_go_by(read, encoding, pattern):
     text = "n,v\n" + "".join(f"{n % 2},{pattern.format(n + 0.5)}\n" for n in range(5))
     assert read(text.encode(encoding))["v"] == [0.5, 1.5, 2.5, 3.5, 4.5]
 
 
+def test_accounts_in_pounds_and_cp1252(read):
+    text = "n,v\n1,£12.50\n2,£ (12.00)\n3, £ -   \n"
+    assert read(text.encode("cp1252"))["v"] == [12.5, -12, 0]
+
+
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [
+        (["950", "15K", "2K"], [950, 15e3, 2e3]),
+        (["250K", "12M", "3B"], [25e4, 12e6, 3e9]),
         (["950", "1.2K", "15k", "1.1M", "2B"], [950, 1200, 15e3, 1.1e6, 2e9]),
         (["$1.5m", "$300k", "($2.5K)", "$12"], [1.5e6, 3e5, -2500, 12]),
         (["1,5 Mio. €", "300 Tsd. €", "950 €"], [1.5e6, 3e5, 950]),

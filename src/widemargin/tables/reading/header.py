@@ -6,8 +6,8 @@ row is judged by how its cells compare with those.
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from itertools import groupby, pairwise
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +19,8 @@ from widemargin.tables.reading.spellings import is_value, read_number
 _MOST_COLUMNS, _MOST_ROWS = 100, 50  # that are examined; more would not change a verdict
 _LAST_ROWS = 20  # of the sample, which show the table's width however long the preamble is
 _RARELY_NEW = 0.1  # the share of cells seen just once, up to which a column holds categories
-_STRANGE_CELLS = 3  # that no row of data would have, without a familiar one
 _SLIP = 15  # characters; a longer text among numbers is no slip of the keyboard
+_APART = 3  # times the size of a row's numbers, from which evenly spaced ones above it are names
 _RULE = re.compile(r"[-=:+ ]*")
 
 
@@ -46,16 +46,16 @@ def _usual(counts: Iterator[int], rows: list[list[str]]) -> int:
     return max(votes, key=lambda count: (votes[count], count))
 
 
-def _numbers(cells: list[str]) -> list[float]:
-    return [read_number(cell).values[0] for cell in cells]
+def _numbers(cells: Iterable[str]) -> np.ndarray:
+    return np.array([read_number(cell).values[0] for cell in cells])
 
 
-def _rises(numbers: list[float]) -> bool:
-    return all(a < b for a, b in pairwise(numbers))
+def _runs_one_way(numbers: np.ndarray) -> bool:
+    return bool((np.diff(numbers) > 0).all() or (np.diff(numbers) < 0).all())
 
 
-def _are_years(numbers: list[float]) -> bool:
-    return all(1800 <= number <= 2100 and number.is_integer() for number in numbers)
+def _are_years(numbers: np.ndarray) -> bool:
+    return bool(np.isin(numbers, range(1800, 2101)).all())
 
 
 class RowSample:
@@ -73,6 +73,7 @@ class RowSample:
         columns = [
             [c for c in cells if not has_no_value(c)] for cells in zip(*examined, strict=True)
         ]
+        self._longest = [max(map(len, cells), default=0) for cells in columns]
         self.has_values = [2 * sum(map(is_value, cells)) > len(cells) for cells in columns]
         # Rows around the header must not make each other's cells familiar.
         first = next((i for i in fitting if self._values(cut[i])), 0)
@@ -121,7 +122,7 @@ class RowSample:
         return 2 * _filled(row) <= min(self._filled, 2 * self.fields - 4 or 2) and not is_data
 
     def _could_name(self, i: int) -> bool:
-        values, words, familiar, new, _ = self._tally(self._rows[i])
+        values, words, familiar, new, strange = self._tally(self._rows[i])
         if not values:
             is_common = self._body.count(self._rows[i]) > max(1, len(self._body) / 5)
             return bool(words) or (new > familiar and not is_common)
@@ -129,15 +130,21 @@ class RowSample:
             return len(words) > (len(values) if familiar else 0)
         # Years, positions or wavelengths can be names, unless the rows below are like them.
         numbers, below = _numbers(values), _numbers(self._values(self._rows[-1]))
-        if len(values) < 2 or len(values) + new < 3:
+        if len(values) < 2 or len(values) + new < 3 or not _runs_one_way(numbers):
             return False
         if _are_years(numbers):
-            return _rises(numbers) and not _are_years(below)
-        is_run = numbers == list(range(len(values)))
-        return (is_run or len(values) >= 10) and _rises(numbers) and not _rises(below)
+            return not _are_years(below)
+        is_apart = len(below) > 0 and numbers.min() > _APART * abs(below).max()
+        is_even = len(values) > 2 and np.ptp(np.diff(numbers)) < 1e-9 and (strange or is_apart)
+        is_run = numbers.tolist() == list(range(len(values)))
+        return is_even or ((is_run or len(values) >= 10) and not _runs_one_way(below))
 
-    def _describes(self, i: int, trusts_categories: bool = True) -> bool:
-        """Whether a row holds units, types, longer names or the columns' numbers."""
+    def _describes(self, i: int, is_likely: bool = True) -> bool:
+        """Whether a row holds units, types, longer names or the columns' numbers.
+
+        A real row can have rare categories. So unless it `is_likely` to describe, from where it
+        stands, its texts must be questions, or far longer than those below, or all the same.
+        """
         row = self._rows[i]
         values, words, familiar, new, strange = self._tally(row)
         if values or familiar:
@@ -147,10 +154,13 @@ class RowSample:
             )
         if _RULE.fullmatch("".join(row)):
             return "" in row or "--" in row[0]
-        count = sum(1 + (len(word) > _SLIP) for word in words if not word[0].isdigit())  # not 4O
-        if not count:
-            return trusts_categories and strange >= (1 if any(self.has_values) else _STRANGE_CELLS)
-        return count + strange > min(1, new - strange)
+        if count := sum(1 + (len(word) > _SLIP) for word in words if not word[0].isdigit()):
+            return count + strange > min(1, new - strange)  # and 4O is a slip
+        wordy = sum(
+            cell[1:].endswith(("?", ":")) or len(cell) > max(_SLIP, 2 * longest)
+            for cell, longest in zip(row, self._longest, strict=False)
+        )
+        return strange > 0 and (is_likely or 2 * wordy >= new or row.count(row[0]) == strange > 2)
 
     def _fitness(self, i: int) -> tuple[bool, int, bool, int]:
         """A header has a name for each field. Names of groups are fewer, or are repeated."""
@@ -214,11 +224,11 @@ class RowSample:
     def below_titles(self) -> int:
         return next((i for i in range(len(self._rows)) if not self._is_title(i)), 0)
 
-    def find_data(self, header: int | None, trusts_categories: bool) -> int:
-        """The first row of data. In training, new categories alone can mark a row as not data."""
+    def find_data(self, header: int | None) -> int:
+        """The first row of data."""
         if header is not None:
             start = header + 1
-            while start < len(self._rows) - 1 and self._describes(start, trusts_categories):
+            while start < len(self._rows) - 1 and self._describes(start, start > header + 1):
                 start += 1
             return start
         start = self.below_titles()

@@ -19,6 +19,7 @@ _SAMPLE_CELLS = 2000
 _FEW = 20  # different texts, which may as well be categories
 _SLIPS = 0.1  # the share of a column's cells that can be mistakes
 _THOUSAND = re.compile(r"(?<!\d)[1-9]\d{0,2}\.\d{3}\s")
+_CODES = re.compile(r"(?:(?!\d{3}[KkM])\d+[A-Za-z]? )++")
 _ANSWERS = [{"yes", "no"}, {"y", "n"}, {"true", "false"}, {"t", "f"}]
 
 
@@ -80,6 +81,13 @@ class ParsedColumn:
         return bare & (self.counts[bare].sum() > max(1, _SLIPS * self.counts[self.readable].sum()))
 
 
+def _are_codes(parsed: ParsedColumn) -> bool:
+    """Seats and grades, such as 7K and 8B, lack the decimals and the hundreds of real amounts."""
+    text = " ".join(map(tidy, compress(parsed.cells, parsed.readable)))
+    is_mixed = len({*parsed.affix_codes[parsed.readable]}) > 1 and re.search(r"[BbGMT]", text)
+    return bool(is_mixed and _CODES.fullmatch(text + " "))
+
+
 def _find_alien(parsed: ParsedColumn) -> np.ndarray:
     """The cells whose suffixes make them codes, such as 2B, and not numbers."""
     suffixed, different = parsed.readable & ~parsed.bare, np.count_nonzero(~parsed.blank)
@@ -98,6 +106,8 @@ def _holds(kind: str, parsed: ParsedColumn) -> bool:
     """Whether a column is of that kind, apart from mistakes, which will be refused."""
     filled, counts, faults = ~parsed.blank, parsed.counts, ~parsed.blank & ~parsed.readable
     if kind == "number" and any(suffix for _, suffix in parsed.affixes):
+        if _are_codes(parsed):
+            return False
         faults |= _find_alien(parsed)
     if faults.any() and filled.sum() <= _FEW and counts[faults].max() > 1:
         return False  # such as 1, 2, 3 and "4+"

@@ -82,7 +82,7 @@ class TableLayout:
         self.fields, self.notes = sample.fields, list[str]()
         self._ragged: dict[int, list[str]] = {}
         header = self._find_header(options, expected, lines[0])
-        start = sample.find_data(header, trusts_categories=expected is None)
+        start = sample.find_data(header)
         self.last_above = lines[start - 1] if start else 0
         self._note(lines[: start if header is None else header], "above the table")
         self._note([] if header is None else lines[header + 1 : start], "below the header")

@@ -19,7 +19,7 @@ from widemargin.io.files import Decompressed, StrPath
 BLOCK_CHARACTERS = 1 << 21  # enough for the cost of starting a parser not to show
 _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 _LEGACY = [*(f"cp{page}" for page in (1252, 1250, 1251, 1253, 1254, 932, 949, 950)), "gb18030"]
-_PHRASE = re.compile(rb"[^\0-\x1f!-?]+")  # between digits, punctuation and line ends
+_WORD = re.compile(rb"[^\0-?]+")  # between blanks, digits and punctuation
 _SAMPLE_BYTES = 1 << 16
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 _REMARK = re.compile(r"\s*([#%].*|[-+]?[\d.]+)?\s*", re.DOTALL)  # or a label alone
@@ -96,15 +96,15 @@ class DataFile:
             yield io.BufferedReader(Decompressed(file, self.name), _SAMPLE_BYTES)
 
     def _sample(self) -> bytes:
-        """The different phrases that are not ASCII. Digits and repeats mislead a detector."""
-        phrases: list[bytes] = []
+        """The different words that are not ASCII. Blanks, digits and repeats mislead chardet."""
+        words: list[bytes] = []
         with self._bytes() as file:
             if (head := file.peek()).count(0) > len(head) / 10:  # two or four bytes a character
                 return head
-            while len(phrases) < _SAMPLE_BYTES / 10 and (block := file.read(_SAMPLE_BYTES)):
+            while len(words) < _SAMPLE_BYTES / 10 and (block := file.read(_SAMPLE_BYTES)):
                 if not (block := block + file.readline()).isascii():
-                    phrases += (each for each in _PHRASE.findall(block) if not each.isascii())
-        return b"".join(phrase + b"\n" for phrase in dict.fromkeys(phrases))
+                    words += (each for each in _WORD.findall(block) if not each.isascii())
+        return b"".join(word + b"\n" for word in dict.fromkeys(words))
 
     def _detect_encoding(self, usual: str | None) -> str:
         pages = [usual] if usual in _LEGACY else _LEGACY
