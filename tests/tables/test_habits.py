@@ -116,6 +116,14 @@ def test_rows_of_gaps_keep_their_places_and_totals_get_none(reread, monkeypatch,
     np.testing.assert_array_equal(found, [np.nan, *values[:30], np.nan, *values[30:]])
 
 
+@pytest.mark.parametrize("orders", [2, 30])
+def test_a_category_of_training_is_no_total(reread, orders):
+    amounts = 12000.25 + 7 * np.arange(orders)
+    new = "kind,v\n" + "".join(f"order,{v}\n" for v in amounts) + f"payment,{amounts.sum()}\n"
+    found = reread(table(kind=["order", "order", "payment"], v=[1.5, 2, 4]), new)
+    assert found["kind"] == ["order"] * orders + ["payment"]
+
+
 @pytest.mark.parametrize(("end", "rows"), [(",\n", 2), (",\n,\n", 1), (",\nSource: us\n", 1)])
 @pytest.mark.filterwarnings("ignore:.*below the table")
 def test_one_empty_row_at_the_end_is_data_and_more_are_padding(reread, end, rows):

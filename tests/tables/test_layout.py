@@ -133,21 +133,19 @@ def test_spaces_within_the_cells_of_a_tabbed_file_divide_nothing(read, cell):
     [
         f"Razem,,{MASS},{PLANTS}\n",
         f",,{MASS},\n",
-        f"Итог,oat,{MASS},{PLANTS}\n",
+        f"Итог,все,{MASS},{PLANTS}\n",
         f"Yhteensä,,{MASS:.0f},{PLANTS / 16:.1f}\n",
         f",,,\n총계,,{MASS},{PLANTS}\n평균,,{MASS / 16},{PLANTS / 16}\n최대,,41.25,15\n,,,\n",
         f"Moyenne,,{MASS / 16:.3f},{PLANTS / 16:.3f}\n",
+        f"Summa,-,{MASS},{PLANTS}\nMedel,-,{MASS / 16:.2f},{PLANTS / 16:.2f}\n",
+        f"Count,16,16,16\nToplam,,{MASS},{PLANTS}\nMedian,,29,13\n",
+        "Median,,29,13\nStd,,7.23,1.45\n",
         "Total,,9000,4000\n",
         f"Suma,,{MASS},{PLANTS}\n\nFuente: la granja\nPesos en kg, sin tara\n",
     ],
 )
 def test_totals_are_known_by_their_sums(read, footer):
     assert read(HEADER + BODY + footer) == EXPECTED
-
-
-def test_round_totals_of_a_few_rows(read):
-    assert read("r,v\na,10\nb,20\nc,30\nd,45\ne,15\n計,120\n")["r"] == list("abcde")
-    assert read("r,v,w\na,10,1\nb,20,2\nc,30,3\nToplam,60,6\n")["r"] == list("abc")
 
 
 def test_a_total_above_the_rows_or_labelled_among_numbers(read):
@@ -175,11 +173,25 @@ def test_subtotals(read, above):
         "a,b\n1,1\n2,1\n3,2\n",
         "a,b\n100,x\n200,y\n300,x\n",
         "n,x\n" + "".join(f"{n},{2**n}\n" for n in range(25)),
+        "n,x\n0,1\n" + "".join(f"{n},{2**n}\n" for n in range(25)),
+        "c,od\n" + "".join(f"{1000 / 2**n},{2 / 2**n + 0.05:.3f}\n" for n in range(12)),
+        "kind,v\n" + "".join(f"order,{v}\n" for v in (20, 35, 10, 15, 40, 25, 30)) + "paid,176\n",
+        "kind,v\n" + "".join(f"buy,{v}.25\nbuy,310.5\npay,{v + 310}.75\n" for v in range(90)),
+        "kind,item,v,y\n"
+        + "".join(
+            f"buy,a,{v}.25,ok\nbuy,b,310.5,bad\npay,,{v + 310}.75,{['ok', 'bad'][v % 5 < 1]}\n"
+            f"buy,a,9{v}.5,ok\nbuy,a,7.25,ok\npay,,{float(f'9{v}.5') + 7.25},bad\n"
+            for v in range(20)
+        ),
         "x,y\n1.5,a\n2.5,b\n1.7,a\n950.5,b\n",
     ],
 )
 def test_rows_that_only_resemble_totals_stay(read, text):
     assert len(next(iter(read(text).values()))) == text.count("\n") - 1
+
+
+def test_totals_can_be_kept(read):
+    assert len(read(f"{HEADER}{BODY},,{MASS},{PLANTS}\n", all_rows=True)["mass"]) == 17
 
 
 def test_random_tables_lose_no_row(read):

@@ -19,7 +19,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from widemargin.tables import read_table
-from widemargin.tables.reading.totals import TotalFinder
 
 CLEAN = """\
 city,joined,spend,plan
@@ -370,16 +369,14 @@ NUMBERS = st.floats(-1e9, 1e9).filter(lambda x: len(repr(x).partition(".")[2]) !
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     decimal=st.sampled_from(".,"),
 )
-def test_what_the_csv_module_writes_comes_back(
-    read, monkeypatch, rows, separator, quoting, decimal
-):
-    monkeypatch.setattr(TotalFinder, "find", lambda *_, **__: pd.Index([]))  # a row may be a sum
+def test_what_the_csv_module_writes_comes_back(read, rows, separator, quoting, decimal):
     writer = csv.writer(text := io.StringIO(), delimiter=separator, quoting=quoting)
     writer.writerow(["x", "word", "y"])
     for x, word, y in rows:
         writer.writerow([repr(x).replace(".", decimal), word, repr(y).replace(".", decimal)])
     xs, words, ys = map(list, zip(*rows, strict=True))
-    assert read(text.getvalue()) == {"x": xs, "word": [" ".join(w.split()) for w in words], "y": ys}
+    found = read(text.getvalue(), all_rows=True)  # a row may be a sum
+    assert found == {"x": xs, "word": [" ".join(w.split()) for w in words], "y": ys}
 
 
 @settings(max_examples=150)

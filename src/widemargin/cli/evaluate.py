@@ -47,6 +47,7 @@ def evaluate(
     decimal_comma: options.DecimalComma = None,
     day_first: options.DayFirst = None,
     year_first: options.YearFirst = False,
+    all_rows: options.AllRows = False,
     jobs: options.Jobs = None,
     device: options.Device = "cpu",
 ) -> None:

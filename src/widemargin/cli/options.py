@@ -43,6 +43,9 @@ DecimalComma = Annotated[
 ]
 DayFirst = Annotated[bool | None, Option("--day-first/--month-first", help="How to read 01/02/24.")]
 YearFirst = Annotated[bool, Option("--year-first", help="Read 24-02-01 as a day in 2024.")]
+AllRows = Annotated[
+    bool, Option("--all-rows", help="Keep rows that look like totals, or whose target is wild.")
+]
 Jobs = Annotated[int | None, Option("--jobs", "-j", help="Threads; by default, all cores.")]
 Device = Annotated[str, Option(help="'cpu', or 'cuda' or 'cuda:N' for a GPU.")]
 

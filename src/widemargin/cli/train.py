@@ -145,6 +145,7 @@ def train(
     decimal_comma: options.DecimalComma = None,
     day_first: options.DayFirst = None,
     year_first: options.YearFirst = False,
+    all_rows: options.AllRows = False,
 ) -> None:
     """Prepare the data, search for C and gamma, estimate the score, and save the model.
 

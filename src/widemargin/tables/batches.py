@@ -13,7 +13,7 @@ from widemargin.io.columns import from_indices
 from widemargin.io.files import StrPath
 from widemargin.io.libsvm_data import parse
 from widemargin.kernels.layout import with_width
-from widemargin.tables.cells import listed, place, shown
+from widemargin.tables.cells import listed, place, shown, tidy
 from widemargin.tables.preparing.table_model import TableModel
 from widemargin.tables.reading.names import find_column, match_names, require_names
 from widemargin.tables.reading.options import ReadOptions
@@ -157,7 +157,10 @@ def _table_batches(
     if answers is not None and (scored or not is_regressor(model)):
         kinds.setdefault(answers, "number" if is_regressor(model) else "text")
     new: Counter[tuple[Any, str]] = Counter()
-    for cells, values in table.parts(kinds, verbatim=[table.names[j] for j in kept]):
+    plans = model.encoder_.used_plans if isinstance(model, TableModel) else []
+    known = {plan["name"]: plan["categories"] for plan in plans if plan["kind"] == "text"}
+    known[answers] = [*map(tidy, getattr(model, "classes_", ()))]
+    for cells, values in table.parts(kinds, [table.names[j] for j in kept], known):
         X = values[features]
         if isinstance(model, TableModel):
             new += model.encoder_.new_categories(X)

@@ -13,7 +13,7 @@ _ERRORS = ("n/a", "na", "div/0!", "value!", "ref!", "name?", "num!", "null!")
 GAP_WORDS = {"na", "n/a", "n.a.", "nan", "nat", "null"}
 _MISSING = GAP_WORDS | {"", "?", ".", "<na>", "\\n", *(f"#{error}" for error in _ERRORS)}
 # These can name a category, but among numbers or dates they mean that there is no value.
-_NO_VALUE = _MISSING | {"none", "nil", "unknown", "missing", "-", "--", "\u2013", "\u2014"}
+NO_VALUE = _MISSING | {"none", "nil", "unknown", "missing", "-", "--", "\u2013", "\u2014"}
 _LONGEST_SHOWN = 60
 
 
@@ -33,7 +33,7 @@ def is_missing(text: str) -> bool:
 
 def has_no_value(text: str) -> bool:
     """Whether the text marks a gap in a column of numbers or dates."""
-    return text.lower() in _NO_VALUE
+    return text.lower() in NO_VALUE
 
 
 def distinct(column: pd.Series | np.ndarray) -> tuple[np.ndarray, list[str]]:

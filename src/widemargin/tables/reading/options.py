@@ -16,3 +16,4 @@ class ReadOptions(NamedTuple):
     year_first: bool | None = None  # for dates with a year of two digits
     header_row: int | None = None  # the line or row that names the columns, from 1
     missing: Sequence[str] | None = None  # what marks a missing value
+    all_rows: bool | None = None  # whether to keep what looks like a total, or has a wild target

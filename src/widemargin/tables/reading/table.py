@@ -86,6 +86,7 @@ class Table:
             self._layout = layout = TableLayout(rows, options, expected)
             self.has_header, self.notes = layout.header is not None, layout.notes
             self.names = make_unique(layout.header or [""] * layout.width)
+        self._finds_totals = self._layout is not None and not options.all_rows
         self._marks_are_given = options.missing is not None
         self.parser = ValueParser(options, {"encoding": file.encoding, **(habits or {})})
 
@@ -116,23 +117,30 @@ class Table:
     def _drop(self, cells: pd.DataFrame, totals: pd.Index) -> pd.DataFrame:
         if len(totals):
             lines = listed(totals, 5, str)
-            self.notes.append(f"Passed over line(s) {lines}, which total or summarise other rows")
+            why = "which total or summarise other rows; --all-rows keeps them"
+            self.notes.append(f"Passed over line(s) {lines}, {why}")
         return cells.drop(index=totals) if len(totals) else cells
 
     def parts(
-        self, kinds: Mapping[Any, str], verbatim: Collection[Any] = ()
+        self,
+        kinds: Mapping[Any, str],
+        verbatim: Collection[Any] = (),
+        known: Mapping[Any, Collection[str]] | None = None,
     ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-        """All the cells, and the values of the columns in `kinds`. Rows of gaps are kept."""
+        """All the cells, and the values of the columns in `kinds`. Rows of gaps are kept.
+
+        `known` has the categories of training, by column.
+        """
         verbatim = {*verbatim, *(name for name, kind in kinds.items() if kind == "text")}
-        finder, rows = TotalFinder(), 0
+        finder, rows = TotalFinder(known or {}), 0
         for cells, following in pairwise(chain(self._cells(verbatim), [None])):
             if cells is None or not len(cells):
                 continue
             values, faults = self.parser.parse(cells, kinds)
-            if self._layout is not None:
+            if self._finds_totals:
                 cells = self._drop(cells, finder.find(cells, values, following is None))
-                if following is None:
-                    cells = _without_padding(cells, values.index)
+            if self._layout is not None and following is None:
+                cells = _without_padding(cells, values.index)
             if faults or len(cells) < len(values):
                 values = self.parser.convert(cells, kinds)
             self.parser.learns = False  # later parts must be written as this one is
@@ -166,8 +174,8 @@ class Table:
             name for name in codes if values[name].dtype == float and values[name].max() > 2**53
         }
         given = dict.fromkeys(texts.intersection(codes), "text") | dict(given)
-        if self._layout is not None:
-            cells = self._drop(cells, TotalFinder().find(cells, values, is_last=True))
+        if self._finds_totals:
+            cells = self._drop(cells, TotalFinder({}).find(cells, values, is_last=True))
         if texts or len(cells) < len(values):
             values = self.parser.convert(cells, kinds())
         for name in values.select_dtypes("category"):

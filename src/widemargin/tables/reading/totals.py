@@ -1,27 +1,30 @@
 """Rows that total other rows. They are known by their numbers, so their labels can be any.
 
-A number that equals the sum of others is evidence, which is counted in decimal digits: a
-coincidence of four digits happens to one row in ten thousand. Zero stands for an empty cell here.
+Losing a real row is worse than keeping a total, and real rows can be sums too, as a payment is of
+its orders. So a row with a category of its own, which rows of data have, is never a total.
+
+For the others, a number that equals the sum of other rows is evidence, which is counted in decimal
+digits: a coincidence of four digits happens to one row in ten thousand. Zero stands for a gap here.
 """
 
 import re
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from widemargin.tables.cells import tidy
+from widemargin.tables.cells import NO_VALUE, tidy
 from widemargin.tables.reading.layout import find_empty
 
 _MOST_COLUMNS = 50  # more would add no certainty
-_ROUNDING = 0.01  # the relative error of a sum of rounded numbers
-_ENOUGH = 4.0  # digits, for the first or last row
+_ROUNDING, _EXACT = 0.01, 1e-9  # the relative errors of sums of rounded numbers, and of others
+_ENOUGH = 5.0  # digits, for the first or last row
 _ENOUGH_BETWEEN = 7.0  # for subtotals, which any row might be
 _ODD = 2.5  # digits, for a row whose other cells are unlike those of the data
 _UNUSUAL = 0.4  # the share of rows that can be odd; one in three is, with subtotals of pairs
-_DISSENT = 0.5  # digits, for each number that is no sum: it may be a rate
 _WINDOWS = 100, 10_000  # rows in which to look for the next subtotal, the quick look first
-_FOOTER_ROWS = 6
+_FOOTER_ROWS = 9  # a total, and the eight statistics of pandas' `describe`
 _SHARES = 16  # equal rows that stand for the rows of earlier parts
 # With one of these labels, the sums may be out of date, or cover rows that are not there.
 _LABEL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|totale|합계|合計|合计|总计|итого):?")
@@ -29,7 +32,9 @@ _LABEL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|totale|합계|合�
 
 class _Rows(NamedTuple):
     numbers: np.ndarray
-    odd: np.ndarray  # see `_find_odd`
+    odd: np.ndarray  # it has a gap in a full column, or a category that no other row has
+    usual: np.ndarray  # it has a date, or a category that recurs, in a column that varies
+    own: np.ndarray  # it shares those with neither neighbour, and they are no mere label
     positions: np.ndarray
 
     def part(self, rows: slice) -> "_Rows":
@@ -39,13 +44,30 @@ class _Rows(NamedTuple):
         return _Rows(*(np.delete(array, rows, axis=0) for array in self)) if len(rows) else self
 
 
-def _agree(rows: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    return np.abs(rows - sums) < _ROUNDING * np.abs(rows)
+def _describe(cells: pd.DataFrame, values: pd.DataFrame, known: Mapping[Any, Any]) -> _Rows:
+    numbers = values.select_dtypes(float).iloc[:, :_MOST_COLUMNS].to_numpy(float, copy=True)
+    gaps = np.c_[cells.iloc[:, :_MOST_COLUMNS].isna().to_numpy(), np.isnan(numbers)]
+    odd, usual, changes = gaps[:, gaps.mean(axis=0) < _UNUSUAL].any(axis=1), False, 0
+    for name, column in values.select_dtypes(exclude=float).iloc[:, :_MOST_COLUMNS].items():
+        codes = (pd.factorize(column)[0] + 1) * ~column.isin(NO_VALUE).to_numpy()
+        is_sure = (codes > 0) & (
+            column.dtype.kind == "M" or column.isin(known.get(name, ())).values
+        )
+        alone = (np.bincount(codes)[codes] == 1) & (codes > 0) & ~is_sure
+        odd |= alone & (alone.mean() < _UNUSUAL)
+        recurs = (codes > 0) & ~alone & (codes.max() > 1)
+        steps = np.diff(codes, prepend=-1, append=-1) != 0
+        usual, changes = usual | recurs, changes + (recurs & steps[1:] & steps[:-1]) * (1 + is_sure)
+    flags = np.broadcast_arrays(odd, usual, changes > 1, np.arange(len(cells)))
+    return _Rows(np.nan_to_num(numbers), *flags).without(np.flatnonzero(find_empty(cells)))
 
 
-def _mostly_agree(rows: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    agreeing = _agree(rows, sums).sum(axis=-1)
-    return (agreeing > 0) & (2 * agreeing >= np.count_nonzero(rows, axis=-1))
+def _agree(rows: np.ndarray, sums: np.ndarray, error: float = _ROUNDING) -> np.ndarray:
+    return np.abs(rows - sums) < error * np.abs(rows)
+
+
+def _mostly(rows: np.ndarray, agree: np.ndarray) -> np.ndarray:
+    return 2 * agree.sum(axis=-1) >= np.count_nonzero(rows, axis=-1).clip(1)
 
 
 def _last_place(row: np.ndarray) -> np.ndarray:
@@ -56,45 +78,51 @@ def _last_place(row: np.ndarray) -> np.ndarray:
     )
 
 
-def _evidence(row: np.ndarray, terms: np.ndarray) -> float:
-    """That `row` is the sum of `terms`. A number far above each of its terms counts for more."""
-    sums = terms.sum(axis=0)
-    agree = _agree(row, sums)
-    dissent = _DISSENT * np.count_nonzero(row[~agree])
-    row, sums, terms = row[agree], sums[agree], terms[:, agree]
-    # Rows that resemble each other share their digits, so the largest term is no evidence.
-    largest = terms[np.abs(terms).argmax(axis=0), np.arange(len(row))]
-    rest, error = np.abs(row - largest), np.abs(row - sums)
-    is_exact = error <= 1e-9 * np.abs(row)
-    precision = np.where(is_exact, np.maximum(_last_place(row), 1e-8 * rest), error + rest / 1000)
-    digits = np.log10((rest / precision).clip(1)) - np.where(is_exact, 0.5, 1)
-    digits = digits.clip(0) + is_exact * (np.count_nonzero(terms, axis=0) - 2).clip(0, 2)
-    return float((digits + 4 * np.log10(np.abs(row / largest)).clip(0)).sum()) - dissent
+def _sum_evidence(row: np.ndarray, terms: np.ndarray) -> float:
+    """That `row` is the sum of `terms`: the digits of an exact sum, and its height above them."""
+    agree = _agree(row, terms.sum(axis=0))
+    if not _mostly(row, agree):
+        return -np.inf
+    row, terms = row[agree], terms[:, agree]
+    height = np.abs(row) / (2 * np.abs(terms).max(axis=0))
+    # A copy of one term shows nothing, nor does a series that doubles.
+    is_exact = _agree(row, terms.sum(axis=0), _EXACT) & (height != 1)
+    digits = is_exact * np.log10((np.abs(row - terms).min(axis=0) / _last_place(row)).clip(1))
+    return float((digits + 5 * np.log10(height.clip(1))).sum())
 
 
-def _is_mean(row: np.ndarray, body: np.ndarray) -> bool:
-    """Whether each number is its column's mean, rounded, to digits that chance would not give."""
+def _statistic_evidence(row: np.ndarray, body: np.ndarray) -> float:
+    """That each number is its column's count, mean, spread or quartile, rounded."""
     row, body = row[row != 0], body[:, row != 0]
-    places, sums = _last_place(row), body.sum(axis=0)
-    counts = np.array([np.full(len(row), len(body)), np.count_nonzero(body, axis=0).clip(1)])
-    is_new = (body != row).all(axis=0)  # a mean that fills gaps recurs
-    digits = np.log10((body.std(axis=0) / places).clip(1))[is_new].sum()
-    return digits >= _ODD and bool((np.abs(sums / counts - row) <= 0.51 * places).any(axis=0).all())
+    if not len(row) or len(body) <= _FOOTER_ROWS:
+        return -np.inf
+    places, filled = _last_place(row), np.count_nonzero(body, axis=0)
+    statistics = [filled, np.full(len(row), len(body)), body.sum(0) / filled, body.mean(0)]
+    statistics += [body.std(0), body.std(0, ddof=1), *np.quantile(body, np.linspace(0, 1, 5), 0)]
+    if not (np.abs(statistics - row) <= 0.51 * places).any(axis=0).all():
+        return -np.inf
+    chance = np.maximum(places / body.std(axis=0), (body == row).mean(axis=0))
+    return float(-np.log10(chance.clip(1e-8, 1)).sum())
 
 
 def _find_subtotals(table: _Rows, start: int) -> list[int]:
     """Rows that each total those since the one before; or, just below one, several such groups."""
-    rows, odd, _ = table
+    rows, odd, _, own, _ = table
     found, closed, weight = [], [np.zeros(rows.shape[1])], 0.0
 
     def find_next() -> tuple[int, float] | None:
         for size in _WINDOWS:
-            window = rows[start : start + size]
-            matches = _mostly_agree(window[1:], window.cumsum(axis=0)[:-1])
-            for at in (start + 1 + np.flatnonzero(matches)[:_FOOTER_ROWS]).tolist():
-                evidence = _evidence(rows[at], rows[start:at])
+            window, is_odd = rows[start + 1 : start + size], odd[start + 1 : start + size]
+            sums = rows[start : start + len(window)].cumsum(axis=0)
+            exact = _agree(window, sums, _EXACT).sum(
+                axis=1
+            )  # all must be, in a row like the others
+            fits = is_odd & _mostly(window, _agree(window, sums))
+            fits |= exact >= np.count_nonzero(window, axis=1).clip(2)
+            for at in (start + 1 + np.flatnonzero(fits)[:_FOOTER_ROWS]).tolist():
+                evidence = _sum_evidence(rows[at], rows[start:at])
                 if odd[at] or evidence >= (1 if weight >= _ENOUGH_BETWEEN else _ENOUGH):
-                    return at, evidence + _ODD * (odd[at] and evidence > 0.5)
+                    return at, evidence + _ODD * (odd[at] and evidence > 1) - 1
         return None
 
     while following := find_next():
@@ -102,67 +130,50 @@ def _find_subtotals(table: _Rows, start: int) -> list[int]:
         found.append(following[0])
         start, weight = following[0] + 1, weight + following[1]
         earlier = closed[-1] - np.array([closed[0], *closed[-_WINDOWS[0] : -2]])
-        while len(found) > 1 and start < len(rows) and _mostly_agree(rows[start], earlier).any():
+        while start < len(rows) and _mostly(rows[start], _agree(rows[start], earlier)).any():
             found.append(start)
             start += 1
-    return found if weight >= _ENOUGH_BETWEEN and (len(found) > 1 or odd[found[0]]) else []
+    is_sure = weight >= _ENOUGH_BETWEEN and (len(found) > 1 or odd[found[0]])
+    return found if is_sure and not own[found].any() else []
 
 
-def _without_subtotals_elsewhere(table: _Rows) -> _Rows:
-    """They can also stand above their terms, and have a grand total at the other end."""
-    for step, start in ((1, 1), (-1, 0), (-1, 1)):
-        turn = slice(None, None, step)
-        if found := _find_subtotals(table.part(turn), start):
-            return table.part(turn).without(found).part(turn)
-    return table
-
-
-def _is_total(row: np.ndarray, body: np.ndarray, is_odd: bool) -> bool:
-    return _evidence(row, body) + _ODD * is_odd >= _ENOUGH
-
-
-def _count_footer(table: _Rows, tail: pd.DataFrame) -> int:
-    """How many of the last rows, whose cells are `tail`, are a total or other statistics."""
-    rows, odd, _ = table
-    labels = [" ".join(map(tidy, row.dropna()[:1])).lower() for _, row in tail.iterrows()]
-    labelled = [bool(_LABEL.fullmatch(label)) and labels.count(label) == 1 for label in labels]
-    for count in range(min(len(labelled), len(rows) - 1), 0, -1):
-        body, row, is_odd = rows[:-count], rows[-count], odd[-count]
-        is_labelled = labelled[-count] and (is_odd or (row > body.max(axis=0)).any())
-        if is_labelled or _is_total(row, body, is_odd) or (is_odd and _is_mean(row, body)):
-            statistics = np.array([f(body, axis=0) for f in (np.sum, np.mean, np.min, np.max)])
-            if all(odd[-k] or _mostly_agree(rows[-k], statistics).any() for k in range(1, count)):
-                return count
+def _count_summaries(table: _Rows, labelled: Collection[int], most: int) -> int:
+    """How many of the last rows are totals, or other statistics, of those above."""
+    rows, odd, usual, _, positions = table
+    for start in range(max(len(rows) - most, 1), len(rows)):
+        body, weight = rows[:start], 0.0
+        for at, row in enumerate(rows[start:], start):
+            evidence = _sum_evidence(row, body)
+            if positions[at] in labelled and (odd[at] or row.any()):
+                is_low = (row <= 2 * body.max(axis=0)) & (row != 0)
+                evidence = _ENOUGH if evidence >= 0 or not _mostly(row, is_low) else evidence
+            elif usual[at]:
+                break
+            elif evidence < 0 and (odd[at] or weight >= _ENOUGH):
+                evidence = _statistic_evidence(row, body)
+            if evidence <= 1 and not (weight >= _ENOUGH and (odd[at] or evidence >= 0)):
+                break
+            weight += max(evidence, 0) + _ODD * odd[at]
+        else:
+            if weight >= _ENOUGH:
+                return len(rows) - start
     return 0
 
 
-def _find_odd(cells: pd.DataFrame) -> np.ndarray:
-    """The rows with a gap in a column that is mostly full, or a category that no other row has."""
-    gaps = cells.iloc[:, :_MOST_COLUMNS].isna().to_numpy()
-    odd = gaps[:, gaps.mean(axis=0) < _UNUSUAL].any(axis=1)
-    for _, column in cells.iloc[:, :_MOST_COLUMNS].select_dtypes("category").items():
-        codes = column.cat.codes.to_numpy() + 1
-        if (alone := (np.bincount(codes)[codes] == 1) & (codes > 0)).mean() < _UNUSUAL:
-            odd |= alone
-    return odd
-
-
 class TotalFinder:
-    """Finds the totals in a table that comes whole, or a part at a time."""
+    """Finds the totals in a table that comes whole, or a part at a time.
 
-    def __init__(self) -> None:
+    `known` has the categories of training, by column.
+    """
+
+    def __init__(self, known: Mapping[Any, Collection[str]]) -> None:
+        self._known = known
         self._earlier: _Rows | None = None  # the sums up to the last subtotal, and since
 
     @np.errstate(all="ignore")
     def find(self, cells: pd.DataFrame, values: pd.DataFrame, is_last: bool) -> pd.Index:
         """Their lines. `values` has the columns of `cells` that were read, with slips as gaps."""
-        numbers = values.select_dtypes(float).iloc[:, :_MOST_COLUMNS]
-        others = cells.iloc[:, :_MOST_COLUMNS].drop(columns=values.columns, errors="ignore")
-        table = _Rows(
-            np.nan_to_num(numbers.to_numpy(float, copy=True), copy=False),
-            _find_odd(values) | _find_odd(others),
-            np.arange(len(cells)),
-        ).without(np.flatnonzero(find_empty(cells)))
+        table = _describe(cells, values, self._known)
         filled, is_whole, start = table.positions, is_last and self._earlier is None, 0
         if self._earlier is not None:
             table = _Rows(*map(np.concatenate, zip(self._earlier, table, strict=True)))
@@ -170,16 +181,21 @@ class TotalFinder:
 
         found = _find_subtotals(table, start)
         table, since = table.without(found), max(found, default=start - 1) + 1 - len(found)
-        if is_whole and not found:
-            table = _without_subtotals_elsewhere(table)
+        # They can also stand above their terms, and have a grand total at the other end.
+        for step, first in ((1, 1), (-1, 0), (-1, 1)) if is_whole else ():
+            turn = slice(None, None, step)
+            if not found and (found := _find_subtotals(table.part(turn), first)):
+                table = table.part(turn).without(found).part(turn)
         if is_last:
-            tail = cells.iloc[table.positions[2 * start :][-_FOOTER_ROWS:], :_MOST_COLUMNS]
-            table = table.part(slice(len(table.odd) - _count_footer(table, tail)))
-            rows, odd, _ = table
-            if is_whole and len(rows) > 1 and _is_total(rows[0], rows[1:], odd[0]):
-                table = table.part(slice(1, None))
+            tail = table.positions[2 * start :][-_FOOTER_ROWS:].tolist()
+            labels = ["".join(map(tidy, cells.iloc[at].dropna()[:1])).lower() for at in tail]
+            named = [a for a, x in zip(tail, labels, strict=True) if _LABEL.fullmatch(x)]
+            end = len(table.odd) - _count_summaries(table, named, len(tail))
+            table = table.part(slice(end))
+            top = is_whole and _count_summaries(table.part(slice(None, None, -1)), (), 1)
+            table = table.part(slice(top, None))
         else:
             sums = np.array([part.sum(axis=0) for part in np.split(table.numbers, [since])])
-            shares = sums.repeat(_SHARES, axis=0) / _SHARES
-            self._earlier = _Rows(shares, np.zeros(len(shares), bool), np.full(len(shares), -1))
+            shares, no = sums.repeat(_SHARES, axis=0) / _SHARES, np.zeros(2 * _SHARES, bool)
+            self._earlier = _Rows(shares, no, no, no, np.full(len(no), -1))
         return cells.index[filled[~np.isin(filled, table.positions, kind="table")]]
