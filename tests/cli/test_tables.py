@@ -141,6 +141,15 @@ def test_a_fill_value_spoils_neither_the_model_nor_its_scores(run):
     assert load("model").score(data, data.worth) > 0.97
     for said in (out, run("evaluate model data")[1]):
         assert float(re.search(r"R squared: (\S+)", said)[1]) > 0.95
+    assert run("evaluate model data --all-rows")[1].startswith("150 rows\n")
+    assert run("train data -t worth -o model -C 1 --all-rows")[1].startswith("150 rows,")
+
+
+def test_what_training_took_for_data_is_scored(run):
+    data = customers(200, 0).assign(plan=np.where(np.arange(200) % 25, "basic", "gold"))
+    data.assign(y=data.age.mask(data.plan == "gold", 999)).to_csv("data", index=False)
+    assert run("train data -o model -C 10")[1].startswith("200 rows,")
+    assert run("evaluate model data")[1].startswith("200 rows\n")
 
 
 @pytest.mark.parametrize(

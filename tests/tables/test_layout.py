@@ -139,7 +139,7 @@ def test_spaces_within_the_cells_of_a_tabbed_file_divide_nothing(read, cell):
         f"Moyenne,,{MASS / 16:.3f},{PLANTS / 16:.3f}\n",
         f"Summa,-,{MASS},{PLANTS}\nMedel,-,{MASS / 16:.2f},{PLANTS / 16:.2f}\n",
         f"Count,16,16,16\nToplam,,{MASS},{PLANTS}\nMedian,,29,13\n",
-        "Median,,29,13\nStd,,7.23,1.45\n",
+        "Std,,7.42,1.5\nMedian,,29,13\n",
         "Total,,9000,4000\n",
         f"Suma,,{MASS},{PLANTS}\n\nFuente: la granja\nPesos en kg, sin tara\n",
     ],
@@ -188,6 +188,11 @@ def test_subtotals(read, above):
 )
 def test_rows_that_only_resemble_totals_stay(read, text):
     assert len(next(iter(read(text).values()))) == text.count("\n") - 1
+
+
+def test_a_row_like_the_one_before_is_no_subtotal(read):
+    rows = [f"{100 + n / 4},{500 + n},{'x' * (n != 1)}\n" for n in range(200)]
+    assert len(read("".join(["a,b,c\n", *rows, "24975,119900,\n"]))["a"]) == 200
 
 
 def test_totals_can_be_kept(read):

@@ -65,6 +65,27 @@ def test_numbers_under_any_name_group_rows_that_are_alike(load):
     assert accuracy.low < 0.5 < accuracy.high
 
 
+WORDS = np.array([chr(0x4E00 + owner) for owner in OWNERS])
+
+
+@pytest.mark.parametrize("cells", [CODES, WORDS])
+@pytest.mark.parametrize(("alike", "slips"), [(0, 0), (2, 0.15)])
+def test_an_identifier_is_known_by_its_target_or_by_a_few_columns(load, cells, alike, slips):
+    random, frame = np.random.default_rng(1), visits()
+    frame.iloc[:, alike:6] = random.normal(size=(200, 6 - alike))
+    frame["y"] = (frame.y == "ill") ^ (random.random(200) < slips)
+    assert same_groups(load(frame.assign(wer=cells)).groups, OWNERS)
+
+
+@pytest.mark.parametrize(("rows", "slips"), [(1000, 0), (200, 0.15)])
+def test_a_common_or_merely_helpful_category_is_no_identifier(load, rows, slips):
+    random = np.random.default_rng(0)
+    job, frame = random.integers(200, size=rows), pd.DataFrame(random.normal(size=(rows, 4)))
+    y = (OWNERS[job] % 2 > 0) ^ (random.random(rows) < slips)
+    data = load(frame.add_prefix("f").assign(Beruf=WORDS[job], y=y))
+    assert (data.groups, "Beruf" in features(data)) == (None, True)
+
+
 def test_the_user_has_the_last_word(load):
     frame = visits().assign(patient_id=CODES)
     data = load(frame, kinds={"patient_id": "text"})
@@ -125,6 +146,14 @@ def test_the_latest_rows_are_scored_by_a_model_of_the_earlier_ones(load):
     assert latest.method.startswith("the latest 40 rows, with 'day' from 2024-06-09,")
     assert latest.scores[2].value == pytest.approx(errors.abs().mean(), rel=1e-4)
     assert latest.scores[2].value > 2 * usual.scores[2].value
+
+
+@pytest.mark.parametrize("unit", ["%Y%m%d", "s", "ms", "ns"])
+def test_dates_written_as_numbers_order_the_rows(load, unit):
+    frame = drifting().assign(sales=np.geomspace(2e7, 3e9, 200).round())
+    days = frame.day.dt.strftime(unit) if "%" in unit else frame.day.dt.as_unit(unit).astype("i8")
+    assert load(frame.assign(day=days)).times.tolist() == frame.day.tolist()
+    assert load(frame.drop(columns="day")).times is None
 
 
 @pytest.mark.parametrize("time", ["day", "x"])

@@ -62,6 +62,44 @@ def test_long_tails_and_prices_that_end_in_nines_are_not_wild():
         assert not find_wild(values).any()
 
 
+@pytest.mark.parametrize(
+    "far",
+    [
+        np.linspace(2500, 3500, 10),
+        np.repeat([5000, 50000], 4),
+        np.repeat([1e14, 1e15, 1e16, 1e17, 1e18], 2),
+    ],
+)
+def test_far_values_that_vary_are_not_wild(far):
+    assert not find_wild(np.r_[np.random.default_rng(0).uniform(0.3, 0.5, 200), far]).any()
+
+
+@pytest.mark.parametrize(
+    ("usual", "last", "is_wild"),
+    [
+        ([9.99, 14.99, 19.99, 24.99], 99.99, False),
+        ([9.99, 14.99, 19.99, 24.99], 999, False),
+        ([10, 20, 30], 99, False),
+        (np.arange(30) + 0.99, 99.99, False),
+        ([9.99, 14.99, 19.99, 24.99], -999, True),
+        ([1, 2, 3, 4, 5], 99, True),
+        (np.arange(30) * 2.5, 999.9, True),
+    ],
+)
+def test_nines_are_codes_except_among_tiers_and_prices(usual, last, is_wild):
+    assert find_wild(np.tile([*usual, last], 20)).sum() == 20 * is_wild
+
+
+@pytest.mark.parametrize(("far", "is_data"), [(3000, True), (999, True), (-9999, False)])
+def test_a_far_target_that_the_features_predict_is_data(far, is_data):
+    X = np.random.default_rng(0).uniform(size=(300, 3))
+    X[:, 0] = np.arange(300) < 10
+    y = np.where(X[:, 0], far, X[:, 1])
+    for model in (TableModel(SVR(C=10)), FileModel(SVR(C=10))):
+        assert (abs(model.fit(X, y).predict(X[:10]) / far - 1).max() < 0.1) == is_data
+        assert model.fit(X[:, 1:], y).target_range_ == pytest.approx((0, 1), abs=0.02)
+
+
 @pytest.mark.parametrize("norm", ["l2", "l1"])
 def test_sparse_rows_of_unit_length_are_left_alone(tmp_path, norm):
     X = normalize(sp.random_array((60, 50), density=0.1, format="csr", rng=0), norm)

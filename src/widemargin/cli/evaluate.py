@@ -56,7 +56,7 @@ def evaluate(
     import pandas as pd
 
     from widemargin.tables.batches import read_batches
-    from widemargin.tables.preparing.scaling import find_wild
+    from widemargin.tables.preparing.scaling import find_wild, is_fill
     from widemargin.tables.preparing.targets import CLASSIFICATION, OUTLIERS, REGRESSION, task_of
     from widemargin.tables.training.scores import by_class, measure
 
@@ -69,13 +69,16 @@ def evaluate(
         parts.append((y, predicted, np.ones(len(y)) if batch.weights is None else batch.weights))
     y, predicted, weights = map(np.concatenate, zip(*parts, strict=True))
     lacking = pd.isna(y) | (weights == 0)
-    wild = find_wild(y) if task == REGRESSION else np.zeros(len(y), bool)
+    wild = np.zeros(len(y), bool)
+    if task == REGRESSION and not all_rows:  # what training took for data is always scored
+        low, high = getattr(fitted, "target_range_", (np.inf, -np.inf))
+        wild = find_wild(y) & is_fill(y) & ((y < low) | (y > high))
     if not (scored := ~(lacking | wild)).any():
         raise ValueError(f"{data}: no row has an answer to score against")
     y, predicted, weights = y[scored], predicted[scored], weights[scored]
     if task == CLASSIFICATION:
         _check_classes(fitted, y, data)
-    others = (lacking, "with no answer"), (wild, "whose answer is far from all the others")
+    others = (lacking, "with no answer"), (wild, "with a fill value, which --all-rows scores")
     more = "".join(f", and {rows.sum():,} more {which}" for rows, which in others if rows.any())
     say(f"{len(y):,} rows{more}")
     for score in measure(task, y, predicted, weights=weights):

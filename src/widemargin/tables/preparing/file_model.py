@@ -29,10 +29,13 @@ class FileModel(PreparedModel):
     has_unit_rows_ = False
     wild_columns_ = np.zeros(0, np.intp)
 
-    def __init__(self, estimator: Any, scale: bool = True, first_index: int = 1) -> None:
+    def __init__(
+        self, estimator: Any, scale: bool = True, first_index: int = 1, all_rows: bool = False
+    ) -> None:
         self.estimator = estimator
         self.scale = scale
         self.first_index = first_index
+        self.all_rows = all_rows
 
     @property
     def scales_features(self) -> bool:

@@ -22,10 +22,13 @@ _INDIVIDUAL = re.compile(
     r"(patient|subject|subj|participant|person|individual|respondent|customer|client|user|student"
     r"|employee|speaker|donor|animal|mrn)? ?(id|no|nr|num|number|code|key|name|#)?"
 )
-# An id under one of these names stands for a kind of thing, which new rows will have too.
-_CATEGORY = re.compile(r"\b(category|type|class|kind|status|level|country|state|region|city)\b")
-_ALIKE = 0.5  # the share of a column's variance that lies between groups, if their rows are alike
-_MOST_COMPARED = 30  # columns
+# A column with one of these names stands for a kind of thing, which new rows will have too.
+_CATEGORY = re.compile(
+    r"\b(category|type|class|kind|status|level|country|state|region|city|town|sku|product)\b"
+)
+# Shares of a column's variance that lie between groups, if their rows are related, alike, or equal.
+_RELATED, _ALIKE, _FIXED = 0.3, 0.6, 0.95
+_MOST_COMPARED = 60  # columns at each end of the table
 _LARGEST_GROUP = 1 / 3  # of the rows; with a larger one, folds would be too uneven
 
 
@@ -56,14 +59,11 @@ def could_be_code(name: Any) -> bool:
     return is_code(name) or _names_individuals(name)
 
 
-def _recurring_labels(column: pd.Series) -> tuple[int, bool]:
-    """How many labels there are, if some recur, or else 0; and whether they look like codes."""
+def _count_labels(column: pd.Series) -> int:
+    """How many different texts or whole numbers there are, if some recur, or else 0."""
     labels = column.dropna().unique()
-    if len(labels) == column.count() or column.dtype.kind == "M":
-        return 0, False
-    if column.dtype.kind == "f":
-        return len(labels) * bool((labels == labels.round()).all()), True
-    return len(labels), all(re.search(r"\d", str(label)) for label in labels[:FEW])
+    is_label = column.dtype.kind != "M" and not (column.dtype.kind == "f" and (labels % 1).any())
+    return len(labels) if is_label and len(labels) < column.count() else 0
 
 
 def find_by_name(values: pd.DataFrame, names: Iterable[Any]) -> list[Any]:
@@ -72,48 +72,57 @@ def find_by_name(values: pd.DataFrame, names: Iterable[Any]) -> list[Any]:
     for name in names:
         is_individual, words = _names_individuals(name), _words(name)
         if is_individual or (_ID.search(words) and not _CATEGORY.search(words)):
-            count, are_codes = _recurring_labels(values[name])
+            count, labels = _count_labels(values[name]), values[name].dropna().unique()[:FEW]
+            are_codes = all(re.search(r"\d", str(label)) for label in labels)
             if count > FEW or (count >= FOLDS and is_individual and are_codes):
                 found[name] = not is_individual, -count
     return sorted(found, key=found.__getitem__)
 
 
-def _likeness(groups: np.ndarray, columns: Iterable[np.ndarray]) -> np.ndarray:
+def _likeness(groups: np.ndarray, columns: pd.DataFrame) -> np.ndarray:
     """For each column, the share of its variance between groups, less what chance would give."""
-    sizes, shares = np.bincount(groups), []
-    for column in columns:
-        column = np.nan_to_num(column - np.nanmean(column))
-        total = column @ column
-        within = total - (np.bincount(groups, column) ** 2 / sizes.clip(1)).sum()
-        freedom = len(groups) - np.count_nonzero(sizes)
-        shares.append(1 - (within / freedom) / (total / (len(groups) - 1)))
-    return np.array(shares)
+    grouped = columns.groupby(groups)
+    within = ((columns - grouped.transform("mean")) ** 2).sum() / (grouped.count() - 1).clip(
+        0
+    ).sum()
+    return (1 - within / columns.var()).to_numpy()
+
+
+def _as_numbers(columns: pd.DataFrame) -> pd.DataFrame:
+    """Ranks, which no outlier can sway, or whether a row has the commonest category."""
+    return columns.apply(lambda c: c.rank() if c.dtype.kind in "fM" else 1.0 * c.isin(c.mode()[:1]))
 
 
 def find_by_likeness(values: pd.DataFrame, names: Iterable[Any], y: np.ndarray) -> list[Any]:
-    """The finest column of codes whose rows agree in the target and in most other numbers.
+    """The column of many labels, with a few rows each, that best tells individuals apart.
 
-    The rows of a measurement such as age agree too, but they also agree with those of the next age.
+    Its rows have one target; or related targets, and much else in common. The rows of a measurement
+    such as age are alike too, but they are also like those of the next age.
     """
-    numbers = values.select_dtypes(float).iloc[:, : 4 * _MOST_COMPARED]
-    numbers = numbers.loc[:, numbers.max() > numbers.min()]
-    target = y if y.dtype.kind == "f" else 1.0 * (y == pd.Series(y).mode()[0])
-    found = {}
-    for name in list(names)[: 4 * _MOST_COMPARED]:
-        count, are_codes = _recurring_labels(values[name])
-        others = [numbers[other].to_numpy() for other in numbers if other != name][:_MOST_COMPARED]
-        if not (are_codes and FEW <= count <= len(y) / 1.5 and len(others) > 2):
+    ends = values.iloc[:, np.unique(np.r_[:_MOST_COMPARED, -_MOST_COMPARED:0] % values.shape[1])]
+    found, target = {}, _as_numbers(pd.DataFrame({"y": y}))
+    for name in (name for name in names if name in ends.columns):
+        count, words = _count_labels(column := values[name]), _words(name)
+        if count < FEW or _CATEGORY.search(words) or _POSTAL.search(words):
             continue
-        codes = pd.factorize(values[name], sort=True, use_na_sentinel=False)[0]
-        sizes = np.bincount(codes)  # a count has one common value, and many that are alone
-        if np.median(sizes) < 2 or sizes.max() > len(y) / 10 or _POSTAL.search(_words(name)):
+        codes = pd.factorize(column, sort=True)[0]
+        sizes = np.bincount(codes + 1)[codes + 1] * (codes >= 0)
+        rows = sizes > 1
+        if rows.sum() < max(2 * FEW, len(y) / 4) or sizes[rows].mean() > 2 * count:
             continue
-        if _likeness(codes, [target])[0] < _ALIKE:
+        if not _likeness(codes[rows], target[rows])[0] > _RELATED:
             continue
-        likeness = _likeness(codes, others)
-        neighbours = _likeness(codes // 5, others) if name in numbers else 0
-        if np.mean((likeness > _ALIKE) & (neighbours < likeness / 2)) > 0.5:
-            found[name] = count
+        columns = pd.concat(
+            [target, _as_numbers(ends.drop(columns=[name])).set_axis(target.index)],
+            axis=1,
+            ignore_index=True,
+        )[rows]
+        likeness = _likeness(codes[rows], columns)
+        is_own = column.dtype != float or _likeness(codes[rows] // 5, columns) < likeness / 2
+        # An ordinary category can decide the target too, but it has many rows for each label.
+        is_fixed = (is_own & (likeness > _FIXED))[0] and sizes[rows].mean() < min(FEW, count / 3)
+        if is_fixed or (is_own & (likeness > _ALIKE))[1:].sum() > 1:
+            found[name] = -count
     return sorted(found, key=found.__getitem__)[-1:]
 
 

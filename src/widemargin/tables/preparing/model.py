@@ -10,7 +10,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from widemargin.tables.preparing.scaling import find_wild
+from widemargin.tables.preparing.scaling import find_wild_targets
 
 _LEAD = 1e-6  # of the predicted class's probability, where it would not have been the greatest
 
@@ -40,13 +40,14 @@ class PreparedModel(BaseEstimator, ABC):
 
     With `scale`, a regression's target is standardised, so that C, epsilon and tol mean the same
     whatever its unit. Predictions are in the target's own unit. Wild targets, such as -9999 among
-    prices, get no weight.
+    prices, get no weight, unless `all_rows` is set.
 
     Probabilities weigh the classes as the estimator does, and the likeliest is the prediction.
     """
 
     estimator: Any
     scale: bool
+    all_rows: bool
 
     @property
     def scales_features(self) -> bool:
@@ -60,15 +61,16 @@ class PreparedModel(BaseEstimator, ABC):
     def features(self, X: Any) -> Any:
         """X as the estimator sees it."""
 
-    def fit_targets(self, y: Any) -> Any:
+    def fit_targets(self, y: Any, wild: np.ndarray | None = None) -> Any:
         """Learn the target's scale, and return y as the estimator sees it."""
         if not is_regressor(self):
             return y
         y = np.asarray(y, np.float64)
-        usual = y[~find_wild(y)]
+        usual = y if wild is None else y[~wild]
+        self.target_range_ = float(usual.min()), float(usual.max())
         mean, deviation = float(usual.mean()), float(usual.std()) or 1.0
         self.target_scale_ = (mean, deviation) if self.scale else (0.0, 1.0)
-        return (y.clip(usual.min(), usual.max()) - self.target_scale_[0]) / self.target_scale_[1]
+        return (y.clip(*self.target_range_) - self.target_scale_[0]) / self.target_scale_[1]
 
     def _find_groups(self, X: Any) -> Any:
         """The groups of related rows that X itself shows, if any."""
@@ -79,11 +81,12 @@ class PreparedModel(BaseEstimator, ABC):
         if has_fit_parameter(estimator, "groups"):
             has_folds = getattr(estimator, "probability", True)
             arguments["groups"] = self._find_groups(X) if groups is None and has_folds else groups
-        wild = find_wild(np.asarray(y, np.float64)) if is_regressor(self) else np.zeros(0)
-        if wild.any() and has_fit_parameter(estimator, "sample_weight"):
+        is_checked = is_regressor(self) and not self.all_rows
+        wild = find_wild_targets(np.asarray(y, float), lambda: features) if is_checked else None
+        if wild is not None and wild.any() and has_fit_parameter(estimator, "sample_weight"):
             given = arguments.get("sample_weight")
             arguments["sample_weight"] = np.where(wild, 0, 1.0 if given is None else given)
-        self.estimator_ = estimator.fit(features, self.fit_targets(y), **arguments)
+        self.estimator_ = estimator.fit(features, self.fit_targets(y, wild), **arguments)
         if is_classifier(self):
             self.classes_ = self.estimator_.classes_
             fitted = getattr(self.estimator_, "best_estimator_", self.estimator_)

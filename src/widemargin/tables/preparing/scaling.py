@@ -1,50 +1,70 @@
 """What must be known before numbers are scaled: which are wild, and whether they need it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.fitting.wild_targets import find_fill_values
 from widemargin.kernels.layout import keep_columns
 
 # Programs write these, or their negatives, where they have no value.
-FILL_VALUES = {10.0**digits - step for digits in range(2, 11) for step in (1, 0.1, 0.01)}
-HUGE = 1e15  # so is anything larger: 1e20, or 9.97e36 in netCDF
-_JUMP = 20.0  # a wild value is this many times as far from the middle as the last ordinary one
-_RARE = 0.01  # the share of rows that such a jump may cut off; more need a greater one
+_CODES = [10.0**digits - step for digits in range(2, 11) for step in (1, 0.1, 0.01)]
+_CODES += [2.0**bits - step for bits in (15, 16, 31) for step in (0, 1)]
+_PRICES = [-99, -99.99, 99, 99.99, 999, 999.99]  # codes that are often real too
+HUGE = 1e15  # anything larger is a code too, if it is wild: 1e20, or 9.97e36 in netCDF
+_TIERS = 20  # different values; among fewer, a wide gap is no surprise
+_FOLDS, _MOST_ROWS, _DEPTH = 3, 2000, 4  # of the quick test of whether features predict a value
+_WIDE = 20  # times the range of a column's middle half; a narrower column hides no wild value
 _UNIT_ERROR = 0.01  # of a row's length, from rounding its values
 
 
 def is_fill(values: np.ndarray) -> np.ndarray:
-    return np.isin(np.abs(values), list(FILL_VALUES)) | (np.abs(values) >= HUGE)
-
-
-def _before_jump(levels: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The different values, less any that lie beyond a wide empty stretch."""
-    distances = np.abs(levels - levels[(len(levels) - 1) // 2])
-    order = distances.argsort()
-    distances, beyond = distances[order], counts.sum() - counts[order].cumsum()[:-1]
-    needed = _JUMP * np.maximum(1, (beyond - 2) / (_RARE * counts.sum())) ** 2
-    kept = np.arange(1, len(levels))
-    needed[kept < 10] *= 100  # among so few, a gap is no surprise
-    jumps = (distances[1:] > needed * distances[:-1]) & (kept >= max(3, len(levels) / 2))
-    return levels[order[: kept[jumps][0]]] if jumps.any() else levels
+    return np.isin(np.abs(values), _CODES) | (np.abs(values) >= HUGE)
 
 
 def find_wild(values: np.ndarray) -> np.ndarray:
-    """Whether each value is a fill value, such as -9999, or a slip far from all the others.
+    """Whether each value is a code such as -9999 outside the others' range, or a far slip.
 
-    A long tail is not wild, since it has no wide gap.
+    Far values that recur and vary are data, and so is 99 among tiers or prices that end in 9.
     """
-    levels, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    nines = np.isin(np.abs(levels), list(FILL_VALUES))
-    if np.count_nonzero(~nines) < 2:
+    levels, counts = np.unique(known := values[np.isfinite(values)], return_counts=True)
+    if len(levels) < 3:
         return np.zeros(values.shape, bool)
-    usual = _before_jump(levels[~nines], counts[~nines])
-    low, high = usual.min(), usual.max()
-    least = 0 if low >= 0 else low - (high - low) / 2
-    near = levels[nines & (levels >= least) & (levels <= high + 2 * (high - low))]
-    return (values < near.min(initial=low)) | (values > near.max(initial=high))
+    far, is_code = np.isin(levels, known[find_fill_values(known)]), np.isin(abs(levels), _CODES)
+    far &= is_fill(levels) | (np.count_nonzero(far & ~is_fill(levels) & (counts > 1)) < 2)
+    if len(usual := levels[~far & ~is_code]) > 1:
+        low, high, span = usual[0], usual[-1], usual[-1] - usual[0]
+        far |= is_code & (levels < (0 if low >= 0 else low - span / 2))
+        are_prices = np.mean([f"{level:.10g}".endswith("9") for level in usual[-_TIERS:]]) > 0.5
+        if not (are_prices or len(usual) < min(_TIERS, span)):
+            far |= is_code & (levels > high + 2 * span)
+    return np.isin(values, levels[far])
+
+
+def _is_predicted(rows: np.ndarray, X: Any) -> bool:
+    """Whether a small tree can pick out these rows from their features, unseen."""
+    from sklearn.metrics import f1_score
+    from sklearn.model_selection import cross_val_predict
+    from sklearn.tree import DecisionTreeClassifier
+
+    order = np.random.default_rng(0).permutation(len(rows))
+    sides = [order[rows[order] == side][:_MOST_ROWS] for side in (True, False)]
+    if min(map(len, sides)) < _FOLDS:
+        return False
+    X, rows = sp.csr_array(X[chosen := np.concatenate(sides)]), rows[chosen]
+    X = sp.csr_matrix(keep_columns(X, np.union1d(X.indices, [0])).arcsinh())  # to fit in float32
+    tree = DecisionTreeClassifier(max_depth=_DEPTH, random_state=0)
+    return bool(f1_score(rows, cross_val_predict(tree, X, rows, cv=_FOLDS)) > 0.5)
+
+
+def find_wild_targets(y: np.ndarray, features: Callable[[], Any]) -> np.ndarray:
+    """As `find_wild`. But a value that may be real is data, if the features predict it."""
+    wild = find_wild(y)
+    for value in np.unique(y[wild & (~is_fill(y) | np.isin(y, _PRICES))]):
+        wild[y == value] = not _is_predicted(y == value, features())
+    return wild
 
 
 def has_unit_rows(X: Any) -> bool:
@@ -69,6 +89,6 @@ def wild_columns(X: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
     columns = columns[2 * counts > X.shape[0]]
     values = keep_columns(X, columns).toarray()
     least, lower, upper, greatest = np.quantile(values, [0, 0.25, 0.75, 1], axis=0).reshape(4, -1)
-    suspects = np.flatnonzero(greatest / 2 - least / 2 > _JUMP * (upper / 2 - lower / 2))
+    suspects = np.flatnonzero(greatest / 2 - least / 2 > _WIDE * (upper / 2 - lower / 2))
     found = {j: values[~wild, j] for j in suspects if (wild := find_wild(values[:, j])).any()}
     return columns[list(found)], np.reshape([*map(tame_limits, found.values())], (-1, 2))

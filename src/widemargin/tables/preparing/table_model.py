@@ -24,6 +24,8 @@ class TableModel(PreparedModel):
         The column that holds the answers, for `widemargin evaluate`.
     positions : list of str, or None, default=None
         If the training file had no header, the names given to its columns, target included.
+    all_rows : bool, default=False
+        Whether a regression learns from wild targets too, such as -9999 among prices.
     """
 
     def __init__(
@@ -32,11 +34,13 @@ class TableModel(PreparedModel):
         encoder: TableEncoder | None = None,
         target: str | None = None,
         positions: list[str] | None = None,
+        all_rows: bool = False,
     ) -> None:
         self.estimator = estimator
         self.encoder = encoder
         self.target = target
         self.positions = positions
+        self.all_rows = all_rows
 
     @property
     def scale(self) -> bool:  # type: ignore[override]

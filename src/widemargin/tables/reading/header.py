@@ -137,7 +137,7 @@ class RowSample:
         is_apart = len(below) > 0 and numbers.min() > _APART * abs(below).max()
         is_even = len(values) > 2 and np.ptp(np.diff(numbers)) < 1e-9 and (strange or is_apart)
         is_run = numbers.tolist() == list(range(len(values)))
-        return is_even or ((is_run or len(values) >= 10) and not _runs_one_way(below))
+        return bool(is_even) or ((is_run or len(values) >= 10) and not _runs_one_way(below))
 
     def _describes(self, i: int, is_likely: bool = True) -> bool:
         """Whether a row holds units, types, longer names or the columns' numbers.

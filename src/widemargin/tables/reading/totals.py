@@ -46,7 +46,7 @@ class _Rows(NamedTuple):
 
 def _describe(cells: pd.DataFrame, values: pd.DataFrame, known: Mapping[Any, Any]) -> _Rows:
     numbers = values.select_dtypes(float).iloc[:, :_MOST_COLUMNS].to_numpy(float, copy=True)
-    gaps = np.c_[cells.iloc[:, :_MOST_COLUMNS].isna().to_numpy(), np.isnan(numbers)]
+    gaps = np.hstack([frame.iloc[:, :_MOST_COLUMNS].isna() for frame in (cells, values)])
     odd, usual, changes = gaps[:, gaps.mean(axis=0) < _UNUSUAL].any(axis=1), False, 0
     for name, column in values.select_dtypes(exclude=float).iloc[:, :_MOST_COLUMNS].items():
         codes = (pd.factorize(column)[0] + 1) * ~column.isin(NO_VALUE).to_numpy()
@@ -92,14 +92,22 @@ def _sum_evidence(row: np.ndarray, terms: np.ndarray) -> float:
 
 
 def _statistic_evidence(row: np.ndarray, body: np.ndarray) -> float:
-    """That each number is its column's count, mean, spread or quartile, rounded."""
+    """That each number is its column's count, mean, deviation, median or extreme, rounded."""
     row, body = row[row != 0], body[:, row != 0]
     if not len(row) or len(body) <= _FOOTER_ROWS:
         return -np.inf
-    places, filled = _last_place(row), np.count_nonzero(body, axis=0)
-    statistics = [filled, np.full(len(row), len(body)), body.sum(0) / filled, body.mean(0)]
-    statistics += [body.std(0), body.std(0, ddof=1), *np.quantile(body, np.linspace(0, 1, 5), 0)]
-    if not (np.abs(statistics - row) <= 0.51 * places).any(axis=0).all():
+    places = _last_place(row)
+    statistics = [
+        [
+            cells.count(),
+            cells.mean(),
+            cells.std(),
+            cells.std(ddof=0),
+            *cells.quantile([0, 0.5, 1]).values,
+        ]
+        for cells in map(pd.DataFrame, (body, np.where(body, body, np.nan)))  # zeros may be gaps
+    ]
+    if not (np.abs(np.array(statistics) - row) <= 0.51 * places).any(0).all(1).any():
         return -np.inf
     chance = np.maximum(places / body.std(axis=0), (body == row).mean(axis=0))
     return float(-np.log10(chance.clip(1e-8, 1)).sum())
@@ -113,15 +121,14 @@ def _find_subtotals(table: _Rows, start: int) -> list[int]:
     def find_next() -> tuple[int, float] | None:
         for size in _WINDOWS:
             window, is_odd = rows[start + 1 : start + size], odd[start + 1 : start + size]
-            sums = rows[start : start + len(window)].cumsum(axis=0)
-            exact = _agree(window, sums, _EXACT).sum(
-                axis=1
-            )  # all must be, in a row like the others
-            fits = is_odd & _mostly(window, _agree(window, sums))
-            fits |= exact >= np.count_nonzero(window, axis=1).clip(2)
+            agree = _agree(window, rows[start : start + len(window)].cumsum(axis=0))
+            # In a row like the others, every number must be a sum, and one alone is too few.
+            fits = agree.sum(axis=1) >= np.count_nonzero(window, axis=1).clip(2)
+            fits |= is_odd & _mostly(window, agree)
             for at in (start + 1 + np.flatnonzero(fits)[:_FOOTER_ROWS]).tolist():
                 evidence = _sum_evidence(rows[at], rows[start:at])
-                if odd[at] or evidence >= (1 if weight >= _ENOUGH_BETWEEN else _ENOUGH):
+                is_plain = odd[at] and np.allclose(rows[at], rows[start:at].sum(axis=0), _EXACT, 0)
+                if is_plain or evidence > (1 if odd[at] or weight >= _ENOUGH_BETWEEN else _ENOUGH):
                     return at, evidence + _ODD * (odd[at] and evidence > 1) - 1
         return None
 
@@ -153,7 +160,7 @@ def _count_summaries(table: _Rows, labelled: Collection[int], most: int) -> int:
                 evidence = _statistic_evidence(row, body)
             if evidence <= 1 and not (weight >= _ENOUGH and (odd[at] or evidence >= 0)):
                 break
-            weight += max(evidence, 0) + _ODD * odd[at]
+            weight += max(evidence, 0) + _ODD * (odd[at] and at == start)
         else:
             if weight >= _ENOUGH:
                 return len(rows) - start

@@ -1,20 +1,21 @@
 """The rows and targets of any file that `widemargin train` takes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from sklearn.base import clone
 
 from widemargin.io.columns import from_indices
 from widemargin.io.files import StrPath
 from widemargin.io.libsvm_data import parse
-from widemargin.tables.cells import is_missing, listed, shown
+from widemargin.tables.cells import is_missing, listed, shown, tidy
 from widemargin.tables.preparing import identifiers
 from widemargin.tables.preparing.encoder import SET_ASIDE, TableEncoder
 from widemargin.tables.preparing.file_model import FileModel
-from widemargin.tables.preparing.scaling import HUGE, find_wild
+from widemargin.tables.preparing.scaling import HUGE, find_wild, find_wild_targets
 from widemargin.tables.preparing.table_model import TableModel
 from widemargin.tables.preparing.targets import (
     CLASSIFICATION,
@@ -32,6 +33,8 @@ from widemargin.tables.reading.values import CellError
 
 _TARGET_NAMES = ("target", "label", "class", "y")
 _DENSE_ENTRIES = 1 << 27
+_EPOCH_SECONDS = 6.3e8, 2.2e9  # from 1990 to 2039; few amounts stay within so narrow a range
+_NEARLY_ALL = 0.95  # of a column's numbers, which must be dates; the others may mark gaps
 
 
 class ColumnRoles(NamedTuple):
@@ -70,13 +73,12 @@ class TrainingData(NamedTuple):
         return self.take(np.flatnonzero(~unwanted))
 
 
-def _without_wild_targets(data: TrainingData) -> TrainingData:
+def _without_wild_targets(data: TrainingData, y: np.ndarray) -> TrainingData:
     """One such target would decide the search, and every score, by itself."""
-    if data.task != REGRESSION or data.y is None:
-        return data
-    wild = find_wild(data.y)
-    values = listed(np.unique(data.y[wild]), 3, "{:.7g}".format)
-    return data.leave_out(wild, f"whose target is far from all the others: {values}")
+    wild = find_wild_targets(y, lambda: clone(data.model).fit_features(data.X))
+    values = listed(np.unique(y[wild]), 3, "{:.7g}".format)
+    why = f"whose target is far from all the others: {values}; --all-rows keeps them"
+    return data.leave_out(wild, why)
 
 
 def _from_libsvm(file: DataFile, task: str | None, scale: bool) -> TrainingData:
@@ -92,8 +94,7 @@ def _from_libsvm(file: DataFile, task: str | None, scale: bool) -> TrainingData:
         labels = pd.Series(leading[:, 0], pd.RangeIndex(1, len(leading) + 1, name="data row"))
         task, y = read_targets(labels.rename("label"), task)
     first = min(1, int(X.indices.min()))
-    data = TrainingData(from_indices(X, first), y, task, FileModel(None, scale, first), [])
-    return _without_wild_targets(data)
+    return TrainingData(from_indices(X, first), y, task, FileModel(None, scale, first), [])
 
 
 def _usual_target(names: list[str], is_last: bool) -> str:
@@ -118,7 +119,7 @@ def _with_targets(
         known = known & ~((values.abs() >= HUGE) & find_wild(values.to_numpy())).to_numpy()
     task, y = read_targets(values[known], task, written[known])
     data = data.leave_out(~known, f"with no {shown(cells.name)}")
-    return _without_wild_targets(data._replace(X=data.X.drop(columns=[cells.name]), y=y, task=task))
+    return data._replace(X=data.X.drop(columns=[cells.name]), y=y, task=task)
 
 
 def _with_groups(data: TrainingData, kinds: dict[Any, str], group: Any) -> TrainingData:
@@ -127,7 +128,8 @@ def _with_groups(data: TrainingData, kinds: dict[Any, str], group: Any) -> Train
     free = [name for name in X if kinds.get(name, "unused") == "unused" and name != group]
     found = named = identifiers.find_by_name(X, free)
     if not named and group is None and data.y is not None:
-        found = identifiers.find_by_likeness(X, free, data.y)
+        timeless = [name for name in free if name != getattr(data.times, "name", None)]
+        found = identifiers.find_by_likeness(X, timeless, data.y)
     groups, used = identifiers.join_columns(X, found, groups)
     notes = []
     for name in found:
@@ -142,15 +144,29 @@ def _with_groups(data: TrainingData, kinds: dict[Any, str], group: Any) -> Train
     return data._replace(groups=groups, group_notes=notes)
 
 
+def _numbered_dates(numbers: pd.DataFrame) -> Iterator[pd.Series]:
+    """The columns that are dates such as 20200131, or seconds since 1970 or fractions of them."""
+    middles = numbers.iloc[:: 1 + len(numbers) // 100].median()
+    for name, middle in middles[middles > 19e6].items():
+        seconds = numbers[name] / 1000.0 ** max(0, round(np.log10(middle) / 3) - 3)
+        dates = pd.to_datetime(seconds.where(seconds.between(*_EPOCH_SECONDS)), unit="s")
+        if middle < 21e6:
+            dates = pd.to_datetime(numbers[name].map(tidy), format="%Y%m%d", errors="coerce")
+        if dates.count() > _NEARLY_ALL * numbers[name].count() and not identifiers.is_code(name):
+            yield dates
+
+
 def _with_times(data: TrainingData, time: Any) -> TrainingData:
     """The given column; or else, of the dates, those that tell when the rows were recorded."""
     if time is not None:
         if data.X[time].dtype == "category":
             raise ValueError(f"--time needs dates or numbers, but {shown(time)} holds text")
         return data._replace(times=data.X[time], follows_time=True)
-    dates = data.X.select_dtypes("datetime")
-    dates = dates.loc[:, (dates.count() > len(dates) / 2) & (dates.nunique() > 1)]
-    return data._replace(times=dates[dates.median().idxmax()]) if dates.shape[1] else data
+    written = (column for _, column in data.X.select_dtypes("datetime").items())
+    for columns in (written, _numbered_dates(data.X.select_dtypes(float))):
+        if dates := [c for c in columns if c.count() > len(c) / 2 and c.nunique() > 1]:
+            return data._replace(times=max(dates, key=pd.Series.median))
+    return data
 
 
 def _from_table(
@@ -192,7 +208,7 @@ def _from_table(
         data = _with_targets(data, table, cells[target], task)
     elif target is not None:
         data = data._replace(X=data.X.drop(columns=[target]))
-    data = _with_times(_with_groups(data, kinds, group), time)
+    data = _with_groups(_with_times(data, time), kinds, group)
     # Every new row would be an outlier in elapsed time.
     encoder = TableEncoder(scale, kinds, table.parser.habits, elapsed=task != OUTLIERS)
     model = TableModel(None, encoder, target, None if table.has_header else names)
@@ -210,6 +226,9 @@ def load_data(
             data = _from_libsvm(file, task, scale)
             if roles != ColumnRoles():
                 raise ValueError("LIBSVM text has its label first, and no columns to name")
+        if data.task == REGRESSION and data.y is not None:
+            data = data if options.all_rows else _without_wild_targets(data, data.y)
+            data.model.set_params(all_rows=True)  # a fold must not judge again, from fewer rows
     if not file.encoding.startswith("utf"):
         data.notes.insert(0, f"Read as {file.encoding}; --encoding names another encoding")
     if task is None and could_be_either(data.y):
