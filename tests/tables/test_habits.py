@@ -116,12 +116,12 @@ def test_rows_of_gaps_keep_their_places_and_totals_get_none(reread, monkeypatch,
     np.testing.assert_array_equal(found, [np.nan, *values[:30], np.nan, *values[30:]])
 
 
-@pytest.mark.parametrize("orders", [2, 30])
-def test_a_category_of_training_is_no_total(reread, orders):
+@pytest.mark.parametrize(("orders", "last"), [(2, "payment"), (30, "payment"), (2, "Total")])
+def test_a_category_of_training_is_no_total(reread, orders, last):
     amounts = 12000.25 + 7 * np.arange(orders)
-    new = "kind,v\n" + "".join(f"order,{v}\n" for v in amounts) + f"payment,{amounts.sum()}\n"
-    found = reread(table(kind=["order", "order", "payment"], v=[1.5, 2, 4]), new)
-    assert found["kind"] == ["order"] * orders + ["payment"]
+    new = "kind,v\n" + "".join(f"order,{v}\n" for v in amounts) + f"{last},{amounts.sum()}\n"
+    found = reread(table(kind=["order", "order", last], v=[1.5, 2, 4]), new)
+    assert found["kind"] == ["order"] * orders + [last]
 
 
 @pytest.mark.parametrize(("end", "rows"), [(",\n", 2), (",\n,\n", 1), (",\nSource: us\n", 1)])

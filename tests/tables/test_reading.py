@@ -349,7 +349,7 @@ def test_parquet_with_zones_infinities_and_other_types(tmp_path):
 
 def test_parquet_names_that_differ_only_in_case(tmp_path):
     pl.DataFrame({"s": [{"x": 1}], "x": [1], "X": [2]}).write_parquet(tmp_path / "data")
-    assert list(read_table(tmp_path / "data")) == ["s", "x", "X"]
+    assert list(read_table(tmp_path / "data")) == ["s", "x", "X_1"]
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")

@@ -13,7 +13,13 @@ import pandas as pd
 
 from widemargin.tables.preparing import identifiers
 from widemargin.tables.preparing.categories import count_categories
-from widemargin.tables.preparing.scaling import find_wild, has_unit_rows, is_fill, tame_limits
+from widemargin.tables.preparing.scaling import (
+    CODES,
+    find_wild,
+    has_unit_rows,
+    is_fill,
+    tame_limits,
+)
 from widemargin.tables.reading.values import as_days
 
 Plan = dict[str, Any]
@@ -101,7 +107,7 @@ def _damped(plan: Plan, values: np.ndarray) -> Plan:
 def _tamed(values: np.ndarray, column: _Summary) -> tuple[np.ndarray, _Summary, Plan]:
     """Fill values become gaps, and other wild values are pulled in, so that they set no scale."""
     has_gap = 3 * column.widest_gap > column.greatest - column.least
-    is_suspect = has_gap or (column.least <= -99 and is_fill(np.array(column.least)))
+    is_suspect = has_gap or -column.least in CODES
     if column.different < 3 or not (is_suspect and (wild := find_wild(values)).any()):
         return values, column, {}
     low, high = tame_limits(ordinary := values[~wild])

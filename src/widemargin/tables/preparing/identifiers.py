@@ -82,25 +82,25 @@ def find_by_name(values: pd.DataFrame, names: Iterable[Any]) -> list[Any]:
 def _likeness(groups: np.ndarray, columns: pd.DataFrame) -> np.ndarray:
     """For each column, the share of its variance between groups, less what chance would give."""
     grouped = columns.groupby(groups)
-    within = ((columns - grouped.transform("mean")) ** 2).sum() / (grouped.count() - 1).clip(
-        0
-    ).sum()
-    return (1 - within / columns.var()).to_numpy()
+    freedom = columns.count() - (grouped.count() > 0).sum()
+    within = np.square(columns - grouped.transform("mean")).sum() / freedom
+    return np.asarray(1 - within / columns.var())
 
 
-def _as_numbers(columns: pd.DataFrame) -> pd.DataFrame:
+def _ranks(column: pd.Series) -> np.ndarray:
     """Ranks, which no outlier can sway, or whether a row has the commonest category."""
-    return columns.apply(lambda c: c.rank() if c.dtype.kind in "fM" else 1.0 * c.isin(c.mode()[:1]))
+    ranks = column.rank() if column.dtype.kind in "fM" else column.isin(column.mode()[:1])
+    return ranks.to_numpy(float)
 
 
 def find_by_likeness(values: pd.DataFrame, names: Iterable[Any], y: np.ndarray) -> list[Any]:
-    """The column of many labels, with a few rows each, that best tells individuals apart.
+    """Of the columns that name individuals, by many labels with a few rows each, the coarsest.
 
-    Its rows have one target; or related targets, and much else in common. The rows of a measurement
-    such as age are alike too, but they are also like those of the next age.
+    A label's rows have one target; or related targets, and much else in common. The rows of a
+    measurement such as age are alike too, but they are also like those of the next age.
     """
     ends = values.iloc[:, np.unique(np.r_[:_MOST_COMPARED, -_MOST_COMPARED:0] % values.shape[1])]
-    found, target = {}, _as_numbers(pd.DataFrame({"y": y}))
+    found, target = {}, _ranks(pd.Series(y))
     for name in (name for name in names if name in ends.columns):
         count, words = _count_labels(column := values[name]), _words(name)
         if count < FEW or _CATEGORY.search(words) or _POSTAL.search(words):
@@ -110,20 +110,17 @@ def find_by_likeness(values: pd.DataFrame, names: Iterable[Any], y: np.ndarray) 
         rows = sizes > 1
         if rows.sum() < max(2 * FEW, len(y) / 4) or sizes[rows].mean() > 2 * count:
             continue
-        if not _likeness(codes[rows], target[rows])[0] > _RELATED:
+        if not _likeness(codes[rows], pd.DataFrame(target[rows]))[0] > _RELATED:
             continue
-        columns = pd.concat(
-            [target, _as_numbers(ends.drop(columns=[name])).set_axis(target.index)],
-            axis=1,
-            ignore_index=True,
-        )[rows]
+        others = (_ranks(ends[other]) for other in ends if other != name)
+        columns = pd.DataFrame(np.column_stack([target, *others])[rows])
         likeness = _likeness(codes[rows], columns)
         is_own = column.dtype != float or _likeness(codes[rows] // 5, columns) < likeness / 2
         # An ordinary category can decide the target too, but it has many rows for each label.
         is_fixed = (is_own & (likeness > _FIXED))[0] and sizes[rows].mean() < min(FEW, count / 3)
         if is_fixed or (is_own & (likeness > _ALIKE))[1:].sum() > 1:
-            found[name] = -count
-    return sorted(found, key=found.__getitem__)[-1:]
+            found[name] = count
+    return sorted(found, key=found.__getitem__)[:1]
 
 
 def number_groups(column: pd.Series) -> np.ndarray:

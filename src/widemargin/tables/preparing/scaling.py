@@ -10,8 +10,8 @@ from widemargin.fitting.wild_targets import find_fill_values
 from widemargin.kernels.layout import keep_columns
 
 # Programs write these, or their negatives, where they have no value.
-_CODES = [10.0**digits - step for digits in range(2, 11) for step in (1, 0.1, 0.01)]
-_CODES += [2.0**bits - step for bits in (15, 16, 31) for step in (0, 1)]
+CODES = [10.0**digits - step for digits in range(2, 11) for step in (1, 0.1, 0.01)]
+CODES += [2.0**bits - step for bits in (15, 16, 31) for step in (0, 1)]
 _PRICES = [-99, -99.99, 99, 99.99, 999, 999.99]  # codes that are often real too
 HUGE = 1e15  # anything larger is a code too, if it is wild: 1e20, or 9.97e36 in netCDF
 _TIERS = 20  # different values; among fewer, a wide gap is no surprise
@@ -21,7 +21,7 @@ _UNIT_ERROR = 0.01  # of a row's length, from rounding its values
 
 
 def is_fill(values: np.ndarray) -> np.ndarray:
-    return np.isin(np.abs(values), _CODES) | (np.abs(values) >= HUGE)
+    return np.isin(np.abs(values), CODES) | (np.abs(values) >= HUGE)
 
 
 def find_wild(values: np.ndarray) -> np.ndarray:
@@ -32,7 +32,7 @@ def find_wild(values: np.ndarray) -> np.ndarray:
     levels, counts = np.unique(known := values[np.isfinite(values)], return_counts=True)
     if len(levels) < 3:
         return np.zeros(values.shape, bool)
-    far, is_code = np.isin(levels, known[find_fill_values(known)]), np.isin(abs(levels), _CODES)
+    far, is_code = np.isin(levels, known[find_fill_values(known)]), np.isin(abs(levels), CODES)
     far &= is_fill(levels) | (np.count_nonzero(far & ~is_fill(levels) & (counts > 1)) < 2)
     if len(usual := levels[~far & ~is_code]) > 1:
         low, high, span = usual[0], usual[-1], usual[-1] - usual[0]
@@ -45,8 +45,7 @@ def find_wild(values: np.ndarray) -> np.ndarray:
 
 def _is_predicted(rows: np.ndarray, X: Any) -> bool:
     """Whether a small tree can pick out these rows from their features, unseen."""
-    from sklearn.metrics import f1_score
-    from sklearn.model_selection import cross_val_predict
+    from sklearn.model_selection import cross_val_score
     from sklearn.tree import DecisionTreeClassifier
 
     order = np.random.default_rng(0).permutation(len(rows))
@@ -56,7 +55,7 @@ def _is_predicted(rows: np.ndarray, X: Any) -> bool:
     X, rows = sp.csr_array(X[chosen := np.concatenate(sides)]), rows[chosen]
     X = sp.csr_matrix(keep_columns(X, np.union1d(X.indices, [0])).arcsinh())  # to fit in float32
     tree = DecisionTreeClassifier(max_depth=_DEPTH, random_state=0)
-    return bool(f1_score(rows, cross_val_predict(tree, X, rows, cv=_FOLDS)) > 0.5)
+    return bool(cross_val_score(tree, X, rows, cv=_FOLDS, scoring="f1").mean() > 0.5)
 
 
 def find_wild_targets(y: np.ndarray, features: Callable[[], Any]) -> np.ndarray:

@@ -89,11 +89,9 @@ def _are_codes(parsed: ParsedColumn) -> bool:
 
 
 def _find_alien(parsed: ParsedColumn) -> np.ndarray:
-    """The cells whose suffixes make them codes, such as 2B, and not numbers."""
+    """The cells whose suffixes make them codes, such as 2a, and not numbers."""
     suffixed, different = parsed.readable & ~parsed.bare, np.count_nonzero(~parsed.blank)
     recurs = 2 * different <= parsed.counts[~parsed.blank].sum()
-    if recurs and different <= _FEW and parsed.bare.any():
-        return suffixed
     # Measurements in several units are numbers, to be refused; they must not pass for names.
     has_marks = [bool(re.search(r"[., ]", cell)) for cell in compress(parsed.cells, suffixed)]
     if not recurs and len(parsed.affixes) <= 4 and 3 * sum(has_marks) > len(has_marks):

@@ -26,25 +26,14 @@ def _expression(position: int, sql_type: str) -> str:
     return f"#{position}" if is_plain else f"#{position}::VARCHAR"
 
 
-def _top_names(schema: list[tuple[str, int | None]]) -> Iterator[str]:
-    """The names as written: in a query, DuckDB renames columns that differ only in case."""
-    nested = 0
-    for name, children in schema[1:]:
-        if not nested:
-            yield name
-        nested += (children or 0) - bool(nested)
-
-
 class ParquetFile:
     def __init__(self, path: Path) -> None:
         self._path = [glob.escape(str(path.resolve()))]
         with self._connect() as database:
-            query = "SELECT name, num_children FROM parquet_schema(?)"
-            names = _top_names(database.execute(query, self._path).fetchall())
             columns = database.execute(f"DESCRIBE FROM {_FILE}", self._path).fetchall()
         kept = [
-            (name, _expression(position, column[1]))
-            for position, (name, column) in enumerate(zip(names, columns, strict=True), 1)
+            (name, _expression(position, sql_type))
+            for position, (name, sql_type, *_) in enumerate(columns, 1)
             if not _PANDAS_INDEX.fullmatch(name)
         ]
         self.names = make_unique(name for name, _ in kept)

@@ -22,6 +22,7 @@ _ROUNDING, _EXACT = 0.01, 1e-9  # the relative errors of sums of rounded numbers
 _ENOUGH = 5.0  # digits, for the first or last row
 _ENOUGH_BETWEEN = 7.0  # for subtotals, which any row might be
 _ODD = 2.5  # digits, for a row whose other cells are unlike those of the data
+_PER_HEIGHT = 5  # digits, for a row ten times as far above all others as a doubling would be
 _UNUSUAL = 0.4  # the share of rows that can be odd; one in three is, with subtotals of pairs
 _WINDOWS = 100, 10_000  # rows in which to look for the next subtotal, the quick look first
 _FOOTER_ROWS = 9  # a total, and the eight statistics of pandas' `describe`
@@ -45,14 +46,14 @@ class _Rows(NamedTuple):
 
 
 def _describe(cells: pd.DataFrame, values: pd.DataFrame, known: Mapping[Any, Any]) -> _Rows:
+    """A subtotal has one label. Two are a row's own, and so is a date or a known category."""
     numbers = values.select_dtypes(float).iloc[:, :_MOST_COLUMNS].to_numpy(float, copy=True)
     gaps = np.hstack([frame.iloc[:, :_MOST_COLUMNS].isna() for frame in (cells, values)])
     odd, usual, changes = gaps[:, gaps.mean(axis=0) < _UNUSUAL].any(axis=1), False, 0
     for name, column in values.select_dtypes(exclude=float).iloc[:, :_MOST_COLUMNS].items():
         codes = (pd.factorize(column)[0] + 1) * ~column.isin(NO_VALUE).to_numpy()
-        is_sure = (codes > 0) & (
-            column.dtype.kind == "M" or column.isin(known.get(name, ())).values
-        )
+        is_known = column.dtype.kind == "M" or column.isin(known.get(name, ())).to_numpy()
+        is_sure = (codes > 0) & is_known
         alone = (np.bincount(codes)[codes] == 1) & (codes > 0) & ~is_sure
         odd |= alone & (alone.mean() < _UNUSUAL)
         recurs = (codes > 0) & ~alone & (codes.max() > 1)
@@ -88,7 +89,7 @@ def _sum_evidence(row: np.ndarray, terms: np.ndarray) -> float:
     # A copy of one term shows nothing, nor does a series that doubles.
     is_exact = _agree(row, terms.sum(axis=0), _EXACT) & (height != 1)
     digits = is_exact * np.log10((np.abs(row - terms).min(axis=0) / _last_place(row)).clip(1))
-    return float((digits + 5 * np.log10(height.clip(1))).sum())
+    return float((digits + _PER_HEIGHT * np.log10(height.clip(1))).sum())
 
 
 def _statistic_evidence(row: np.ndarray, body: np.ndarray) -> float:
@@ -98,14 +99,8 @@ def _statistic_evidence(row: np.ndarray, body: np.ndarray) -> float:
         return -np.inf
     places = _last_place(row)
     statistics = [
-        [
-            cells.count(),
-            cells.mean(),
-            cells.std(),
-            cells.std(ddof=0),
-            *cells.quantile([0, 0.5, 1]).values,
-        ]
-        for cells in map(pd.DataFrame, (body, np.where(body, body, np.nan)))  # zeros may be gaps
+        [f.count(), f.mean(), f.std(), f.std(ddof=0), f.median(), f.min(), f.max()]
+        for f in map(pd.DataFrame, (body, np.where(body, body, np.nan)))  # zeros may be gaps
     ]
     if not (np.abs(np.array(statistics) - row) <= 0.51 * places).any(0).all(1).any():
         return -np.inf
@@ -146,12 +141,12 @@ def _find_subtotals(table: _Rows, start: int) -> list[int]:
 
 def _count_summaries(table: _Rows, labelled: Collection[int], most: int) -> int:
     """How many of the last rows are totals, or other statistics, of those above."""
-    rows, odd, usual, _, positions = table
+    rows, odd, usual, own, positions = table
     for start in range(max(len(rows) - most, 1), len(rows)):
         body, weight = rows[:start], 0.0
         for at, row in enumerate(rows[start:], start):
             evidence = _sum_evidence(row, body)
-            if positions[at] in labelled and (odd[at] or row.any()):
+            if positions[at] in labelled and not own[at] and (odd[at] or row.any()):
                 is_low = (row <= 2 * body.max(axis=0)) & (row != 0)
                 evidence = _ENOUGH if evidence >= 0 or not _mostly(row, is_low) else evidence
             elif usual[at]:
