@@ -51,16 +51,18 @@ def _describe(cells: pd.DataFrame, values: pd.DataFrame, known: Mapping[Any, Any
     gaps = np.hstack([frame.iloc[:, :_MOST_COLUMNS].isna() for frame in (cells, values)])
     odd, usual, changes = gaps[:, gaps.mean(axis=0) < _UNUSUAL].any(axis=1), False, 0
     for name, column in values.select_dtypes(exclude=float).iloc[:, :_MOST_COLUMNS].items():
-        codes = (pd.factorize(column)[0] + 1) * ~column.isin(NO_VALUE).to_numpy()
-        is_known = column.dtype.kind == "M" or column.isin(known.get(name, ())).to_numpy()
-        is_sure = (codes > 0) & is_known
+        codes = pd.factorize(column)[0] + 1
+        if column.dtype == "category":
+            codes[column.isin(NO_VALUE)] = 0
+        is_sure = codes > 0 if column.dtype.kind == "M" else column.isin(known.get(name, ())).values
         alone = (np.bincount(codes)[codes] == 1) & (codes > 0) & ~is_sure
         odd |= alone & (alone.mean() < _UNUSUAL)
         recurs = (codes > 0) & ~alone & (codes.max() > 1)
         steps = np.diff(codes, prepend=-1, append=-1) != 0
         usual, changes = usual | recurs, changes + (recurs & steps[1:] & steps[:-1]) * (1 + is_sure)
     flags = np.broadcast_arrays(odd, usual, changes > 1, np.arange(len(cells)))
-    return _Rows(np.nan_to_num(numbers), *flags).without(np.flatnonzero(find_empty(cells)))
+    table = _Rows(np.nan_to_num(numbers, copy=False), *flags)
+    return table.without(np.flatnonzero(find_empty(cells)))
 
 
 def _agree(rows: np.ndarray, sums: np.ndarray, error: float = _ROUNDING) -> np.ndarray:
