@@ -26,6 +26,7 @@ def test_problems_that_must_end_without_a_fault(seed):
     "seed",
     [
         pytest.param(344, id="an indefinite kernel makes the margin negative"),
+        pytest.param(9965, id="no nu is named that float64 could not resolve"),
         pytest.param(2036, id="rounding alone seems to make progress"),
     ],
 )

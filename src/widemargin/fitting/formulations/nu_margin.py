@@ -9,6 +9,7 @@ import numpy as np
 from widemargin.fitting.formulations.base import Fitted, Formulation, Subproblems, kernel_size
 from widemargin.fitting.formulations.hulls import nearest_points
 from widemargin.fitting.formulations.margins import SoftMargin
+from widemargin.solvers.precision import worst_rounding
 from widemargin.solvers.report import GAP, LEAST_FEASIBLE, NORM, STATUS, STEPS, VIOLATION, Status
 from widemargin.solvers.solver import Solver
 
@@ -60,7 +61,10 @@ class NuMargin(Formulation):
             C[p] = _modest_C(solver, pair)
             other = SoftMargin(C[p])(solver, pair)
             own, nu = other.report[0], np.average(abs(other.fractions), weights=pair.weights)
-            own[LEAST_FEASIBLE] = nu if own[NORM] > 1e-9 * C[p] * pair.weights.mean() else np.inf
+            b = other.fractions * pair.weights * C[p]
+            resolved = worst_rounding(solver.gram.magnitudes[pair.rows], b) <= solver.limits.tol
+            has_w = own[NORM] > 1e-9 * C[p] * pair.weights.mean()
+            own[LEAST_FEASIBLE] = nu if resolved and has_w else np.inf
             own[[VIOLATION, GAP, STATUS]] = np.nan, np.nan, Status.NO_MARGIN
             own[STEPS] += report[p, STEPS]
             fractions[data.starts[p] : data.starts[p + 1]], report[p] = other.fractions, own
