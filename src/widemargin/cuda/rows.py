@@ -87,7 +87,7 @@ class Packer:
     """One kernel's shift and scale, chosen from the first rows that it packs."""
 
     def __init__(self, function: KernelFunction, gpu: torch.device) -> None:
-        self.formula, self.gpu, self._function = function.formula(), gpu, function
+        self.formula, self.gpu, self._function = function.formula, gpu, function
         self._shift: torch.Tensor | None = None
 
     def pack(self, X: Any) -> tuple[Packed, torch.Tensor]:

@@ -27,7 +27,9 @@ class TrainingSet(NamedTuple):
     @property
     def costs(self) -> np.ndarray:
         """By row, its weight times that of its class."""
-        return self.weights * self.class_weights[self.labels]
+        return (
+            self.weights * self.class_weights[self.targets] if len(self.classes) else self.weights
+        )
 
     def class_totals(self) -> np.ndarray:
         return np.bincount(self.labels, self.weights, len(self.classes)) * self.class_weights

@@ -40,7 +40,8 @@ class PairSolutions(NamedTuple):
 
 
 def _joined(parts: Sequence[PairSolutions], name: str) -> np.ndarray:
-    return np.concatenate([getattr(part, name) for part in parts])
+    arrays = [getattr(part, name) for part in parts]
+    return np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
 
 
 class PlacedSubproblems(NamedTuple):
@@ -77,7 +78,6 @@ class FoldExamples:
         self._labels = data.labels
         self._classes = len(data.class_weights)
         self._names = data.classes
-        self._has_weight = data.class_totals() > 0
         self._merged = merged = MergedRows(gram, data.targets, data.costs)
         self._own = self._labels[merged.rows]
         self.counts = np.bincount(self._own, minlength=self._classes)  # of examples
@@ -132,11 +132,9 @@ class FoldExamples:
         """Each coefficient's training row and slot, and its value over C."""
         examples, slots, fractions = (_joined(parts, n) for n in ("examples", "slots", "fractions"))
         sources, rows, amounts = self._merged.spread(examples, fractions)
-        return (
-            rows,
-            slots[sources].astype(np.intp),
-            amounts * np.where(amounts < 0, *parts[0].sides),
-        )
+        if (sides := parts[0].sides) != (1, 1):
+            amounts *= np.where(amounts < 0, *sides)
+        return rows, slots[sources].astype(np.intp), amounts
 
     def gather(self, function: KernelFunction, parts: Sequence[PairSolutions]) -> Model:
         """The model whose pairs are in these parts, as yet with no vectors and no w."""
@@ -157,7 +155,8 @@ class FoldExamples:
         places[support] = np.arange(len(support))
         coefficients = np.zeros((max(1, classes - 1), len(support)))
         for rows, slots, amounts in chain([last], map(self._by_row, lots[:-1])):
-            coefficients[slots, places[rows]] = amounts * C[pairs_of(labels[rows], slots, classes)]
+            own = pairs_of(labels[rows], slots, classes) if classes > 2 else 0
+            coefficients[slots, places[rows]] = amounts * C[own]
         return Model(
             function,
             support,
@@ -165,7 +164,7 @@ class FoldExamples:
             coefficients,
             report[:, INTERCEPT].copy(),
             classes=self._names,
-            has_weight=self._has_weight,
+            has_weight=self.counts > 0,
             report=report,
             C=C,
             kernel_values=sum(part.kernel_values for part in parts),

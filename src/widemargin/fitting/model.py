@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ Read = Callable[[np.ndarray], np.ndarray]  # from decision values, (rows, output
 
 _PIECE_INPUTS = 1 << 22
 _PIECE_OUTPUTS = 1 << 19
-_empty = partial(np.zeros, 0)
+_empty = repeat(np.zeros(0)).__next__  # one array serves as every default
 
 
 def decide(
@@ -55,11 +56,12 @@ def decide(
     return np.concatenate([piece(take(X, slice(i, i + step))) for i in range(0, n, step)])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Model:
     """Decision values K(X, vectors) @ coefficients + intercepts, with one output a class pair.
 
-    The layout is LIBSVM's; see `slots`. Regression and one-class have one "class" and one output.
+    It is never changed once made. The layout is LIBSVM's; see `slots`. Regression and one-class
+    have one "class" and one output.
     """
 
     function: KernelFunction

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ class KernelFunction:
     coef0: float = 0.0
     sums_to_zero: bool = True  # whether the coefficients will, so that moving the data changes no w
 
-    @property
+    @cached_property
     def record(self) -> Kernel:
         return describe(self.kind)
 
@@ -30,15 +31,16 @@ class KernelFunction:
 
     @property
     def is_gaussian(self) -> bool:
-        return self.record.of_distance and self.formula().function == EXP2
+        return self.record.of_distance and self.formula.function == EXP2
 
+    @cached_property
     def formula(self) -> Formula:
         assert self.record.formula is not None
         return self.record.formula(float(self.gamma), int(self.degree), float(self.coef0))
 
     def biases(self, norms: Any) -> Any:
         """`Formula`'s bias(u) for rows of these squared lengths, as an array or a tensor."""
-        formula = self.formula()
+        formula = self.formula
         return formula.bias + formula.bias_per_norm * formula.scale**2 * norms
 
     def magnitudes(self, norms: np.ndarray) -> np.ndarray:
@@ -46,7 +48,7 @@ class KernelFunction:
 
         Every outer function but POWER is taken to have values and slopes no larger than about 1.
         """
-        formula = self.formula()
+        formula = self.formula
         with np.errstate(over="ignore", invalid="ignore"):
             sizes = norms * formula.scale**2 + 2 * abs(formula.bias)
             if formula.function == POWER:

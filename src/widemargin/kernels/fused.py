@@ -41,7 +41,7 @@ class _Sweeper:
     """One kernel on one data set's layout."""
 
     def __init__(self, function: KernelFunction, X: Matrix) -> None:
-        self._formula = function.formula()
+        self._formula = function.formula
         self._design = Design(X, function.centred)
         self._layout, self._source = self._design.layout, self._design.source
         self._scratch = Scratch()

@@ -58,7 +58,7 @@ class WholeMatrix:
             linear = KernelFunction("linear", sums_to_zero=function.centred)
             _fill(FusedGram(linear, self._X), products, pool)
             self._centred = function.centred
-        formula, biases = function.formula(), np.zeros(self._shape[1])
+        formula, biases = function.formula, np.zeros(self._shape[1])
         biases[:n] = function.biases(products.diagonal()[:n])
         pool.share(
             lambda tickets: finish_products(formula, products[:n], biases, values, tickets),

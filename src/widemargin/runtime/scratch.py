@@ -1,6 +1,7 @@
 """Working memory that each thread reuses from call to call."""
 
 import threading
+from ctypes import addressof, c_char
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,7 +12,8 @@ _CACHE_LINE = 64
 def aligned_zeros(size: int, dtype: DTypeLike) -> np.ndarray:
     """An array that starts on a cache line: vector loads that straddle two run at half speed."""
     raw = np.zeros(size + _CACHE_LINE, dtype)
-    start = -raw.ctypes.data % _CACHE_LINE // raw.itemsize
+    # `raw.ctypes.data` takes several times as long, which small fits would notice.
+    start = -addressof(c_char.from_buffer(raw.data)) % _CACHE_LINE // raw.itemsize
     return raw[start : start + size]
 
 

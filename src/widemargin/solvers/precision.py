@@ -23,10 +23,10 @@ def rounding(magnitudes: np.ndarray, b: np.ndarray, precision: Precision) -> flo
     return 2 * UNIT[precision] * math.sqrt(dot(weighted, weighted))
 
 
-def worst_rounding(magnitudes: np.ndarray, b: np.ndarray) -> float:
+def worst_rounding(magnitudes: np.ndarray | float, b: np.ndarray) -> float:
     """The error in float64 that the unluckiest row may have, in whatever order Kb is summed."""
-    summing = UNIT[np.float64] * dot(magnitudes, abs(b))
-    return _UNLUCKY * rounding(magnitudes, b, np.float64) + summing
+    sizes = abs(magnitudes * b)
+    return UNIT[np.float64] * (2 * _UNLUCKY * math.sqrt(dot(sizes, sizes)) + float(sizes.sum()))
 
 
 def float32_serves(magnitudes: np.ndarray, targets: np.ndarray) -> bool:

@@ -70,7 +70,7 @@ class Solver:
     def solve(self, problems: Problems) -> Solutions:
         """Small batches are tried all at once. The driver then finishes what is left."""
         known = self.path.start(problems) if self.path else None
-        b, low, high = problems.state[[B, LOW, HIGH]]
+        b, low, high = problems.state[B].copy(), problems.state[LOW], problems.state[HIGH]
         assert not ((b < low) | (b > high)).any(), (
             "a start must be within its bounds: see `balance`"
         )
@@ -81,7 +81,7 @@ class Solver:
             values, unfinished = 0, np.arange(count)
         else:
             (b, report, values, _), known = solved, None
-            error = worst_rounding(np.full(len(b), self.gram.magnitudes[problems.rows].max()), b)
+            error = worst_rounding(self.gram.magnitudes[problems.rows].max(), b)
             unfinished = np.flatnonzero(~(report[:, VIOLATION] + 3 * error <= self.limits.tol))
             widen_gap(report, error)
         finished = self.pool.map(

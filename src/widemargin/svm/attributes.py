@@ -27,13 +27,8 @@ from widemargin.svm.estimator import Estimator
 from widemargin.svm.inputs import check_features, check_tensor
 from widemargin.svm.parameters import check_values
 
-_PRIVATE = (
-    "_cache",
-    "_training_rows",
-    "_vectors",
-    "_unfinished",
-    LENT,
-)  # what a fit leaves, beside names_
+# What a fit leaves, beside the names that end in an underscore.
+_PRIVATE = {"_cache", "_training_rows", "_vectors", "_unfinished", LENT}
 
 
 class KernelAttributes(Estimator):
@@ -56,8 +51,10 @@ class KernelAttributes(Estimator):
         return -1 if len(self.n_support_) == 2 else 1
 
     def _forget(self) -> None:
-        for name in [name for name in self.__dict__ if name[-1] == "_" or name in _PRIVATE]:
-            del self.__dict__[name]
+        own = self.__dict__
+        self.__dict__ = {
+            name: own[name] for name in own if name[-1] != "_" and name not in _PRIVATE
+        }
 
     def _adopt(self, model: Model) -> None:
         """Set every attribute that predictions need, from a model that has its vectors."""
@@ -121,8 +118,8 @@ class KernelAttributes(Estimator):
         except (TypeError, AttributeError, KeyError):
             return False
 
-    def _function(self) -> KernelFunction:
-        return KernelFunction(self.kernel, self.gamma_, self.degree, self.coef0)
+    def _function(self, sums_to_zero: bool = True) -> KernelFunction:
+        return KernelFunction(self.kernel, self.gamma_, self.degree, self.coef0, sums_to_zero)
 
     def _bare_model(self, **fields: Any) -> Model:
         """The coefficients, with any more `fields`."""

@@ -93,7 +93,7 @@ class KernelSVM(KernelAttributes):
     ) -> bool:
         """Train on these rows, or on all. Returns whether the time sufficed."""
         part, formulation = data, self._formulation().checked(data.class_totals())
-        function = replace(self._function(), sums_to_zero=formulation.sums_to_zero)
+        function = self._function(formulation.sums_to_zero)
         if rows is not None:
             part, start = data.sample(rows, self.kernel == "precomputed"), None
             formulation = formulation.for_sample(part.weights.sum() / data.weights.sum())

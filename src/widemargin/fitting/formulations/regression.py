@@ -11,6 +11,7 @@ import numpy as np
 
 from widemargin.fitting.formulations.base import Fitted, Formulation, Subproblems
 from widemargin.fitting.wild_targets import clipped_targets, middle
+from widemargin.solvers.precision import NEGLIGIBLE
 from widemargin.solvers.problem import GROUP, HIGH, LOW, STATE_ROWS, TARGET, B, Problems, Solutions
 from widemargin.solvers.report import (
     INTERCEPT,
@@ -51,13 +52,14 @@ def solve_for_targets(
         steps, kernel_values = steps + int(report[0, STEPS]), kernel_values + count
         # A variable at its bound stays there if its target moves further out, so the report holds.
         beyond = (y - targets)[members]
-        if not (((beyond > 0) & (b < state[HIGH])) | ((beyond < 0) & (b > state[LOW]))).any():
+        if targets is y or (b == np.where(beyond > 0, state[HIGH], state[LOW]))[beyond != 0].all():
             break
         state[B], left = b, solver.limits.max_steps - int(report[0, STEPS])
         solver = replace(solver.with_limits(max_steps=left), path=None)
     report[0, STEPS] = steps
     report[0, INTERCEPT:] += centre  # and the multipliers
-    allow_for_rounding(report, np.spacing(abs(report[0, INTERCEPT:]).max()), solver.limits.tol)
+    if (error := math.ulp(abs(report[0, INTERCEPT:]).max())) > NEGLIGIBLE * solver.limits.tol:
+        allow_for_rounding(report, error, solver.limits.tol)
     return Solutions(b, report, kernel_values, w)
 
 
