@@ -1,3 +1,9 @@
+from . import svm as svm
+from .export.patching import patch_sklearn as patch_sklearn
+from .export.patching import unpatch_sklearn as unpatch_sklearn
+from .export.refusal import ExportError as ExportError
+from .export.scikit_learn import from_sklearn as from_sklearn
+from .export.scikit_learn import to_sklearn as to_sklearn
 from .fitting.formulations.budget import BudgetError as BudgetError
 from .fitting.formulations.hard_margin import NotSeparableError as NotSeparableError
 from .io.model_file import load as load

@@ -7,6 +7,7 @@ _MODULES = {
     "cluster": ("distributed",),
     "cuda": ("torch", "triton"),
     "fewshot": ("torch", "PIL", "transformers", "sentence_transformers"),
+    "onnx": ("onnx",),
     "plots": ("matplotlib", "jinja2"),
 }
 

@@ -4,12 +4,10 @@ from fnmatch import fnmatch
 from itertools import product
 
 import pytest
-from sklearn import svm
 
 import widemargin
 
-for name in svm.__all__:
-    setattr(svm, name, getattr(widemargin, name))
+widemargin.patch_sklearn()
 
 # docs/compatibility.md lists each of these differences. A name stands for every case of a test,
 # and a pattern for those that match it. Each must fail.

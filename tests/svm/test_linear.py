@@ -132,3 +132,16 @@ def test_l1_min_c_is_where_the_model_leaves_zero(request, data, options):
     for factor in (0.99, 1.1):
         model = LinearSVC(penalty="l1", C=least * factor, **options).fit(X, y)
         assert (model.coef_.any() or np.any(model.intercept_)) == (factor > 1)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_weights_may_be_set_by_hand(form):
+    X, model = form(np.array([[2.0, 0, 0], [0, 0, 0], [0, 0, 1]])), LinearSVC()
+    model.coef_, model.intercept_, model.classes_ = np.eye(3), np.array([0, 0.5, 0]), list("abc")
+    assert model.predict(X[:2]).tolist() == ["a", "b"]
+    assert model.predict(X[1:2]).tolist() == ["b"]
+    model.coef_, model.intercept_, model.classes_ = [[1, 0, -1]], 0.5, [3, 7]
+    assert model.predict(X).tolist() == [7, 7, 3]
+    assert not hasattr(model, "n_features_in_")
+    with pytest.raises(ValueError, match="X has 2 features, but coef_ has 3"):
+        model.predict(X[:, :2])

@@ -19,6 +19,7 @@ from widemargin.cli.evaluate import evaluate
 from widemargin.cli.info import info
 from widemargin.cli.libsvm_tools import svm_predict, svm_scale, svm_train
 from widemargin.cli.predict import predict
+from widemargin.cli.run import run, run_program
 from widemargin.cli.train import train
 from widemargin.extras import MissingExtraError
 
@@ -33,7 +34,12 @@ app = typer.Typer(
 for command in (train, predict, evaluate, info, demo, bias):
     app.command()(command)
 app.add_typer(fewshot.app, name="fewshot")
-for tool in (svm_train, svm_predict, svm_scale):  # they read their own flags, of which -h is one
+for tool in (
+    run,
+    svm_train,
+    svm_predict,
+    svm_scale,
+):  # they read their own flags, of which -h is one
     settings = {
         "allow_extra_args": True,
         "ignore_unknown_options": True,
@@ -78,6 +84,9 @@ def main(arguments: list[str] | None = None) -> None:
 
 def console() -> None:
     """As a process. Sweeping the libraries' many objects for cycles would be a tenth of a run."""
+    if sys.argv[1:2] == ["run"] and sys.argv[2:3] != ["--help"]:
+        run_program(sys.argv[2:])  # its arguments, warnings and errors are its own
+        return
     gc.set_threshold(200_000)
     try:
         main()

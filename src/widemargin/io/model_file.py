@@ -109,7 +109,8 @@ def _encode(value: Any, arrays: Arrays) -> Any:
         else f"a {type(value).__module__}.{kind}"
     )
     raise TypeError(
-        f"A model file holds plain data only, and cannot hold {what}. Use pickle for this model."
+        f"A model file holds plain data only, and cannot hold {what}. Use skops.io.dump, which "
+        "takes scikit-learn's other transformers too, or pickle."
     )
 
 

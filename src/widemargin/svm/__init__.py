@@ -1,1 +1,5 @@
-"""The estimators. Each poses a problem to the solver and reads the answer."""
+"""The estimators, under the names of `sklearn.svm`. Each poses a problem and reads the answer."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

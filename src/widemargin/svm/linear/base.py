@@ -1,5 +1,6 @@
 """What the linear estimators share."""
 
+import copy
 import math
 import time
 import warnings
@@ -100,7 +101,7 @@ class LinearSVM(Estimator):
         weights = np.vstack([outcome.weights for outcome in outcomes])
         if not np.isfinite(weights).all():
             raise ValueError(f"The weights overflow. {SCALE_ADVICE}, or lower C.")
-        self.coef_ = design.layout.expand(weights[:, : design.width].copy(), d)
+        self.coef_ = np.asfortranarray(design.layout.expand(weights[:, : design.width].copy(), d))
         self.intercept_ = weights[:, -1].copy() if self.fit_intercept else 0.0
         self.n_iter_ = max(outcome.steps for outcome in outcomes)
         self.relative_gap_ = max(outcome.gap for outcome in outcomes)
@@ -142,7 +143,16 @@ class LinearSVM(Estimator):
     def _scores(self, X: Any) -> np.ndarray:
         if not hasattr(self, "coef_"):
             check_is_fitted(self)
-        scores = check_features(self, X, reset=False) @ self.coef_.T
+        coef = self.coef_ if sp.issparse(self.coef_) else np.asarray(self.coef_)
+        by_hand = not hasattr(self, "n_features_in_")  # and not by `fit`
+        X, normals = check_features(copy.copy(self) if by_hand else self, X, by_hand), coef.T
+        if X.shape[1] != normals.shape[0]:
+            raise ValueError(f"X has {X.shape[1]} features, but coef_ has {normals.shape[0]}.")
+        is_strided = not (sp.issparse(normals) or normals.flags.c_contiguous)
+        if is_strided and sp.issparse(X) and X.nnz < X.shape[1]:  # SciPy would copy every weight
+            entries, normals = (X.data, np.arange(X.nnz), X.indptr), normals[X.indices]
+            X = sp.csr_array(entries, (X.shape[0], X.nnz))
+        scores = X @ normals
         return (scores.toarray() if sp.issparse(scores) else scores) + self.intercept_
 
     def __sklearn_tags__(self) -> Tags:

@@ -137,14 +137,14 @@ class LinearSVC(ClassifierMixin, LinearSVM):
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores by row: one for two classes, else one a class."""
         scores = self._scores(X)
-        return scores.ravel() if len(self.classes_) == 2 else scores
+        return scores.ravel() if scores.shape[-1] == 1 else scores
 
     def predict(self, X: Any) -> np.ndarray:
         """The class with the highest score."""
         scores = self.decision_function(X)
         if scores.ndim == 1:
-            return self.classes_.take(scores > 0)
-        return self.classes_.take(
+            return np.asarray(self.classes_).take(scores > 0)
+        return np.asarray(self.classes_).take(
             np.where(getattr(self, "has_weight_", True), scores, -np.inf).argmax(axis=1)
         )
 

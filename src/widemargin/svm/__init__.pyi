@@ -1,0 +1,9 @@
+from .linear.classifier import LinearSVC as LinearSVC
+from .linear.classifier import l1_min_c as l1_min_c
+from .linear.regressor import LinearSVR as LinearSVR
+from .one_class import OneClassSVM as OneClassSVM
+from .svc import SVC as SVC
+from .svc import BudgetSVC as BudgetSVC
+from .svc import NuSVC as NuSVC
+from .svr import SVR as SVR
+from .svr import NuSVR as NuSVR
