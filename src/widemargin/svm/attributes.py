@@ -113,7 +113,8 @@ class KernelAttributes(Estimator):
                 and own["intercept_"].shape == (max(1, classes * (classes - 1) // 2),)
                 and getattr(self, "classes_", np.zeros(1)).shape == (classes,)
                 and (not stored or own["support_vectors_"].shape == (count, self.n_features_in_))
-                and self.gamma_ >= 0
+                and np.shape(self.gamma_) in ((), (self.n_features_in_,))
+                and np.all(np.greater_equal(self.gamma_, 0))
             )
         except (TypeError, AttributeError, KeyError):
             return False
@@ -155,7 +156,8 @@ class KernelAttributes(Estimator):
             check_is_fitted(self)
         own = self.__dict__
         lent = [own[name] for name in own.get(LENT, ()) if name in own]
-        key = self.device, self.gamma_, self.degree, self.coef0, lent and checksum(*lent)
+        gamma = np.asarray(self.gamma_).tobytes()
+        key = self.device, gamma, self.degree, self.coef0, lent and checksum(*lent)
         cache = own.setdefault("_cache", {})
         if cache.get("key") != key:
             check_values(type(self).__name__, own, self._rules)
