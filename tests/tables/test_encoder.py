@@ -92,7 +92,7 @@ def test_what_cannot_help_is_set_aside_unless_asked_for(frame):
     found = notes(frame)
     aside = [name for name, note in found.items() if note.startswith("set aside")]
     assert aside == ["customerId", "counter", "ticket", "remark", "country", "fax"]
-    assert (found["store_id"], "free text" in found["remark"]) == ("4 categories", True)
+    assert (found["store_id"], "identifier" in found["remark"]) == ("4 categories", True)
     found = notes(frame, kinds={"counter": "number", "ticket": "text", "city": "unused"})
     assert found["counter"].startswith("a number")
     assert found["ticket"] == "120 categories; the 20 rarest are pooled"

@@ -94,6 +94,7 @@ def train(
     ignore: Annotated[list[str] | None, Option(help="Set this column aside.")] = None,
     categorical: Annotated[list[str] | None, Option(help="Use this column as categories.")] = None,
     numeric: Annotated[list[str] | None, Option(help="Use this column as numbers.")] = None,
+    text: Annotated[list[str] | None, Option(help="Use this column as free text.")] = None,
     group: Annotated[
         str | None, Option(help="Never score a row by a model that saw its value of this column.")
     ] = None,
@@ -173,7 +174,7 @@ def train(
     from widemargin.tables.training.trainer import TableTrainer
 
     recipe = Recipe(*(given[name] for name in Recipe._fields))
-    named = {"text": categorical, "number": numeric, "unused": ignore}
+    named = {"text": categorical, "number": numeric, "prose": text, "unused": ignore}
     kinds = {name: kind for kind, names in named.items() for name in names or []}
     aim = Task.outliers.value if outliers else task and task.value
     roles = ColumnRoles(target, kinds, group, time)

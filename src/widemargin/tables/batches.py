@@ -14,6 +14,7 @@ from widemargin.io.files import StrPath
 from widemargin.io.libsvm_data import parse
 from widemargin.kernels.layout import with_width
 from widemargin.tables.cells import listed, place, shown, tidy
+from widemargin.tables.preparing.columns import cell_kind
 from widemargin.tables.preparing.table_model import TableModel
 from widemargin.tables.reading.names import find_column, match_names, require_names
 from widemargin.tables.reading.options import ReadOptions
@@ -77,7 +78,7 @@ def _wanted_columns(model: Any) -> tuple[list[Any], dict[Any, str]]:
     """The names of all the columns of training but the target, and the kinds of those in use."""
     if isinstance(model, TableModel):
         encoder = model.encoder_
-        kinds = {plan["name"]: plan["kind"] for plan in encoder.used_plans}
+        kinds = {plan["name"]: cell_kind(plan["kind"]) for plan in encoder.used_plans}
         return [plan["name"] for plan in encoder.plans_], kinds
     names = list(getattr(_input_steps(model)[0], "feature_names_in_", []))
     return names, dict.fromkeys(names, "number")

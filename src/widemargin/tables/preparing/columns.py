@@ -1,11 +1,12 @@
 """What is done with one column: a plan made from the training rows, as plain data.
 
-Every plan has the column's `name`, its `kind` ("number", "date", "text" or "unused") and a
-`note` for people. Distances are comparable between kinds: a number has unit variance, and two
-categories are one unit apart along each of two axes. `features` applies the plans.
+Every plan has the column's `name`, a `note` for people, and its `kind`: "number", "date", "text"
+(categories), "prose" (free text) or "unused". Distances are comparable between kinds: a number has
+unit variance, and two categories are one unit apart along each of two axes. `features` applies
+the plans.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import pandas as pd
 
 from widemargin.tables.preparing import identifiers
 from widemargin.tables.preparing.categories import count_categories
+from widemargin.tables.preparing.prose import learn_terms
 from widemargin.tables.preparing.scaling import (
     CODES,
     find_wild,
@@ -24,13 +26,19 @@ from widemargin.tables.reading.values import as_days
 
 Plan = dict[str, Any]
 
-MOST_CATEGORIES = 100
+_COMMONEST, _MOST_CATEGORIES = 100, 20_000  # beyond the commonest, a category must recur to count
+_RECURRING = 3  # rows
 _FAR = 6  # standard deviations
 _CYCLES = {"time of year": 365.2425, "weekday": 7.0, "time of day": 1.0}
 
 
 def unused(name: Any, why: str) -> Plan:
     return {"name": name, "kind": "unused", "note": f"set aside: {why}"}
+
+
+def cell_kind(kind: str) -> str:
+    """How the cells of a column of this kind are read."""
+    return "text" if kind == "prose" else kind
 
 
 def grouping(name: Any) -> Plan:
@@ -125,7 +133,7 @@ def _plan_unless_number(frame: pd.DataFrame, name: Any, column: _Summary) -> Pla
     """The plan for whole numbers that name things, and do not measure them."""
     if identifiers.is_code(name):
         recurs = 2 * column.different <= column.known
-        return _plan_text(frame[name], False) if recurs else unused(name, "an identifier")
+        return _plan_text(frame[name], None) if recurs else unused(name, "an identifier")
     is_serial = column.different == column.known and identifiers.counts_rows(
         name, column.known, column.greatest - column.least
     )
@@ -164,17 +172,31 @@ def _plan_date(column: pd.Series, scale: bool, elapsed: bool) -> Plan:
     return plan | taming | {"cycles": list(cycles.values())}
 
 
-def _plan_text(column: pd.Series, forced: bool) -> Plan:
+def _plan_prose(name: Any, texts: list[str]) -> Plan:
+    terms = learn_terms(texts)
+    sizes = len(terms["words"]), len(terms["pieces"])
+    if not any(sizes):
+        return unused(name, "free text in which nothing recurs")
+    note = f"free text, as tf-idf of {sizes[0]:,} words and pairs"
+    note += f", and {sizes[1]:,} pieces of words" * bool(sizes[1])
+    return {"name": name, "kind": "prose", "note": note} | terms
+
+
+def _plan_text(column: pd.Series, forced: str | None) -> Plan:
+    """Categories, free text or an identifier, unless one of the first two is `forced`."""
     name, counts = column.name, count_categories(column)
     filled = sum(counts.values())
     if plan := _if_useless(name, len(counts), len(column) - filled):
         return plan
     hardly_recur = len(counts) > max(identifiers.FEW, filled / 2) or len(counts) == filled > 5
-    if hardly_recur and not forced:
-        is_prose = np.mean([text.count(" ") for text in counts]) >= 2
-        what = "free text" if is_prose else "an identifier"
-        return unused(name, f"{what}, with {len(counts):,} different values")
-    kept = list(counts)[:MOST_CATEGORIES]
+    are_many = hardly_recur or len(counts) > _COMMONEST
+    if forced == "prose" or (are_many and not forced and identifiers.is_prose(name, [*counts])):
+        return _plan_prose(name, [*counts])
+    recurring = [rows for rows in counts.values() if rows >= _RECURRING]
+    has_long_tail = len(recurring) > _COMMONEST and sum(recurring) > filled / 4
+    if hardly_recur and not (forced or has_long_tail):
+        return unused(name, f"an identifier, with {len(counts):,} different values")
+    kept = list(counts)[: np.clip(len(recurring), _COMMONEST, _MOST_CATEGORIES)]
     pooled = f"; the {len(counts) - len(kept):,} rarest are pooled" * (len(kept) < len(counts))
     missing = len(column) - filled
     return {
@@ -194,9 +216,9 @@ def make_plans(
     scale: bool,
     damp: bool,
     elapsed: bool,
-    forced: Collection[Any],
+    forced: Mapping[Any, str],
 ) -> dict[Any, Plan]:
-    """Columns in `forced` are used even if they look like identifiers."""
+    """Columns in `forced` are used as the kind given there, even if they look like identifiers."""
     named = identifiers.find_by_name(values, [name for name in kinds if name not in forced])
     plans = {name: grouping(name) for name in named}
     names = [name for name, kind in kinds.items() if kind == "number" and name not in plans]
@@ -220,6 +242,6 @@ def make_plans(
         plans[name] = (
             _plan_date(values[name], scale, elapsed)
             if is_date
-            else _plan_text(values[name], name in forced)
+            else _plan_text(values[name], forced.get(name))
         )
     return plans

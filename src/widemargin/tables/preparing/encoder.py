@@ -12,14 +12,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.tables.cells import listed, shown
 from widemargin.tables.preparing.categories import NEW, encode_categories
-from widemargin.tables.preparing.columns import Plan, grouping, make_plans, unused
-from widemargin.tables.preparing.features import apply_plans, feature_names
+from widemargin.tables.preparing.columns import Plan, cell_kind, grouping, make_plans, unused
+from widemargin.tables.preparing.features import (
+    apply_plans,
+    count_features,
+    feature_kinds,
+    feature_names,
+)
 from widemargin.tables.reading.kinds import infer_kinds, without_gap_marks
 from widemargin.tables.reading.names import require_names
 from widemargin.tables.reading.values import ValueParser
 
 SET_ASIDE = ("unused", "group")
-KINDS = ("number", "date", "text", *SET_ASIDE)
+KINDS = ("number", "date", "text", "prose", *SET_ASIDE)
+_MOST_DENSE = 1000
 
 
 def _as_column(column: Any) -> Any:
@@ -52,15 +58,16 @@ def as_frame(X: Any) -> pd.DataFrame:
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
-    """Imputes and scales numbers, encodes categories and dates, and sets identifiers aside.
+    """Imputes and scales numbers, encodes categories, dates and text, and drops identifiers.
 
     Parameters
     ----------
     scale : bool, default=True
         Whether to standardise numbers and dates.
     kinds : dict or None, default=None
-        By column name, "number", "date", "text", "unused" or "group", in place of what is inferred.
-        Rows that share a value of a "group" column are related, and the column is no feature.
+        By column name, "number", "date", "text" (categories), "prose" (free text), "unused" or
+        "group", in place of what is inferred. Rows that share a value of a "group" column are
+        related, and the column is no feature.
     habits : dict or None, default=None
         How the file that the frame came from spelled its values; see `reading.values`.
     damp : bool, default=False
@@ -97,7 +104,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
                 raise ValueError(f"kinds maps columns to {listed(KINDS)}, not {name!r} to {kind!r}")
         parser = ValueParser(habits=self.habits)
         kinds = infer_kinds(frame.drop(columns=list(given)), parser.missing) | given
-        kinds = {name: kinds[name] for name in frame if kinds[name] not in SET_ASIDE}
+        kinds = {name: cell_kind(kinds[name]) for name in frame if kinds[name] not in SET_ASIDE}
         values = parser.convert(frame, kinds)
         for name in values.select_dtypes("category"):
             if frame[name].dtype != "category":  # whose categories are taken as declared
@@ -107,7 +114,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         plans = [made.get(name) or unused(name, "as asked") for name in frame]
         if all(plan["kind"] == "unused" for plan in plans):
             causes = "".join(f"; {shown(plan['name'])} was {plan['note']}" for plan in plans[:5])
-            raise ValueError(f"no column is left to learn from{causes}")
+            advice = "; --text reads a column as free text" * ("identifier, with" in causes)
+            raise ValueError(f"no column is left to learn from{causes}{advice}")
         self.plans_, self.habits_ = plans, parser.habits
         return self
 
@@ -118,7 +126,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def read(self, X: Any) -> pd.DataFrame:
         """The columns in use, with their cells read as in training. An array's go by position."""
-        kinds = {plan["name"]: plan["kind"] for plan in self.used_plans}
+        kinds = {plan["name"]: cell_kind(plan["kind"]) for plan in self.used_plans}
         frame, names = as_frame(X), [plan["name"] for plan in self.plans_]
         is_array = not isinstance(X, pd.DataFrame) and isinstance(frame.columns, pd.RangeIndex)
         if is_array and frame.shape[1] == len(names):
@@ -126,12 +134,26 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         frame = frame[require_names(names, kinds, frame.columns)].set_axis(list(kinds), axis=1)
         return ValueParser(habits=self.habits_).convert(frame, kinds)
 
-    def transform(self, X: Any, sparse: bool = False) -> Any:
-        """The features: an array or, with `sparse`, a CSR matrix."""
+    def transform(self, X: Any, sparse: bool | None = None) -> Any:
+        """The features: an array or, with `sparse`, a CSR matrix.
+
+        By default they are sparse if one column gives over a thousand, as free text does.
+        """
+        if sparse is None:
+            sparse = any(count_features([plan]) > _MOST_DENSE for plan in self.used_plans)
         return apply_plans(self.used_plans, self.read(X), sparse)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         return np.array([name for plan in self.used_plans for name in feature_names(plan)], object)
+
+    def feature_kinds(self) -> np.ndarray:
+        """For each feature: "number", "flag" (a gap's, or a cycle), "category" or "prose"."""
+        return np.concatenate([feature_kinds(plan) for plan in self.used_plans])
+
+    def feature_columns(self) -> np.ndarray:
+        """For each feature, the place of its column in `used_plans`."""
+        sizes = [len(feature_kinds(plan)) for plan in self.used_plans]
+        return np.arange(len(sizes)).repeat(sizes)
 
     def new_categories(self, values: pd.DataFrame) -> Counter[tuple[Any, str]]:
         """Rows by column and category, for those in `read`'s result that training never saw."""

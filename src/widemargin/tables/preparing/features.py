@@ -2,15 +2,19 @@
 
 A column fills a few *slots* of each row: its scaled value, its cycles and its flag; or the one
 feature of its category. The features are built from the slots, so a column of many categories
-costs no more than a number does.
+costs no more than a number does. Free text brings a sparse block of its own.
 """
+
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from widemargin.tables.cells import distinct
 from widemargin.tables.preparing.categories import MISSING, NEW, encode_categories
 from widemargin.tables.preparing.columns import Plan
+from widemargin.tables.preparing.prose import vectorise
 from widemargin.tables.reading.values import as_days
 
 _SPARSE_WIDTH, _SPARSE_SHARE = 200, 0.2  # features, and the share that a row fills
@@ -18,6 +22,9 @@ _SPARSE_WIDTH, _SPARSE_SHARE = 200, 0.2  # features, and the share that a row fi
 
 def feature_names(plan: Plan) -> list[str]:
     name = str(plan["name"])
+    if plan["kind"] == "prose":
+        words, pieces = plan["words"], plan["pieces"]
+        return [f"{name}: {word}" for word in words] + [f"{name}: [{piece}]" for piece in pieces]
     if plan["kind"] == "text":
         names = [f"{name}={category}" for category in plan["categories"]]
     else:
@@ -26,11 +33,20 @@ def feature_names(plan: Plan) -> list[str]:
     return names + [f"{name} is missing"] * plan["flagged"]
 
 
+def feature_kinds(plan: Plan) -> np.ndarray:
+    others = {"text": "category", "prose": "prose"}.get(plan["kind"])
+    return np.repeat([others or "number", others or "flag"], [1, _count_features(plan) - 1])
+
+
 def _count_slots(plan: Plan) -> int:
-    return 1 if plan["kind"] == "text" else 1 + 2 * len(plan.get("cycles", ())) + plan["flagged"]
+    if plan["kind"] in ("text", "prose"):
+        return 1
+    return 1 + 2 * len(plan.get("cycles", ())) + plan["flagged"]
 
 
 def _count_features(plan: Plan) -> int:
+    if plan["kind"] == "prose":
+        return len(plan["words"]) + len(plan["pieces"])
     is_text = plan["kind"] == "text"
     return len(plan["categories"]) + plan["flagged"] if is_text else _count_slots(plan)
 
@@ -71,8 +87,7 @@ def _fill_date(plan: Plan, days: np.ndarray, slots: np.ndarray) -> None:
         slots[:, -1:] = gaps
 
 
-def apply_plans(plans: list[Plan], values: pd.DataFrame, sparse: bool) -> np.ndarray | sp.csr_array:
-    """The features, in the order of the plans and of their `feature_names`."""
+def _from_slots(plans: list[Plan], values: pd.DataFrame, sparse: bool) -> np.ndarray | sp.csr_array:
     sizes = np.array([_count_slots(plan) for plan in plans])
     starts, height, width = sizes.cumsum() - sizes, len(values), count_features(plans)
     slots = np.zeros((height, sizes.sum()))
@@ -105,3 +120,22 @@ def apply_plans(plans: list[Plan], values: pd.DataFrame, sparse: bool) -> np.nda
         return features.toarray()
     features.eliminate_zeros()
     return features
+
+
+def _from_prose(plan: Plan, column: pd.Series) -> sp.csr_array:
+    codes, texts = distinct(column)
+    return vectorise(plan, texts)[codes]
+
+
+def apply_plans(plans: list[Plan], values: pd.DataFrame, sparse: bool) -> np.ndarray | sp.csr_array:
+    """The features, in the order of the plans and of their `feature_names`."""
+    if not any(plan["kind"] == "prose" for plan in plans):
+        return _from_slots(plans, values, sparse)
+    blocks = []
+    for is_prose, run in groupby(plans, lambda plan: plan["kind"] == "prose"):
+        if is_prose:
+            blocks += [_from_prose(plan, values[plan["name"]]) for plan in run]
+        else:
+            blocks.append(_from_slots([*run], values, sparse=True))
+    features = sp.hstack(blocks, format="csr")
+    return features if sparse else features.toarray()

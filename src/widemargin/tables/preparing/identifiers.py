@@ -5,13 +5,14 @@ that recurs is no feature, and its rows stay in one fold.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from widemargin.fitting.folds import FOLDS, join_groups
+from widemargin.tables.preparing.prose import tokens
 
 FEW = 20  # different values, which are no sign of an identifier
 _ID = re.compile(r"\b(id|ids|uuid|guid)$|^id\b")
@@ -26,6 +27,15 @@ _INDIVIDUAL = re.compile(
 _CATEGORY = re.compile(
     r"\b(category|type|class|kind|status|level|country|state|region|city|town|sku|product)\b"
 )
+_NAMES = re.compile(r"(name|author|owner|address|street|e ?mail|url|link|path|file)s?$")
+_WRITING = re.compile(
+    r"\b(text|title|headline|subject|description|desc|summary|comment|remark|note|message|review"
+    r"|query|question|memo|product|item)s?\b"
+)
+_PHRASE, _SENTENCE = 1.5, 6  # words, on average; a full name with a title has about four
+_SAMPLE_TEXTS = 500
+_DIGIT = re.compile(r"\d")
+_FIRST_SPACELESS = "\u0e00"  # Thai; a later letter that is a token by itself needs no spaces either
 # Shares of a column's variance that lie between groups, if their rows are related, alike, or equal.
 _RELATED, _ALIKE, _FIXED = 0.3, 0.6, 0.95
 _MOST_COMPARED = 60  # columns at each end of the table
@@ -59,11 +69,33 @@ def could_be_code(name: Any) -> bool:
     return is_code(name) or _names_individuals(name)
 
 
+def is_prose(name: Any, texts: Sequence[str]) -> bool:
+    """Whether a column's different texts are free text, and not names, codes or a filled-in form.
+
+    The pieces of serial numbers would give away the order of the rows, and names recognise people.
+    """
+    texts, title = texts[:: 1 + len(texts) // _SAMPLE_TEXTS], _words(name)
+    parts = [t for text in texts for t in tokens(text) if t[0].isalpha() and not _DIGIT.search(t)]
+    if len(set(parts)) <= FEW or (could_be_code(name) and not _WRITING.search(title)):
+        return False
+    is_spaceless = 2 * sum(t >= _FIRST_SPACELESS and len(t) == 1 for t in parts) > len(parts)
+    spaced = [word for text in texts for word in text.split() if any(map(str.isalpha, word))]
+    length = len(parts if is_spaceless else spaced) / len(texts)
+    if _WRITING.search(title) or length >= _SENTENCE:
+        return length >= _PHRASE
+    are_capitalised = np.mean([word[0].isupper() for word in spaced]) > 2 / 3
+    return length >= _PHRASE and not (are_capitalised or is_spaceless or _NAMES.search(title))
+
+
 def _count_labels(column: pd.Series) -> int:
     """How many different texts or whole numbers there are, if some recur, or else 0."""
     labels = column.dropna().unique()
     is_label = column.dtype.kind != "M" and not (column.dtype.kind == "f" and (labels % 1).any())
     return len(labels) if is_label and len(labels) < column.count() else 0
+
+
+def holds_prose(column: pd.Series) -> bool:
+    return column.dtype == "category" and is_prose(column.name, column.cat.categories.tolist())
 
 
 def find_by_name(values: pd.DataFrame, names: Iterable[Any]) -> list[Any]:
@@ -72,6 +104,8 @@ def find_by_name(values: pd.DataFrame, names: Iterable[Any]) -> list[Any]:
     for name in names:
         is_individual, words = _names_individuals(name), _words(name)
         if is_individual or (_ID.search(words) and not _CATEGORY.search(words)):
+            if holds_prose(values[name]):  # such as the subject of an email
+                continue
             count, labels = _count_labels(values[name]), values[name].dropna().unique()[:FEW]
             are_codes = all(re.search(r"\d", str(label)) for label in labels)
             if count > FEW or (count >= FOLDS and is_individual and are_codes):

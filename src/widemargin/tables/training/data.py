@@ -13,6 +13,7 @@ from widemargin.io.files import StrPath
 from widemargin.io.libsvm_data import parse
 from widemargin.tables.cells import is_missing, listed, shown, tidy
 from widemargin.tables.preparing import identifiers
+from widemargin.tables.preparing.columns import cell_kind
 from widemargin.tables.preparing.encoder import SET_ASIDE, TableEncoder
 from widemargin.tables.preparing.file_model import FileModel
 from widemargin.tables.preparing.scaling import HUGE, find_wild, find_wild_targets
@@ -22,6 +23,7 @@ from widemargin.tables.preparing.targets import (
     OUTLIERS,
     REGRESSION,
     could_be_either,
+    positive_class,
     read_targets,
 )
 from widemargin.tables.reading.kinds import as_text
@@ -57,6 +59,7 @@ class TrainingData(NamedTuple):
     times: pd.Series | None = None
     follows_time: bool = False  # whether the search does
     group_notes: Sequence[str] = ()
+    positive: Any = None  # of two classes, the one that is looked for
 
     def take(self, rows: np.ndarray) -> Self:
         """Some of the rows, by position."""
@@ -134,7 +137,9 @@ def _with_groups(data: TrainingData, kinds: dict[Any, str], group: Any) -> Train
     notes = []
     for name in found:
         note = f"Rows with the same {shown(name)} stay in one fold"
-        if name not in used:  # it cuts across the groups, so new rows will share its values
+        if identifiers.holds_prose(X[name]):
+            notes += [note] * (name in used)
+        elif name not in used:  # it cuts across the groups, so new rows will share its values
             kinds.setdefault(name, "text")
         elif name in named or X[name].dtype == "category":
             kinds.setdefault(name, "group")
@@ -190,7 +195,7 @@ def _from_table(
     if group is not None:
         kinds.setdefault(group, "group")
 
-    read = {name: "text" if kind in SET_ASIDE else kind for name, kind in kinds.items()}
+    read = {name: "text" if kind in SET_ASIDE else cell_kind(kind) for name, kind in kinds.items()}
     read.pop(time, None)
     if target is not None and task is not None:
         read[target] = "number" if task == REGRESSION else "text"
@@ -229,6 +234,8 @@ def load_data(
         if data.task == REGRESSION and data.y is not None:
             data = data if options.all_rows else _without_wild_targets(data, data.y)
             data.model.set_params(all_rows=True)  # a fold must not judge again, from fewer rows
+    if data.task == CLASSIFICATION and data.y is not None and len(pd.unique(data.y)) == 2:
+        data = data._replace(positive=positive_class(data.y))
     if not file.encoding.startswith("utf"):
         data.notes.insert(0, f"Read as {file.encoding}; --encoding names another encoding")
     if task is None and could_be_either(data.y):
