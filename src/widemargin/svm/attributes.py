@@ -113,7 +113,7 @@ class KernelAttributes(Estimator):
                 and own["intercept_"].shape == (max(1, classes * (classes - 1) // 2),)
                 and getattr(self, "classes_", np.zeros(1)).shape == (classes,)
                 and (not stored or own["support_vectors_"].shape == (count, self.n_features_in_))
-                and np.shape(self.gamma_) in ((), (self.n_features_in_,))
+                and (not np.ndim(self.gamma_) or np.shape(self.gamma_) == (self.n_features_in_,))
                 and np.all(np.greater_equal(self.gamma_, 0))
             )
         except (TypeError, AttributeError, KeyError):
