@@ -44,7 +44,7 @@ SETS = {
 _LARGE = 10_000
 
 
-def _read(path, target):
+def read(path, target):
     """A frame of features, and y."""
     if target is None:
         with xopen(path, "rb") as file:
@@ -70,10 +70,10 @@ def _write(path, X, y, target):
 
 
 def _splits(path, target):
-    X, y = _read(path, target)
+    X, y = read(path, target)
     test = path.with_name(path.name.replace(".train.", ".test.").replace(".data.", ".test."))
     if test != path and test.exists():
-        yield (X, y), _read(test, target)
+        yield (X, y), read(test, target)
         return
     for split in islice(KFold(shuffle=True, random_state=0).split(X), 1 if len(y) > _LARGE else 5):
         yield tuple((X.iloc[rows], y[rows]) for rows in split)
