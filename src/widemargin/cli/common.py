@@ -81,7 +81,7 @@ def say_table(rows: Iterable[Iterable[Any]]) -> None:
 
 
 def say_estimates(estimates: Iterable[Any]) -> None:
-    for method, scores in estimates:
+    for method, scores, _ in estimates:
         say(f"Estimated on {method}:")
         say_table([score] for score in scores)
 

@@ -53,7 +53,7 @@ def _summary(data: TrainingData, result: TrainingResult) -> Iterator[Section]:
     baseline = f" The baseline always predicts {constant}." * bool(constant)
     names = ["", "estimate", "95% interval", "baseline"]
     openings = ("How good it is", "\n\n".join(lines)), ("How good it is on the latest rows", "")
-    for (method, scores), (heading, text) in zip(result.estimates, openings, strict=False):
+    for (method, scores, _), (heading, text) in zip(result.estimates, openings, strict=False):
         table = pd.DataFrame([score.formatted() for score in scores], columns=names)
         text += f"\n\nThe scores come from {method}.{baseline}"
         yield Section(heading, text, table=table.iloc[:, : 3 + bool(constant)])

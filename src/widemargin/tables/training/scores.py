@@ -5,6 +5,7 @@ influence on the score, summed within groups of rows that are not independent.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,9 +40,19 @@ class Score(NamedTuple):
         return f"{name}: {value} (95% interval {interval}{baseline and f'; baseline {baseline}'})"
 
 
+class HeldOut(NamedTuple):
+    """A fitted model, some rows that it did not see, and what it makes of them."""
+
+    model: Any
+    rows: np.ndarray
+    predicted: np.ndarray
+    margins: np.ndarray
+
+
 class Estimate(NamedTuple):
     method: str  # which rows were scored, in words
     scores: list[Score]
+    parts: Sequence[HeldOut] = ()  # from which the scores come; a model file has none
 
     def beats_baseline(self) -> bool:
         """Whether R squared, or either accuracy, is clearly above that of a constant."""
@@ -51,7 +62,7 @@ class Estimate(NamedTuple):
 
 def pack_estimates(estimates: list[Estimate]) -> dict[str, Any]:
     """As plain data for a model's `summary_`: the usual estimate, and any on the latest rows."""
-    packed = [{"method": method, "scores": [*map(tuple, scores)]} for method, scores in estimates]
+    packed = [{"method": e.method, "scores": [*map(tuple, e.scores)]} for e in estimates]
     usual, *latest = packed or [{"method": "", "scores": []}]
     return usual | dict(zip(["latest"], latest, strict=False))
 
