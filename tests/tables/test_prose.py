@@ -8,7 +8,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from widemargin import SVC, load, save
 from widemargin.tables import TableEncoder, TableModel
-from widemargin.tables.preparing.prose import learn_terms, tokens, vectorise
+from widemargin.tables.preparing.prose import Vectoriser, learn_terms, tokens
 from widemargin.tables.reading.options import ReadOptions
 from widemargin.tables.training.data import ColumnRoles, load_data
 
@@ -38,7 +38,7 @@ def test_the_features_are_those_of_scikit_learn(texts):
         assert set(peer.fit(texts).vocabulary_) == set(plan[sort])
         blocks.append(peer.transform(texts + new)[:, [peer.vocabulary_[t] for t in plan[sort]]])
     expected = sp.hstack(blocks).toarray() / np.sqrt(2)
-    np.testing.assert_allclose(vectorise(plan, texts + new).toarray(), expected)
+    np.testing.assert_allclose(Vectoriser(plan)(texts + new).toarray(), expected)
 
 
 @pytest.mark.parametrize(

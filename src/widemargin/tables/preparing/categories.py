@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ _NUMBER = re.compile(r"[-+]?\d+(\.\d*)?")
 _WHOLE = re.compile(r"[-+]?(0|[1-9]\d*)(\.0*)?")
 
 
-def _fold(text: str, numbers: bool = True) -> str:
+def fold(text: str, numbers: bool = True) -> str:
     """A category without case, width and a final stop; with `numbers`, without needless zeros."""
     text = unicodedata.normalize("NFKC", text)
     if numbers and _NUMBER.fullmatch(text):
@@ -35,7 +36,7 @@ def count_categories(column: pd.Series) -> dict[str, int]:
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for text, count in zip(texts, np.bincount(codes + 1)[1:].tolist(), strict=False):
         if text:
-            spellings[_fold(text, are_whole)][text] += count
+            spellings[fold(text, are_whole)][text] += count
     if _case_matters(spellings):
         groups = [Counter({text: n}) for group in spellings.values() for text, n in group.items()]
     else:
@@ -56,17 +57,25 @@ def _case_matters(spellings: dict[str, Counter[str]]) -> bool:
     )
 
 
+class Categories:
+    """Finds texts among some categories. An exact match comes first."""
+
+    def __init__(self, categories: Sequence[str]) -> None:
+        self.exact = {text: place for place, text in enumerate(categories)}
+
+    @cached_property
+    def loose(self) -> dict[str, int]:
+        return {fold(text): place for text, place in reversed(self.exact.items())}
+
+    def _find(self, text: str) -> int:
+        if text in self.exact:
+            return self.exact[text]
+        return MISSING if is_missing(text) else self.loose.get(fold(text), NEW)
+
+    def encode(self, codes: np.ndarray, texts: Sequence[str]) -> np.ndarray:
+        """For each of `texts[codes]`, its place among the categories, or MISSING or NEW."""
+        return np.array([self._find(text) for text in texts])[codes]
+
+
 def encode_categories(column: pd.Series, categories: Sequence[str]) -> np.ndarray:
-    """For each row, its place among `categories`, or MISSING or NEW. An exact match comes first."""
-    exact = {text: place for place, text in enumerate(categories)}
-    loose = {_fold(text): place for text, place in reversed(exact.items())}
-    codes, texts = distinct(column)
-    places = [
-        exact[text]
-        if text in exact
-        else MISSING
-        if is_missing(text)
-        else loose.get(_fold(text), NEW)
-        for text in texts
-    ]
-    return np.array(places)[codes]
+    return Categories(categories).encode(*distinct(column))

@@ -13,15 +13,11 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin.tables.cells import listed, shown
 from widemargin.tables.preparing.categories import NEW, encode_categories
 from widemargin.tables.preparing.columns import Plan, cell_kind, grouping, make_plans, unused
-from widemargin.tables.preparing.features import (
-    apply_plans,
-    count_features,
-    feature_kinds,
-    feature_names,
-)
+from widemargin.tables.preparing.features import FeatureMaker, feature_kinds, feature_names
 from widemargin.tables.reading.kinds import infer_kinds, without_gap_marks
 from widemargin.tables.reading.names import require_names
-from widemargin.tables.reading.values import ValueParser
+from widemargin.tables.reading.records import is_record, read_records
+from widemargin.tables.reading.values import ValueParser, Values
 
 SET_ASIDE = ("unused", "group")
 KINDS = ("number", "date", "text", "prose", *SET_ASIDE)
@@ -41,7 +37,7 @@ def _as_column(column: Any) -> Any:
 
 
 def as_frame(X: Any) -> pd.DataFrame:
-    """A pandas frame from a frame of any library, from records, or from an array."""
+    """A pandas frame from a frame of any library, from one record or many, or from an array."""
     if not isinstance(X, pd.DataFrame):
         X = nw.from_native(X, pass_through=True)
         X = X.collect() if isinstance(X, nw.LazyFrame) else X
@@ -49,7 +45,7 @@ def as_frame(X: Any) -> pd.DataFrame:
             X = nw.from_arrow(X, backend="pyarrow")
         if isinstance(X, nw.DataFrame):
             X = {column.name: _as_column(column) for column in X.iter_columns()}
-        X = pd.DataFrame(X)
+        X = pd.DataFrame([X] if is_record(X) and X else X)
     if not X.columns.is_unique:
         raise ValueError(
             f"more than one column is called {listed(X.columns[X.columns.duplicated()])}"
@@ -124,9 +120,20 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         return [plan for plan in self.plans_ if plan["kind"] != "unused"]
 
+    @property
+    def maker(self) -> FeatureMaker:
+        plans, maker = vars(self).get("_made", ((), None))
+        if plans is not vars(self).get("plans_"):
+            maker = FeatureMaker(self.used_plans)
+            self._made = self.plans_, maker
+        return maker
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_made"}
+
     def read(self, X: Any) -> pd.DataFrame:
         """The columns in use, with their cells read as in training. An array's go by position."""
-        kinds = {plan["name"]: cell_kind(plan["kind"]) for plan in self.used_plans}
+        kinds = self.maker.kinds
         frame, names = as_frame(X), [plan["name"] for plan in self.plans_]
         is_array = not isinstance(X, pd.DataFrame) and isinstance(frame.columns, pd.RangeIndex)
         if is_array and frame.shape[1] == len(names):
@@ -139,9 +146,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
         By default they are sparse if one column gives over a thousand, as free text does.
         """
-        if sparse is None:
-            sparse = any(count_features([plan]) > _MOST_DENSE for plan in self.used_plans)
-        return apply_plans(self.used_plans, self.read(X), sparse)
+        maker = self.maker
+        values = read_records(X, maker.kinds, self.habits_) or Values.of(self.read(X), maker.kinds)
+        return maker(values, maker.widest > _MOST_DENSE if sparse is None else sparse)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         return np.array([name for plan in self.used_plans for name in feature_names(plan)], object)

@@ -5,17 +5,15 @@ feature of its category. The features are built from the slots, so a column of m
 costs no more than a number does. Free text brings a sparse block of its own.
 """
 
-from itertools import groupby
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 
-from widemargin.tables.cells import distinct
-from widemargin.tables.preparing.categories import MISSING, NEW, encode_categories
-from widemargin.tables.preparing.columns import Plan
-from widemargin.tables.preparing.prose import vectorise
-from widemargin.tables.reading.values import as_days
+from widemargin.tables.preparing.categories import MISSING, NEW, Categories
+from widemargin.tables.preparing.columns import Plan, cell_kind
+from widemargin.tables.preparing.prose import Vectoriser
+from widemargin.tables.reading.values import Values
 
 _SPARSE_WIDTH, _SPARSE_SHARE = 200, 0.2  # features, and the share that a row fills
 
@@ -40,7 +38,7 @@ def feature_kinds(plan: Plan) -> np.ndarray:
 
 def _count_slots(plan: Plan) -> int:
     if plan["kind"] in ("text", "prose"):
-        return 1
+        return int(plan["kind"] == "text")
     return 1 + 2 * len(plan.get("cycles", ())) + plan["flagged"]
 
 
@@ -51,91 +49,110 @@ def _count_features(plan: Plan) -> int:
     return len(plan["categories"]) + plan["flagged"] if is_text else _count_slots(plan)
 
 
-def count_features(plans: list[Plan]) -> int:
-    return sum(map(_count_features, plans))
+class Scales:
+    """The plans of some numbers, or of some dates, as arrays by column."""
+
+    def __init__(self, plans: list[Plan]) -> None:
+        self.median, self.knee, self.centre, self.spread = (
+            np.array([plan[key] for plan in plans], float)
+            for key in ("median", "knee", "centre", "spread")
+        )
+        self.damped = np.flatnonzero(self.knee > 0)
+        self.tamed = [(j, plan) for j, plan in enumerate(plans) if "limits" in plan]
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        """Scale in place, and say which values were gaps."""
+        for j, plan in self.tamed:
+            for fill in plan["fills"]:
+                values[values[:, j] == fill, j] = np.nan
+            values[:, j] = values[:, j].clip(*plan["limits"])
+        gaps, damped = np.isnan(values), self.damped
+        np.copyto(values, self.median, where=gaps)
+        if len(damped):
+            offsets = values[:, damped] - self.median[damped]
+            values[:, damped] = np.arcsinh(offsets / self.knee[damped])
+        values -= self.centre
+        values /= self.spread
+        return gaps
 
 
-def are_sparse(plans: list[Plan]) -> bool:
-    """Whether the features are so many, and so seldom filled, that an array would waste memory."""
-    return count_features(plans) > max(_SPARSE_WIDTH, sum(map(_count_slots, plans)) / _SPARSE_SHARE)
-
-
-def _scale(values: np.ndarray, plans: list[Plan]) -> np.ndarray:
-    """Scale in place, and say which values were gaps."""
-    for j, plan in enumerate(plans):
-        if "limits" in plan:
-            column = np.where(np.isin(values[:, j], plan["fills"]), np.nan, values[:, j])
-            values[:, j] = column.clip(*plan["limits"])
-    median, knee, centre, spread = (
-        np.array([plan[key] for plan in plans]) for key in ("median", "knee", "centre", "spread")
-    )
-    gaps, damped = np.isnan(values), knee > 0
-    np.copyto(values, median, where=gaps)
-    values[:, damped] = np.arcsinh((values[:, damped] - median[damped]) / knee[damped])
-    values -= centre
-    values /= spread
-    return gaps
-
-
-def _fill_date(plan: Plan, days: np.ndarray, slots: np.ndarray) -> None:
-    for j, period in enumerate(plan["cycles"]):
-        angles = 2 * np.pi / period * days
-        slots[:, 2 * j + 1 : 2 * j + 3] = np.nan_to_num(np.c_[np.sin(angles), np.cos(angles)])
+def _fill_date(plan: Plan, scales: Scales, days: np.ndarray, slots: np.ndarray) -> None:
+    angles = days[:, None] * (2 * np.pi / np.array(plan["cycles"]))
+    cycles = slots[:, 1 : 1 + 2 * angles.shape[1]]
+    cycles[:, ::2], cycles[:, 1::2] = np.sin(angles), np.cos(angles)
+    cycles[np.isnan(days)] = 0
     slots[:, 0] = days
-    gaps = _scale(slots[:, :1], [plan])
+    gaps = scales.apply(slots[:, :1])
     if plan["flagged"]:
         slots[:, -1:] = gaps
 
 
-def _from_slots(plans: list[Plan], values: pd.DataFrame, sparse: bool) -> np.ndarray | sp.csr_array:
-    sizes = np.array([_count_slots(plan) for plan in plans])
-    starts, height, width = sizes.cumsum() - sizes, len(values), count_features(plans)
-    slots = np.zeros((height, sizes.sum()))
+class FeatureMaker:
+    """Gives the features, in the order of the plans and of their `feature_names`.
 
-    places = [j for j, plan in enumerate(plans) if plan["kind"] == "number"]
-    numbers = values[[plans[j]["name"] for j in places]].to_numpy(float, copy=True)
-    gaps, flagged = _scale(numbers, [plans[j] for j in places]), sizes[places] > 1
-    slots[:, starts[places]], slots[:, starts[places][flagged] + 1] = numbers, gaps[:, flagged]
-    del numbers
+    All that depends on the plans alone is worked out here once, so that one row is quick.
+    """
 
-    choices = {}  # by slot, which of its column's features each row fills
-    for plan, start, size in zip(plans, starts, sizes, strict=True):
-        if plan["kind"] == "date":
-            _fill_date(plan, as_days(values[plan["name"]]), slots[:, start : start + size])
-        elif plan["kind"] == "text":
-            codes = encode_categories(values[plan["name"]], plan["categories"])
-            codes[codes == MISSING] = len(plan["categories"]) if plan["flagged"] else NEW
-            slots[:, start], choices[start] = codes >= 0, codes.clip(0).astype(np.int32)
-    if not (choices or sparse):
+    def __init__(self, plans: list[Plan]) -> None:
+        self.kinds = {plan["name"]: cell_kind(plan["kind"]) for plan in plans}
+        sizes = np.array([_count_slots(plan) for plan in plans])
+        counts = np.array([_count_features(plan) for plan in plans])
+        starts, self.firsts = sizes.cumsum() - sizes, counts.cumsum() - counts
+        self.width, self.widest = int(counts.sum()), int(counts.max())
+        self.is_sparse = self.width > max(_SPARSE_WIDTH, sizes.clip(1).sum() / _SPARSE_SHARE)
+        features = np.arange(sizes.sum()) + (self.firsts - starts).repeat(sizes)
+        self._features = features.astype(np.int32)  # by slot, the first that it can fill
+
+        def of_kind(kind: str) -> list[int]:
+            return [j for j, plan in enumerate(plans) if plan["kind"] == kind]
+
+        numbers = of_kind("number")
+        self._scales, self._numbers = Scales([plans[j] for j in numbers]), starts[numbers]
+        self._flagged = np.flatnonzero(sizes[numbers] > 1)
+        self._dates = [
+            (plans[j], Scales([plans[j]]), slice(starts[j], starts[j] + sizes[j]))
+            for j in of_kind("date")
+        ]
+        self._texts = [(plans[j], Categories(plans[j]["categories"])) for j in of_kind("text")]
+        self._text_slots = starts[of_kind("text")]
+        self._prose = [(plans[j], Vectoriser(plans[j]), self.firsts[j]) for j in of_kind("prose")]
+
+    def _fill_slots(self, values: Values) -> np.ndarray:
+        """All but those of categories."""
+        slots = np.zeros((len(values.numbers), len(self._features)))
+        gaps = self._scales.apply(values.numbers)
+        slots[:, self._numbers] = values.numbers
+        slots[:, self._numbers[self._flagged] + 1] = gaps[:, self._flagged]
+        for plan, scales, own in self._dates:
+            _fill_date(plan, scales, values.days[plan["name"]], slots[:, own])
         return slots
 
-    extra = np.array([_count_features(plan) for plan in plans]) - sizes
-    first = np.arange(sizes.sum()) + (extra.cumsum() - extra).repeat(sizes)
-    indices = np.tile(first.astype(np.int32), (height, 1))
-    for slot, codes in choices.items():
-        indices[:, slot] += codes
-    row_starts = np.arange(height + 1) * slots.shape[1]
-    features = sp.csr_array((slots.ravel(), indices.ravel(), row_starts), (height, width))
-    if not sparse:
-        return features.toarray()
-    features.eliminate_zeros()
-    return features
+    def _from_slots(self, values: Values, sparse: bool) -> np.ndarray | sp.csr_array:
+        slots = self._fill_slots(values)
+        if not (self._texts or sparse):
+            return slots
+        indices, height = np.tile(self._features, (len(slots), 1)), len(slots)
+        for (plan, categories), slot in zip(self._texts, self._text_slots, strict=True):
+            codes = categories.encode(*values.texts[plan["name"]])
+            codes[codes == MISSING] = len(plan["categories"]) if plan["flagged"] else NEW
+            slots[:, slot] = codes >= 0
+            indices[:, slot] += np.maximum(codes, 0)
+        if not sparse:
+            features = np.zeros((height, self.width))
+            features[np.arange(height)[:, None], indices] = slots
+            return features
+        entries = slots.ravel(), indices.ravel(), np.arange(height + 1) * slots.shape[1]
+        matrix = sp.csr_array(entries, (height, self.width))
+        matrix.eliminate_zeros()
+        return matrix
 
-
-def _from_prose(plan: Plan, column: pd.Series) -> sp.csr_array:
-    codes, texts = distinct(column)
-    return vectorise(plan, texts)[codes]
-
-
-def apply_plans(plans: list[Plan], values: pd.DataFrame, sparse: bool) -> np.ndarray | sp.csr_array:
-    """The features, in the order of the plans and of their `feature_names`."""
-    if not any(plan["kind"] == "prose" for plan in plans):
-        return _from_slots(plans, values, sparse)
-    blocks = []
-    for is_prose, run in groupby(plans, lambda plan: plan["kind"] == "prose"):
-        if is_prose:
-            blocks += [_from_prose(plan, values[plan["name"]]) for plan in run]
-        else:
-            blocks.append(_from_slots([*run], values, sparse=True))
-    features = sp.hstack(blocks, format="csr")
-    return features if sparse else features.toarray()
+    def __call__(self, values: Values, sparse: bool) -> np.ndarray | sp.csr_array:
+        """The numbers in `values` are scaled in place."""
+        features: Any = self._from_slots(values, sparse or bool(self._prose))
+        for plan, vectorise, first in self._prose:
+            codes, texts = values.texts[plan["name"]]
+            block = vectorise(texts)
+            block = block if len(texts) == len(codes) == 1 else block[codes]
+            entries = block.data, block.indices + first, block.indptr
+            features = features + sp.csr_array(entries, features.shape)
+        return features.toarray() if sp.issparse(features) and not sparse else features

@@ -8,7 +8,7 @@ have length 1, so two unrelated texts are as far apart as two categories.
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import count, pairwise, repeat
+from itertools import chain, count, pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -39,38 +39,43 @@ def pieces(token: str) -> list[str]:
     return [padded[j : j + n] for n in PIECE_LENGTHS for j in range(len(padded) - n + 1)]
 
 
-def _count(rows: Iterable[list[str]], known: Sequence[str] | None) -> tuple[Any, Sequence[str]]:
+Places = Mapping[str, int]  # of the terms, among the columns
+
+
+def _count(rows: Iterable[Iterable[str]], known: Places | None) -> tuple[Any, Places]:
     """A matrix of how often each row has each term, and the terms: those `known`, or else all."""
     found: list[int] = []
     starts = [0]
-    if known is None:
-        places: dict[str, int] = defaultdict(count().__next__)
-    else:
-        places = dict(zip(known, count()))
+    places = defaultdict(count().__next__) if known is None else known
     for terms in rows:
         is_open = known is None
         found += map(places.__getitem__, terms) if is_open else map(places.get, terms, repeat(-1))
         starts.append(len(found))
     columns = np.array(found, np.int32)
-    parts = np.ones(len(found), np.float32), columns + 1, np.array(starts, np.int32)
-    counts = sp.csr_array(parts, (len(starts) - 1, 1 + len(places)))[:, 1:]  # less the unknown
+    is_known = columns >= 0
+    ends = np.append(0, is_known.cumsum())[starts].astype(np.int32)
+    parts = np.ones(ends[-1], np.float32), columns[is_known], ends
+    counts = sp.csr_array(parts, (len(starts) - 1, len(places)))
     counts.sum_duplicates()
-    return counts, list(places)
+    return counts, places
 
 
-def _count_words(texts: Sequence[str], known: Sequence[str] | None) -> tuple[Any, Sequence[str]]:
+def _count_words(texts: Sequence[str], known: Places | None) -> tuple[Any, Places]:
     return _count(map(words, map(tokens, texts)), known)
 
 
-def _count_pieces(texts: Sequence[str], known: Sequence[str] | None) -> tuple[Any, Sequence[str]]:
-    """Each different token is cut up only once."""
+def _count_pieces(texts: Sequence[str], known: Places | None) -> tuple[Any, Places]:
+    """Among several texts, each different token is cut up only once."""
+    if len(texts) == 1:
+        return _count([chain.from_iterable(map(pieces, tokens(texts[0])))], known)
     by_text, different = _count(map(tokens, texts), None)
     by_token, terms = _count(map(pieces, different), known)
     return by_text @ by_token, terms
 
 
-def _commonest(counts: sp.csr_array, terms: Sequence[str]) -> tuple[list[str], np.ndarray]:
+def _commonest(counts: sp.csr_array, places: Places) -> tuple[list[str], np.ndarray]:
     """The terms to keep, and the smoothed idf of each."""
+    terms = list(places)
     texts = np.bincount(counts.indices, minlength=len(terms))
     kept = np.argsort(-texts, kind="stable")[:_MOST_TERMS]
     kept = kept[texts[kept] >= _LEAST_TEXTS]
@@ -89,6 +94,7 @@ def learn_terms(texts: Sequence[str]) -> dict[str, Any]:
 
 
 def _weighted(counts: sp.csr_array, weights: np.ndarray, length: float) -> sp.csr_array:
+    counts.sort_indices()
     values, sizes = 1 + np.log(counts.data, dtype=float), np.diff(counts.indptr)
     values *= weights[counts.indices]
     rows = np.arange(len(sizes)).repeat(sizes)
@@ -96,17 +102,19 @@ def _weighted(counts: sp.csr_array, weights: np.ndarray, length: float) -> sp.cs
     return sp.csr_array((values, counts.indices, counts.indptr), counts.shape)
 
 
-def vectorise(plan: Mapping[str, Any], texts: Sequence[str]) -> sp.csr_array:
-    """The features of each text: first those of the plan's words, then those of its pieces."""
-    sorts = [
-        (counter, plan[f"{sort}s"], plan[f"{sort}_weights"])
-        for sort, counter in (("word", _count_words), ("piece", _count_pieces))
-        if plan[f"{sort}s"]
-    ]
-    blocks = [
-        _weighted(counter(texts, terms)[0], weights, len(sorts) ** -0.5)
-        for counter, terms, weights in sorts
-    ]
-    features = sp.hstack(blocks, format="csr")
-    features.sort_indices()
-    return features
+class Vectoriser:
+    """Gives the features of each text: first those of a plan's words, then those of its pieces."""
+
+    def __init__(self, plan: Mapping[str, Any]) -> None:
+        self._sorts = [
+            (counter, dict(zip(plan[f"{sort}s"], count())), plan[f"{sort}_weights"])
+            for sort, counter in (("word", _count_words), ("piece", _count_pieces))
+            if plan[f"{sort}s"]
+        ]
+
+    def __call__(self, texts: Sequence[str]) -> sp.csr_array:
+        blocks = [
+            _weighted(counter(texts, places)[0], weights, len(self._sorts) ** -0.5)
+            for counter, places, weights in self._sorts
+        ]
+        return sp.hstack(blocks, format="csr")

@@ -7,13 +7,12 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 
 from widemargin.tables.preparing.encoder import TableEncoder, as_frame
-from widemargin.tables.preparing.features import are_sparse
 from widemargin.tables.preparing.identifiers import join_columns
 from widemargin.tables.preparing.model import PreparedModel
 
 
 class TableModel(PreparedModel):
-    """An estimator on data frames of any library, whose columns it finds by name.
+    """An estimator on data frames of any library, a dict or a list of dicts. Columns go by name.
 
     Parameters
     ----------
@@ -57,8 +56,10 @@ class TableModel(PreparedModel):
     def features(self, X: Any) -> Any:
         if self.positions and isinstance(X, pd.DataFrame) and X.columns.dtype.kind == "i":
             X = X.set_axis(self.name_by_position(X.shape[1]), axis=1)  # pandas found no header
-        takes_sparse = self.estimator is None or get_tags(self.estimator).input_tags.sparse
-        return self.encoder_.transform(X, takes_sparse and are_sparse(self.encoder_.used_plans))
+        sparse = self.encoder_.maker.is_sparse and (
+            self.estimator is None or get_tags(self.estimator).input_tags.sparse
+        )
+        return self.encoder_.transform(X, sparse)
 
     def name_by_position(self, width: int) -> list[str]:
         """The names of training, for a table of so many columns. It may lack the target."""

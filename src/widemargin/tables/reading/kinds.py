@@ -25,7 +25,7 @@ _ANSWERS = [{"yes", "no"}, {"y", "n"}, {"true", "false"}, {"t", "f"}]
 
 def cell_arrays(frame: pd.DataFrame, names: list[Any]) -> Iterator[tuple[Any, np.ndarray]]:
     """Columns as arrays. A table may have 50,000, and each Series costs more than its cells."""
-    return zip(names, frame[names].to_numpy(object, na_value=np.nan).T, strict=True)
+    return zip(names, frame[names].to_numpy(object, copy=True, na_value=np.nan).T, strict=True)
 
 
 def plain_numbers(cells: np.ndarray) -> tuple[np.ndarray, bool] | None:

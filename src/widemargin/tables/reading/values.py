@@ -13,13 +13,15 @@ are read in the same way:
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from widemargin.tables.cells import place, shown, tidy
+from widemargin.tables.cells import distinct, place, shown, tidy
 from widemargin.tables.reading.ambiguity import ReadingChooser
 from widemargin.tables.reading.kinds import (
     READERS,
@@ -34,11 +36,13 @@ from widemargin.tables.reading.units import PERCENT, is_currency
 
 _ISO_DATES = re.compile(r"(?:[12]\d{3}-\d\d-\d\d[^\n]*\n)*+")
 _EPOCH, _DAY = np.datetime64(0, "s"), np.timedelta64(1, "D")
+DAY_SECONDS = 86400.0
 _CENTURY = 36525  # days
 _FAR_FUTURE = (
     (2060 - 1970) * _CENTURY / 100
 )  # a year of two digits after this is likelier a past one
-_LARGEST = 1e100  # in size, so that squares stay finite
+_FEW_DATES = 100  # Python reads fewer before pandas has begun
+LARGEST = 1e100  # in size, so that squares stay finite
 
 
 class CellError(ValueError):
@@ -62,11 +66,44 @@ def as_days(column: pd.Series) -> np.ndarray:
     return (column.to_numpy() - _EPOCH) / _DAY
 
 
+class Values(NamedTuple):
+    """Columns that have been read, as plain arrays."""
+
+    numbers: np.ndarray  # by row and column of numbers
+    days: dict[Any, np.ndarray]
+    texts: dict[Any, tuple[np.ndarray, list[str]]]  # as `cells.distinct` gives them
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, kinds: Mapping[Any, str]) -> "Values":
+        """From the result of `ValueParser.convert`."""
+        return cls(
+            frame[_named(kinds, "number")].to_numpy(float, copy=True),
+            {name: as_days(frame[name]) for name in _named(kinds, "date")},
+            {name: distinct(frame[name]) for name in _named(kinds, "text")},
+        )
+
+
+def _named(kinds: Mapping[Any, str], kind: str) -> list[Any]:
+    return [name for name in kinds if kinds[name] == kind]
+
+
+def _whole_seconds(days: np.ndarray) -> np.ndarray:
+    return (days * DAY_SECONDS).round()
+
+
+def _iso_day(text: str) -> float:
+    moment = datetime.fromisoformat(text)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / DAY_SECONDS
+
+
 def _iso_days(cells: np.ndarray) -> np.ndarray | None:
     """The days, if every cell is a date in ISO 8601. pandas reads those ten times as fast."""
     try:
         if not _ISO_DATES.fullmatch("\n".join([*cells[~pd.isna(cells)], ""])):
             return None
+        if len(cells) < _FEW_DATES:
+            with suppress(ValueError):  # pandas knows a few more spellings
+                return np.array([_iso_day(c) if isinstance(c, str) else np.nan for c in cells])
         return as_days(pd.Series(pd.to_datetime(cells, format="ISO8601", utc=True)))
     except (ValueError, TypeError):
         return None
@@ -104,38 +141,46 @@ class ValueParser:
         """As `convert`, but a cell that cannot be read is left empty, and reported."""
         if self.learns:
             self.habits |= {"units": {}, "largest": {}, "readings": {}, "latest": {}}
-        columns, parsed = self._read_plain(frame, kinds)
-        faults = []
-        for name, column in parsed.items():
-            values = self._read_doubtful(frame[name], kinds[name], column)
-            finish = self._apply_unit if kinds[name] == "number" else self._apply_century
-            values, cause = finish(name, column, values)
-            columns[name] = values[column.codes]
-            if (wrong := np.isnan(values) & ~column.blank).any():
-                faults.append(Fault(frame[name], wrong[column.codes], cause))
-        for kind, chooser in self.choosers.items():
-            if self.learns and len(chooser.common) == 1:
-                [self.habits[kind]] = chooser.common
-
-        names = [name for name, kind in kinds.items() if kind == "number"]
+        columns = self._read_typed(frame, kinds)
+        cells = cell_arrays(frame, [name for name in kinds if name not in columns])
+        faults = self._read_written(cells, kinds, frame.__getitem__, columns)
+        names = _named(kinds, "number")
         numbers = np.empty((len(names), len(frame)))
         for j, name in enumerate(names):
             numbers[j] = columns.pop(name)
-        for mark in self.missing:
-            numbers[numbers == read_number(mark).values[DECIMAL_POINT]] = np.nan
-        is_huge = (numbers > _LARGEST) | (numbers < -_LARGEST)
-        for j in np.flatnonzero(is_huge.any(axis=1))[:1]:
-            cause = f"is infinite, or above {_LARGEST:g} in size"
-            raise Fault(frame[names[j]], is_huge[j], cause).error()
-        for name in (name for name in columns if kinds[name] == "date"):
-            columns[name] = (columns[name] * 86400).round().astype("timedelta64[s]") + _EPOCH
+        self._screen(numbers, names, frame.__getitem__)
+        for name in _named(kinds, "date"):
+            columns[name] = _whole_seconds(columns[name]).astype("timedelta64[s]") + _EPOCH
         parts = pd.DataFrame(numbers.T, columns=names, copy=False), pd.DataFrame(columns)
         return pd.concat(parts, axis=1)[list(kinds)].set_axis(frame.index), faults
 
-    def _read_plain(
-        self, frame: pd.DataFrame, kinds: Mapping[Any, str]
-    ) -> tuple[dict[Any, Any], dict[Any, ParsedColumn]]:
-        """The values of the columns that leave no doubt, and the readings of the others."""
+    def read_cells(self, cells: Mapping[Any, list[Any]], kinds: Mapping[Any, str]) -> Values:
+        """As `convert`, for short lists of floats and strings, with NaN for a gap."""
+        texts, columns, written = {}, dict[Any, Any](), []
+        rows = np.arange(len(next(iter(cells.values()))))
+        for name, column in cells.items():
+            if kinds[name] == "text":
+                tidied = [tidy(cell) if isinstance(cell, str) else "" for cell in column]
+                texts[name] = rows, ["" if text in self.missing else text for text in tidied]
+            elif any(isinstance(cell, str) for cell in column):
+                written.append((name, np.array(column, object)))
+            else:
+                columns[name] = column
+
+        def column_of(name: Any) -> pd.Series:
+            return pd.Series(cells[name], dtype=object, name=name)
+
+        if faults := self._read_written(written, kinds, column_of, columns):
+            raise faults[0].error()
+        names = _named(kinds, "number")
+        numbers = np.array([columns[name] for name in names]).reshape(len(names), len(rows))
+        self._screen(numbers, names, column_of)
+        dates = _named(kinds, "date")
+        days = {name: _whole_seconds(np.array(columns[name])) / DAY_SECONDS for name in dates}
+        return Values(numbers.T, days, texts)
+
+    def _read_typed(self, frame: pd.DataFrame, kinds: Mapping[Any, str]) -> dict[Any, Any]:
+        """The categories, and the columns whose types leave nothing to parse."""
         types = {name: dtype.kind for name, dtype in frame.dtypes.items()}
         ready = [name for name in kinds if kinds[name] == "number" and types[name] in "iuf"]
         columns = {name: c.to_numpy(float, na_value=np.nan) for name, c in frame[ready].items()}
@@ -146,8 +191,18 @@ class ValueParser:
                 columns[name] = as_days(frame[name])
             elif (kind, types[name]) == ("number", "m"):
                 columns[name] = frame[name].dt.total_seconds().to_numpy()
-        parsed, suffixed = {}, self.habits.get("largest", {})
-        for name, cells in cell_arrays(frame, [name for name in kinds if name not in columns]):
+        return columns
+
+    def _read_written(
+        self,
+        written: Iterable[tuple[Any, np.ndarray]],
+        kinds: Mapping[Any, str],
+        column_of: Callable[[Any], pd.Series],
+        columns: dict[Any, Any],
+    ) -> list[Fault]:
+        """Add the values of these cells to `columns`. `column_of` a name is for messages."""
+        parsed, faults, suffixed = {}, [], self.habits.get("largest", {})
+        for name, cells in written:
             chooser = self.choosers[kind := kinds[name]]
             if kind == "number" and name not in suffixed and (plain := plain_numbers(cells)):
                 columns[name] = plain[0]
@@ -157,7 +212,33 @@ class ValueParser:
             else:
                 parsed[name] = ParsedColumn(cells, kind, self.missing)
                 chooser.narrow(name, parsed[name].possible)
-        return columns, parsed
+        for name, column in parsed.items():
+            values = self._read_doubtful(column_of(name), kinds[name], column)
+            finish = self._apply_unit if kinds[name] == "number" else self._apply_century
+            values, cause = finish(name, column, values)
+            columns[name] = values[column.codes]
+            if (wrong := np.isnan(values) & ~column.blank).any():
+                faults.append(Fault(column_of(name), wrong[column.codes], cause))
+        for kind, chooser in self.choosers.items():
+            if self.learns and len(chooser.common) == 1:
+                [self.habits[kind]] = chooser.common
+        return faults
+
+    @property
+    def missing_numbers(self) -> list[float]:
+        """The numbers that were given as marks of a gap, and NaN for each other mark."""
+        return [read_number(mark).values[DECIMAL_POINT] for mark in sorted(self.missing)]
+
+    def _screen(
+        self, numbers: np.ndarray, names: list[Any], column_of: Callable[[Any], pd.Series]
+    ) -> None:
+        """Make gaps of the marks, in an array by column and row, and refuse what is too large."""
+        for mark in self.missing_numbers:
+            numbers[numbers == mark] = np.nan
+        is_huge = (numbers > LARGEST) | (numbers < -LARGEST)
+        for j in np.flatnonzero(is_huge.any(axis=1))[:1]:
+            cause = f"is infinite, or above {LARGEST:g} in size"
+            raise Fault(column_of(names[j]), is_huge[j], cause).error()
 
     def _read_doubtful(self, column: pd.Series, kind: str, parsed: ParsedColumn) -> np.ndarray:
         """The value of each different cell. One that has only another reading gets that."""
