@@ -15,6 +15,7 @@ from widemargin.cuda.rows import Packer, representatives, upload
 from widemargin.cuda.solving import CudaSolver, ProductJob, SmoJob
 from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.gram import Gram, Precision, SparseWeights, tile_width
+from widemargin.kernels.rounding import magnitudes
 from widemargin.runtime import costs
 from widemargin.runtime.threads import ThreadPool
 
@@ -57,7 +58,7 @@ class CudaGram(Gram):
         packer = Packer(function, gpu)
         packed, norms = packer.pack(X)
         self._gpu, self._exact = gpu, ValueSource(packed, packed, *packer.formula[:2])
-        self.magnitudes = _ROUNDING * function.magnitudes(norms.cpu().numpy())
+        self.magnitudes = _ROUNDING * magnitudes(function, norms.cpu().numpy())
         self.start_precision: Precision = np.float32
         self.seconds_per_value = costs.cuda_value(X.shape[1])
 
@@ -143,7 +144,7 @@ class CudaExpansion:
     ) -> None:
         self._packer = Packer(function, gpu)
         self._vectors, norms = self._packer.pack(vectors)
-        self.magnitudes = function.magnitudes(norms.cpu().numpy())
+        self.magnitudes = magnitudes(function, norms.cpu().numpy())
         terms = weights.matrix().T.tocoo()
         places, values = upload(np.array(terms.coords, np.int64), gpu), upload(terms.data, gpu)
         self._weights = torch.sparse_coo_tensor(places, values, terms.shape, check_invariants=True)

@@ -7,6 +7,7 @@ import scipy.sparse as sp
 import torch
 
 from widemargin.kernels.function import KernelFunction
+from widemargin.kernels.preparation import by_column
 
 _SAMPLE_ROWS = 1024
 _CHUNK_ENTRIES = 1 << 26
@@ -98,6 +99,9 @@ class Packer:
                 sample = values[:: len(values) // _SAMPLE_ROWS + 1]  # `median` is not deterministic
                 self._shift = sample.sort(dim=0).values[len(sample) // 2].clone()
             values -= self._shift
+        if self._function.by_feature:
+            scales = by_column(self._function.column_scales(), np.arange(values.shape[1]))
+            values *= upload(scales, self.gpu)
         norms = torch.linalg.vector_norm(values, dim=1) ** 2
         values *= formula.scale
         if (

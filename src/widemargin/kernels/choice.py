@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels.differences import careful_rbf
+from widemargin.kernels.differences import careful_values
 from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.fused import FusedExpansion, FusedGram
 from widemargin.kernels.gram import Expansion, Gram, SparseWeights
@@ -20,7 +20,7 @@ from widemargin.kernels.supplied import (
     is_pairwise,
 )
 
-# Beyond this gamma |x - median|^2, distances from dot products keep under nine digits.
+# Beyond this magnitude, the values of a kernel that decays keep under nine digits.
 _MAX_SPREAD = 1e7
 _MAX_MAGNITUDE = 1e140  # squares of sums of kernel values must stay finite
 
@@ -30,7 +30,7 @@ class OverflowingKernelError(ValueError):
 
 
 def _too_spread(function: KernelFunction, magnitudes: np.ndarray) -> bool:
-    return function.is_gaussian and not magnitudes.max(initial=0) <= _MAX_SPREAD
+    return function.record.decays and not magnitudes.max(initial=0) <= _MAX_SPREAD
 
 
 def needs_care(function: KernelFunction, magnitudes: np.ndarray) -> bool:
@@ -47,7 +47,7 @@ def make_gram(function: KernelFunction, X: Any, memory: float) -> Gram:
     fused = LinearGram if function.record.is_linear else FusedGram
     gram = StoredGram(X) if function.kind == "precomputed" else fused(function, X)
     if _too_spread(function, gram.magnitudes):
-        return FunctionGram(partial(careful_rbf, function.gamma), X)
+        return FunctionGram(partial(careful_values, function), X)
     if not gram.magnitudes.max() <= _MAX_MAGNITUDE:
         raise OverflowingKernelError(
             f"The {function.kind} kernel overflows on this data. Scale the features, for example "
@@ -72,6 +72,6 @@ def make_expansion(
         return LinearExpansion(primal_weights(vectors, weights))
     expansion = FusedExpansion(function, vectors, weights)
     if _too_spread(function, expansion.magnitudes):
-        exact = partial(careful_rbf, function.gamma)
+        exact = partial(careful_values, function)
         return FunctionExpansion(exact, vectors, np.arange(len(support)), weights.matrix())
     return expansion

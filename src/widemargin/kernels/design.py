@@ -113,8 +113,8 @@ class Design:
     `norms` are its rows' squared lengths, and `entries` is how many a row stores, on average.
     """
 
-    def __init__(self, X: Matrix, centre: bool) -> None:
-        self.layout = Layout(X, centre)
+    def __init__(self, X: Matrix, centre: bool, entry: float = costs.SPARSE_ENTRY) -> None:
+        self.layout = Layout(X, centre, entry)
         self.source = self.layout.arrange(X)
         self.width, self.centred = self.layout.width, centre
         with np.errstate(over="ignore"):

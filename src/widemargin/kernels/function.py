@@ -1,5 +1,6 @@
 """A kernel with values for its parameters."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels.catalogue import EXP2, POWER, Formula, Kernel, describe
+from widemargin.kernels.catalogue import EXP2, POWER, PRODUCT, Formula, Kernel, describe
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class KernelFunction:
-    """The parameters have scikit-learn's names, with `gamma` resolved to a number."""
+    """The parameters have scikit-learn's names. `gamma` is a number, or an array by feature."""
 
     kind: str | Callable[[Any, Any], Any]
-    gamma: float = 1.0
+    gamma: Any = 1.0
     degree: int = 3
     coef0: float = 0.0
     sums_to_zero: bool = True  # whether the coefficients will, so that moving the data changes no w
+    bare: bool = False  # whether to leave out the outer function, and give its arguments
 
     @cached_property
     def record(self) -> Kernel:
@@ -30,27 +32,46 @@ class KernelFunction:
         return self.record.of_distance or (self.record.is_linear and self.sums_to_zero)
 
     @property
-    def is_gaussian(self) -> bool:
-        return self.record.of_distance and self.formula.function == EXP2
+    def by_feature(self) -> bool:
+        """Whether each feature has its own gamma."""
+        return isinstance(self.gamma, np.ndarray) and "gamma" in self.record.parameters
+
+    @property
+    def of_products(self) -> bool:
+        """Whether `formula` alone gives the values, from the centred rows' inner products."""
+        return self.formula.term == PRODUCT and not (self.by_feature or self.record.unit_rows)
+
+    def column_scales(self) -> Any:
+        """The factors s for which K(x, z) is the same kernel's value at (s x, s z), with gamma 1.
+
+        They are an array if gamma is one, and otherwise one number for all the columns.
+        """
+        return self.gamma ** (1 / self.record.power) if "gamma" in self.record.parameters else 1.0
 
     @cached_property
     def formula(self) -> Formula:
+        """With a gamma by feature, it is for rows that `column_scales` have multiplied."""
         assert self.record.formula is not None
-        return self.record.formula(float(self.gamma), int(self.degree), float(self.coef0))
+        gamma = 1.0 if isinstance(self.gamma, np.ndarray) else float(self.gamma)
+        formula = self.record.formula(gamma, int(self.degree), float(self.coef0))
+        return formula._replace(function=POWER, degree=1) if self.bare else formula
+
+    @property
+    def slope(self) -> float:
+        """Of a kernel that decays: the outer function's argument, over the rows' separation."""
+        assert self.record.formula is not None
+        unit = self.record.formula(1.0, 0, 0.0)
+        return unit.bias_per_norm * unit.scale**self.record.power
+
+    def profile(self, separations: np.ndarray) -> np.ndarray:
+        """The values of a kernel that decays. See `Kernel` for what a separation is."""
+        exponents = np.minimum(separations * (-self.slope * math.log(2)), 1e6)
+        if self.formula.function == EXP2:
+            return np.exp(-exponents)
+        r = np.sqrt(np.maximum(exponents, 0) * math.log(2))
+        return np.polyval([1 / 3, 1, 1][2 - self.formula.degree :], r) * np.exp(-r)
 
     def biases(self, norms: Any) -> Any:
-        """`Formula`'s bias(u) for rows of these squared lengths, as an array or a tensor."""
+        """`Formula`'s bias(u) for rows of these norms, as an array or a tensor."""
         formula = self.formula
-        return formula.bias + formula.bias_per_norm * formula.scale**2 * norms
-
-    def magnitudes(self, norms: np.ndarray) -> np.ndarray:
-        """`Gram.magnitudes` for rows of these squared lengths.
-
-        Every outer function but POWER is taken to have values and slopes no larger than about 1.
-        """
-        formula = self.formula
-        with np.errstate(over="ignore", invalid="ignore"):
-            sizes = norms * formula.scale**2 + 2 * abs(formula.bias)
-            if formula.function == POWER:
-                return max(1, formula.degree) * sizes**formula.degree
-            return 1 + sizes
+        return formula.bias + formula.bias_per_norm * formula.scale**self.record.power * norms

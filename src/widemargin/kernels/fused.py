@@ -7,10 +7,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.kernels import duplicates, symmetric
+from widemargin.kernels.catalogue import HARMONIC, MATERN, MINIMUM, PRODUCT
 from widemargin.kernels.design import Design
 from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.gram import Gram, Matrix, Precision, SparseWeights, tile_width
-from widemargin.kernels.layout import frozen
+from widemargin.kernels.layout import frozen, l1_norms
 from widemargin.kernels.panels import (
     GROUP,
     DenseColumns,
@@ -20,6 +21,8 @@ from widemargin.kernels.panels import (
     pack_dense,
     pack_sparse,
 )
+from widemargin.kernels.preparation import Preparation, split_signs
+from widemargin.kernels.rounding import magnitudes
 from widemargin.kernels.sweeps import NOT_SQUARE, RUN, sweep_product, sweep_tile
 from widemargin.runtime import costs
 from widemargin.runtime.scratch import Scratch
@@ -34,6 +37,8 @@ _MIN_COLUMNS = 512  # fewer would not repay filling the panels
 _DENSE_ENTRIES = 1 << 22  # of sparse rows that are made dense at a time
 _BAND = 160  # sparse features, about as many as the nearest cache holds vectors
 _BAND_COST = 64  # the least work in a column's band that repays taking it up
+_HARMONIC_ENTRY = 5.0  # a term with a division, in multiply-adds
+_ROOT = 8  # a square root, likewise
 _ORIGIN = DenseRows(frozen(np.zeros((1, 1))), frozen(np.zeros(1)))
 
 
@@ -41,12 +46,22 @@ class _Sweeper:
     """One kernel on one data set's layout."""
 
     def __init__(self, function: KernelFunction, X: Matrix) -> None:
-        self._formula = function.formula
-        self._design = Design(X, function.centred)
+        self._formula, self._prepare = function.formula, Preparation(function, X)
+        term = self._formula.term
+        each = _HARMONIC_ENTRY if term == HARMONIC else 1.0
+        entry = (costs.SPARSE_ENTRY + each - 1) / each
+        self._design = Design(self._prepare(X), function.centred, entry)
         self._layout, self._source = self._design.layout, self._design.source
+        self._splits_signs = term == MINIMUM and function.centred and self._layout.sparse
+        self._width = self._layout.width * (2 if self._splits_signs else 1)
+        if self._splits_signs:
+            self._source = split_signs(self._source)
         self._scratch = Scratch()
-        self.seconds_per_value = costs.kernel_value(self._layout.cost)
-        self.magnitudes = function.magnitudes(self._design.norms)
+        root = _ROOT if self._formula.function == MATERN else 0
+        self.seconds_per_value = costs.kernel_value(each * self._layout.cost + root)
+        with np.errstate(over="ignore"):
+            norms = self._design.norms if function.record.power == 2 else l1_norms(self._source)
+        self.magnitudes = magnitudes(function, norms, self._design.entries, self._layout.sparse)
 
     def _pack(self, rows: np.ndarray, precision: Precision, scratch: Scratch) -> Columns:
         source, count = self._source, -(-len(rows) // GROUP) * GROUP
@@ -65,7 +80,7 @@ class _Sweeper:
             scratch.get("starts", count * bands + 1, np.int64),
             biases,
         )
-        pack_sparse(self._formula, source, rows, bands, self._layout.width // bands + 1, sparse)
+        pack_sparse(self._formula, source, rows, bands, self._width // bands + 1, sparse)
         return sparse
 
     def _space(
@@ -77,8 +92,8 @@ class _Sweeper:
         return (
             get("run", RUN * width, precision).reshape(RUN, width),
             # A sparse panel touches only as many pages as its rows have features.
-            get("panel", (self._layout.width + 2) * width, precision),
-            get("slots", self._layout.width, np.uint32),
+            get("panel", (self._width + 2) * width, precision),
+            get("slots", self._width, np.uint32),
         )
 
     def _accumulate(
@@ -191,7 +206,7 @@ class FusedGram(_Sweeper, Gram):
 
     @cached_property
     def _representatives(self) -> np.ndarray:
-        return duplicates.representatives(self._source, len(self.magnitudes), self._layout.width)
+        return duplicates.representatives(self._source, len(self.magnitudes), self._width)
 
 
 class FusedExpansion(_Sweeper):
@@ -204,7 +219,7 @@ class FusedExpansion(_Sweeper):
         one_each = weights.width == 1 and len(weights.values) == self._count
         self._weights = weights.values if one_each else weights
         self._rough_error = math.inf  # a generous bound on a sum's error in float32
-        if one_each and function.is_gaussian and self.magnitudes.max(initial=0) < 1e3:
+        if one_each and function.record.decays and self.magnitudes.max(initial=0) < 1e3:
             terms = math.sqrt(((weights.values * self.magnitudes) ** 2).sum())
             self._rough_error = 2.0**-20 * math.sqrt(self._layout.cost + 16) * terms
         del self._source, self._design
@@ -225,7 +240,7 @@ class FusedExpansion(_Sweeper):
         return out.transpose(0, 2, 1).reshape(-1, self._outputs)[: len(rows)]
 
     def _one_wide_row(self, source: DenseRows, pool: ThreadPool) -> np.ndarray:
-        """One row fractions one lane, so take its dot products first, and sweep them as biases."""
+        """One row fills one lane, so take its dot products first, and sweep them as biases."""
         formula, columns = self._formula, self._columns
         u = (source.values[0] - source.shift) * formula.scale
         with np.errstate(over="ignore", invalid="ignore"):
@@ -238,8 +253,10 @@ class FusedExpansion(_Sweeper):
         if X.shape[0] > step and sp.issparse(X) and not self._layout.sparse:  # it becomes dense
             pieces = (X[first : first + step] for first in range(0, X.shape[0], step))
             return np.concatenate([self(piece, pool, threshold) for piece in pieces])
-        source, rows = self._layout.arrange(X), np.arange(X.shape[0])
-        if len(rows) == 1 and self._layout.width >= 128 and isinstance(source, DenseRows):
+        source, rows = self._layout.arrange(self._prepare(X)), np.arange(X.shape[0])
+        source = split_signs(source) if self._splits_signs else source
+        wide = self._layout.width >= 128 and self._formula.term == PRODUCT
+        if len(rows) == 1 and wide and isinstance(source, DenseRows):
             return self._one_wide_row(source, pool)
         large = (
             len(rows) * self._count * self.seconds_per_value > costs.WORTH_FLOAT32

@@ -104,16 +104,17 @@ class Layout:
 
     With `centre`, each column's median is subtracted. That keeps distances accurate far from
     the origin, and turns columns that mostly hold one value, whichever it is, into sparse ones.
+    A stored entry of a sparse row costs as much as `entry` dense ones.
     """
 
-    def __init__(self, X: Matrix, centre: bool) -> None:
+    def __init__(self, X: Matrix, centre: bool, entry: float = costs.SPARSE_ENTRY) -> None:
         n, d = X.shape
         sample = X[:: max(math.isqrt(n) // 3, n // _SAMPLE_ROWS + 1)] if n else X
         self._moved, self._offsets, entries = _find_medians(sample, centre)
         self._used: np.ndarray | None = None
         self.width: int = d
         self._features = d
-        sparse_cost = costs.SPARSE_ENTRY * entries / max(1, sample.shape[0])
+        sparse_cost = entry * entries / max(1, sample.shape[0])
         self.sparse = max(n, 1) * d > _FEW_ENTRIES and sparse_cost + 8 < d
         self.cost = sparse_cost if self.sparse else float(d)  # of a kernel value, in dense entries
         if self.sparse and sp.issparse(X) and d > max(X.nnz, _FEW_ENTRIES):
@@ -159,15 +160,15 @@ class Layout:
         """A copy of X less the shift, if there is one."""
         if sp.issparse(X):
             return subtract_row(X, self._moved, self._offsets)
-        X = X.astype(np.float64, copy=len(self._moved) > 0)
-        if len(self._moved):
-            X[:, self._moved] -= self._offsets
-        return X
+        if not len(self._moved):
+            return X.astype(np.float64, copy=False)
+        shift = np.zeros(X.shape[1])
+        shift[self._moved] = self._offsets
+        return X - shift
 
     def _renumbered(self, features: np.ndarray) -> np.ndarray:
         """Close the gaps in a vast feature space. Unseen features share one last number."""
-        if self._used is None:
-            return features
+        assert self._used is not None
         numbers = np.searchsorted(self._used, features)
         numbers[np.append(self._used, -1)[numbers] != features] = len(self._used)
         return numbers
@@ -178,7 +179,11 @@ class Layout:
             return DenseRows(frozen(X.toarray() if sp.issparse(X) else X), self._shift)
         if sp.issparse(X) or self._used is not None:
             X = self.shifted(X if sp.issparse(X) else sp.csr_array(X))
-            values, features, starts = X.data, self._renumbered(X.indices), X.indptr
+            if self._used is not None:
+                parts = X.data, self._renumbered(X.indices), X.indptr
+                X = sp.csr_array(parts, (X.shape[0], self.width))
+            X = X if X.has_sorted_indices else X.sorted_indices()
+            values, features, starts = X.data, X.indices, X.indptr
         else:
             X = frozen(X)
             starts = np.zeros(len(X) + 1, np.int64)
@@ -213,3 +218,13 @@ def squared_norms(source: DenseRows | SparseRows) -> np.ndarray:
         part = source.values[start : start + step] - source.shift
         np.einsum("ij,ij->i", part, part, out=norms[start : start + step])
     return norms
+
+
+def l1_norms(source: DenseRows | SparseRows) -> np.ndarray:
+    """The sum of |x - shift| for each row."""
+    if isinstance(source, SparseRows):
+        count = len(source.starts) - 1
+        rows = np.arange(count).repeat(np.diff(source.starts))
+        return np.bincount(rows, abs(source.values[source.starts[0] :]), count)
+    pieces = np.array_split(source.values, source.values.size // _CHUNK_ENTRIES + 1)
+    return np.concatenate([abs(piece - source.shift).sum(axis=1) for piece in pieces])

@@ -9,12 +9,24 @@ the cost of finding a feature is spread.
 `catalogue.Formula` defines u and the biases; here x has the layout's shift taken from it.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.kernels.catalogue import EXP2, POWER, TANH, Formula
-from widemargin.runtime.jit import by_type, compiled, helper, reduction
+from widemargin.kernels.catalogue import (
+    DIFFERENCE,
+    EXP2,
+    HARMONIC,
+    MATERN,
+    MINIMUM,
+    POWER,
+    PRODUCT,
+    TANH,
+    TANIMOTO,
+    Formula,
+)
+from widemargin.runtime.jit import by_type, compiled, helper, inlined, reduction
 from widemargin.runtime.simd import (
     VECTOR_BYTES,
     WIDE_BYTES,
@@ -22,7 +34,11 @@ from widemargin.runtime.simd import (
     full,
     if_greater,
     lanes,
+    largest,
     load,
+    maximum,
+    minimum,
+    sqrt,
     store,
     wide_full,
     wide_lanes,
@@ -30,6 +46,9 @@ from widemargin.runtime.simd import (
 )
 
 GROUP = 6  # dense columns that share each load from the panel; their number is padded to this
+NEAR = 2.0**-10  # |u - v|^2 over |u|^2 + |v|^2, below which sparse rows' differences are taken
+_TINY = 1e-30  # keeps 0 / 0 out of the harmonic term
+_LN_2 = math.log(2)
 _TWO_WIDE_SUMS = VECTOR_BYTES == WIDE_BYTES  # whether they fit in the registers
 
 
@@ -65,6 +84,11 @@ def finish(formula: Formula, x: Any, like: np.ndarray) -> Any:
     """The outer function of a vector of arguments, in the precision of the array `like`."""
     if formula.function == EXP2:
         return exp2(x)
+    if formula.function == MATERN:  # the bound keeps the polynomial finite, and takes NaN as far
+        r = sqrt(maximum(0.0 - maximum(x, -250_000.0), 0.0))
+        first = _LN_2 if formula.degree > 0 else 0.0
+        second = _LN_2 * _LN_2 / 3 if formula.degree > 1 else 0.0
+        return (1.0 + r * (first + r * second)) * exp2(0.0 - r)
     if formula.function == TANH:
         return 1.0 - 2.0 / (exp2(if_greater(x, 60.0, 60.0, x)) + 1.0)
     power = full(like, 1.0 if formula.function == POWER else np.nan)  # a branch is missing
@@ -77,6 +101,17 @@ def finish(formula: Formula, x: Any, like: np.ndarray) -> Any:
     return power
 
 
+@inlined
+def _add_term(term: int, total: Any, u: Any, v: float) -> Any:
+    if term == MINIMUM:
+        return total + minimum(u, v)
+    if term == HARMONIC:
+        return total + u / (u + (v + _TINY)) * v
+    if term == DIFFERENCE:
+        return total + (u - v) * (u - v)
+    return total + u * v
+
+
 @reduction
 def pack_dense(formula: Formula, source: DenseRows, rows: np.ndarray, out: DenseColumns) -> None:
     for j in range(len(out.values)):
@@ -85,7 +120,7 @@ def pack_dense(formula: Formula, source: DenseRows, rows: np.ndarray, out: Dense
         for k in range(len(source.shift)):
             u = (source.values[row, k] - source.shift[k]) * formula.scale
             out.values[j, k] = u
-            norm += u * u
+            norm += u * (u if formula.term < MINIMUM else 1.0)
         out.biases[j] = formula.bias + formula.bias_per_norm * norm
 
 
@@ -102,42 +137,77 @@ def _fill_dense(
             panel[np.uintp((k + 1) * width + lane)] = (value - shift) * formula.scale
     for k in range(len(source.shift)):
         u = load(panel, (k + 1) * width)
-        norms += u * u
+        norms += u * u if formula.term < MINIMUM else u
     store(panel, 0, formula.bias + formula.bias_per_norm * norms)
 
 
-@helper
-def _evaluate_dense(
-    columns: DenseColumns,
-    panel: np.ndarray,
-    slots: np.ndarray,
-    first: int,
-    last: int,
-    run: np.ndarray,
+@inlined
+def _sum_dense(
+    term: Any, columns: DenseColumns, panel: np.ndarray, first: int, last: int, run: np.ndarray
 ) -> None:
     values, biases = columns
-    width = lanes(panel)
+    width, factor = lanes(panel), -0.5 if term == DIFFERENCE else 1.0
     for j in range(first, last, GROUP):
         j0, j1, j2 = np.uintp(j), np.uintp(j + 1), np.uintp(j + 2)
         j3, j4, j5 = np.uintp(j + 3), np.uintp(j + 4), np.uintp(j + 5)
         bias = load(panel, 0)
         s0, s1, s2 = bias + biases[j0], bias + biases[j1], bias + biases[j2]
         s3, s4, s5 = bias + biases[j3], bias + biases[j4], bias + biases[j5]
+        if term == DIFFERENCE:
+            s0 = s1 = s2 = s3 = s4 = s5 = full(panel, 0.0)
         for k in range(values.shape[1]):
             u = load(panel, (k + 1) * width)
-            s0 += u * values[j0, k]
-            s1 += u * values[j1, k]
-            s2 += u * values[j2, k]
-            s3 += u * values[j3, k]
-            s4 += u * values[j4, k]
-            s5 += u * values[j5, k]
+            s0 = _add_term(term, s0, u, values[j0, k])
+            s1 = _add_term(term, s1, u, values[j1, k])
+            s2 = _add_term(term, s2, u, values[j2, k])
+            s3 = _add_term(term, s3, u, values[j3, k])
+            s4 = _add_term(term, s4, u, values[j4, k])
+            s5 = _add_term(term, s5, u, values[j5, k])
         at = (j - first) * width
-        store(run, at, s0)
-        store(run, at + width, s1)
-        store(run, at + 2 * width, s2)
-        store(run, at + 3 * width, s3)
-        store(run, at + 4 * width, s4)
-        store(run, at + 5 * width, s5)
+        store(run, at, s0 * factor)
+        store(run, at + width, s1 * factor)
+        store(run, at + 2 * width, s2 * factor)
+        store(run, at + 3 * width, s3 * factor)
+        store(run, at + 4 * width, s4 * factor)
+        store(run, at + 5 * width, s5 * factor)
+
+
+@helper
+def _to_ratios(
+    panel: np.ndarray, biases: np.ndarray, first: int, last: int, run: np.ndarray
+) -> None:
+    """From u.v - s to u.v / (s - u.v), where s = |u|^2 + |v|^2 is at least 2 u.v."""
+    for j in range(first, last):
+        for lane in range(0, run.shape[1], lanes(run)):
+            at = (j - first) * run.shape[1] + lane
+            x, both = load(run, at), load(panel, lane) + biases[j]
+            store(run, at, if_greater(0.0, x, (x - both) / (0.0 - x), 0.0))
+
+
+@helper
+def _evaluate_dense(
+    columns: DenseColumns,
+    formula: Formula,
+    source: DenseRows,
+    rows: np.ndarray,
+    panel: np.ndarray,
+    slots: np.ndarray,
+    first: int,
+    last: int,
+    run: np.ndarray,
+) -> None:
+    term = formula.term
+    # As literals, the terms would each have Numba compile the loop again.
+    if term == MINIMUM:
+        _sum_dense(np.intp(MINIMUM), columns, panel, first, last, run)
+    elif term == HARMONIC:
+        _sum_dense(np.intp(HARMONIC), columns, panel, first, last, run)
+    elif term == DIFFERENCE:
+        _sum_dense(np.intp(DIFFERENCE), columns, panel, first, last, run)
+    else:
+        _sum_dense(np.intp(PRODUCT), columns, panel, first, last, run)
+    if term == TANIMOTO:
+        _to_ratios(panel, columns.biases, first, last, run)
 
 
 @compiled
@@ -162,7 +232,7 @@ def pack_sparse(
                 u = source.values[entry] * formula.scale
                 out.values[size] = u
                 out.features[size] = source.features[entry]
-                norm += u * u
+                norm += u * (u if formula.term < MINIMUM else 1.0)
                 size, entry = size + 1, entry + 1
         out.biases[j] = formula.bias + formula.bias_per_norm * norm
     out.starts[len(out.starts) - 1] = size
@@ -191,12 +261,13 @@ def _fill_sparse(
                 store(panel, width + used, zeros)
             u = source.values[np.uintp(entry)] * formula.scale
             panel[np.uintp(width + slots[feature] + lane)] = u
-            norm += u * u
+            norm += u * (u if formula.term < MINIMUM else 1.0)
         panel[lane] = formula.bias + formula.bias_per_norm * norm
 
 
-@helper
-def _evaluate_sparse(
+@inlined
+def _sum_sparse(
+    term: Any,
     columns: SparseColumns,
     panel: np.ndarray,
     slots: np.ndarray,
@@ -216,12 +287,80 @@ def _evaluate_sparse(
             entry, end = starts[place], starts[place + np.uintp(1)]
             while _TWO_WIDE_SUMS and entry + 1 < end:
                 e0, e1 = np.uintp(entry), np.uintp(entry + 1)
-                even += wide_load(panel, width + slots[features[e0]]) * values[e0]
-                odd += wide_load(panel, width + slots[features[e1]]) * values[e1]
+                even = _add_term(
+                    term, even, wide_load(panel, width + slots[features[e0]]), values[e0]
+                )
+                odd = _add_term(
+                    term, odd, wide_load(panel, width + slots[features[e1]]), values[e1]
+                )
                 entry += 2
             for e in range(np.uintp(entry), np.uintp(end)):
-                even += wide_load(panel, width + slots[features[e]]) * values[e]
+                even = _add_term(
+                    term, even, wide_load(panel, width + slots[features[e]]), values[e]
+                )
             store(run, at, even + odd)
+
+
+@inlined
+def next_pair(
+    left: Any, a: int, a_end: int, right: Any, b: int, b_end: int
+) -> tuple[int, float, float, int, int]:
+    """A step along two sorted sparse rows: a feature, its two values, and the next a and b."""
+    in_left = a < a_end and (b == b_end or left.features[a] <= right.features[b])
+    in_right = b < b_end and (a == a_end or right.features[b] <= left.features[a])
+    x, z = left.values[a] if in_left else 0.0, right.values[b] if in_right else 0.0
+    return left.features[a] if in_left else right.features[b], x, z, a + in_left, b + in_right
+
+
+@helper
+def _redo_near_pairs(
+    columns: SparseColumns,
+    source: SparseRows,
+    scale: float,
+    rows: np.ndarray,
+    panel: np.ndarray,
+    first: int,
+    last: int,
+    run: np.ndarray,
+) -> None:
+    """Take differences for the few pairs whose inner product has cancelled their norms."""
+    width, bands = wide_lanes(panel), len(columns.starts) // len(columns.biases)
+    for j in range(first, last):
+        bias = columns.biases[j]
+        excess = wide_load(run, (j - first) * width) - (wide_load(panel, 0) + bias) * NEAR
+        for lane in range(len(rows) if largest(maximum(excess, 0.0)) > 0 else 0):
+            if run[j - first, lane] > (panel[lane] + bias) * NEAR:
+                a, a_end = source.starts[rows[lane]], source.starts[rows[lane] + 1]
+                b, b_end, total = columns.starts[j * bands], columns.starts[(j + 1) * bands], 0.0
+                while a < a_end or b < b_end:
+                    _, x, v, a, b = next_pair(source, a, a_end, columns, b, b_end)
+                    total += (x * scale - v) * (x * scale - v)
+                run[j - first, lane] = -total / 2
+
+
+@helper
+def _evaluate_sparse(
+    columns: SparseColumns,
+    formula: Formula,
+    source: SparseRows,
+    rows: np.ndarray,
+    panel: np.ndarray,
+    slots: np.ndarray,
+    first: int,
+    last: int,
+    run: np.ndarray,
+) -> None:
+    term = formula.term
+    if term == MINIMUM:
+        _sum_sparse(np.intp(MINIMUM), columns, panel, slots, first, last, run)
+    elif term == HARMONIC:
+        _sum_sparse(np.intp(HARMONIC), columns, panel, slots, first, last, run)
+    else:
+        _sum_sparse(np.intp(PRODUCT), columns, panel, slots, first, last, run)
+    if term == DIFFERENCE:
+        _redo_near_pairs(columns, source, formula.scale, rows, panel, first, last, run)
+    elif term == TANIMOTO:
+        _to_ratios(panel, columns.biases, first, last, run)
 
 
 @helper

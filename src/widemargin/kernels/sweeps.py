@@ -59,7 +59,7 @@ def sweep_tile(
             count = corner if 0 < corner <= start else start + len(part)
         for first in range(0, count, RUN):
             last = first + RUN if first + RUN < count else count
-            evaluate((columns, panel, slots, first, last, run))
+            evaluate((columns, formula, source, part, panel, slots, first, last, run))
             for lane in range(0, len(part), lanes(run)):
                 for j in range(first, last):
                     values = finish(formula, load(run, (j - first) * width + lane), run)
@@ -149,7 +149,7 @@ def sweep_product(
         fill_panel((source, formula, part, panel, slots))
         for first in range(0, count, RUN):
             last = first + RUN if first + RUN < count else count
-            evaluate((columns, panel, slots, first, last, run))
+            evaluate((columns, formula, source, part, panel, slots, first, last, run))
             for lane in range(0, len(part), lanes(run)):
                 _add((weights, formula, first, last, run, lane, out, (start + lane) * out.shape[1]))
         clear_panel((source, part, slots))

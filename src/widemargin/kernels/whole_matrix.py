@@ -1,5 +1,7 @@
 """Whole kernel matrices, for when many fits will read values that are costly to compute."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from widemargin.kernels.choice import needs_care
@@ -25,8 +27,8 @@ def _fill(gram: Gram, out: np.ndarray, pool: ThreadPool) -> None:
 class WholeMatrix:
     """K in float64, for one kernel after another.
 
-    Where `memory` has room for a second matrix, the inner products of the rows are computed
-    once, and every gamma and degree is a function of those.
+    Where `memory` has room for a second matrix, the rows' inner products or separations are
+    computed once, and every gamma and degree is a function of those.
     """
 
     def __init__(self, X: Matrix, memory: float) -> None:
@@ -35,7 +37,7 @@ class WholeMatrix:
         self._room = memory // (8 * self._shape[0] * self._shape[1])
         self._values: np.ndarray | None = None
         self._products: np.ndarray | None = None
-        self._centred: bool | None = None
+        self._source: object = None  # what the products are of
 
     def pays(self, function: KernelFunction) -> bool:
         if self._room < 1 or "gamma" not in function.record.parameters:
@@ -50,16 +52,20 @@ class WholeMatrix:
         """K in the first columns of an array, which holds until the next call."""
         n = self._X.shape[0]
         values = self._values = self._allocate() if self._values is None else self._values
-        if self._room < 2:
+        if self._room < 2 or function.by_feature:
             _fill(FusedGram(function, self._X), values, pool)
             return values[:n]
         products = self._products = self._allocate() if self._products is None else self._products
-        if self._centred != function.centred:
-            linear = KernelFunction("linear", sums_to_zero=function.centred)
-            _fill(FusedGram(linear, self._X), products, pool)
-            self._centred = function.centred
         formula, biases = function.formula, np.zeros(self._shape[1])
-        biases[:n] = function.biases(products.diagonal()[:n])
+        base = KernelFunction("linear", sums_to_zero=function.centred)
+        if not function.of_products:  # then its argument is gamma times that at a gamma of 1
+            base = replace(function, gamma=1.0, bare=True)
+            formula = formula._replace(scale=function.gamma**0.5)
+        if self._source != (base.kind, base.centred):
+            _fill(FusedGram(base, self._X), products, pool)
+            self._source = base.kind, base.centred
+        if function.of_products:
+            biases[:n] = function.biases(products.diagonal()[:n])
         pool.share(
             lambda tickets: finish_products(formula, products[:n], biases, values, tickets),
             n * n * costs.FINISHED_VALUE,

@@ -72,6 +72,11 @@ def save_libsvm(estimator: Any, path: StrPath) -> None:
         raise TypeError(f"A LIBSVM model file holds only {kinds}; not {type(estimator).__name__}.")
     if estimator.kernel not in KINDS.values():
         raise TypeError(f"LIBSVM has no kernel {estimator.kernel!r}, so its files cannot hold one.")
+    if np.ndim(getattr(estimator, "gamma_", 0)):
+        raise ValueError(
+            "A LIBSVM model file holds one gamma, not one for each feature. Multiply the columns "
+            "by the square roots of theirs, and fit with gamma=1."
+        )
     model = without_coef(estimator._model(), estimator.tol)
     labels = model.classes
     if labels.dtype.kind not in "biuf" or (abs(labels * 1.0) >= 2**31).any():

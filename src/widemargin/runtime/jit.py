@@ -51,6 +51,12 @@ def helper(function: F) -> F:
     return numba.njit(no_cpython_wrapper=True, fastmath={"contract"}, **_OPTIONS)(function)
 
 
+def inlined(function: F) -> F:
+    """A helper that is copied into each call, so that constant arguments remove its branches."""
+    options = {"no_cpython_wrapper": True, "forceinline": True, **_OPTIONS}
+    return numba.njit(fastmath={"contract"}, **options)(function)
+
+
 def by_type(helpers: dict[type, Any]) -> Any:
     """One name for several helpers, chosen at compile time by the first argument's class.
 

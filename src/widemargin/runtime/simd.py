@@ -1,6 +1,6 @@
 """Explicit vectors for compiled code.
 
-A `Vector` fractions a few machine registers with float32 or float64 lanes. It is one of LLVM's
+A `Vector` fills a few machine registers with float32 or float64 lanes. It is one of LLVM's
 portable vector types, so the same source becomes AVX-512, AVX2 or NEON. Vectors take
 `+ - * /` with each other and with scalars, which are spread over the lanes.
 Array offsets count elements from the start of a contiguous array, whatever its shape.
@@ -213,10 +213,31 @@ def _larger(builder: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def maximum(_: Any, left: Any, right: Any) -> Any:
+    """`right` wherever `left` is NaN."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _larger(builder, *_operands(context, builder, signature, values))
 
     return _vector_among(left, right)(left, right), emit
+
+
+@intrinsic
+def minimum(_: Any, left: Any, right: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        a, b = _operands(context, builder, signature, values)
+        return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+    return _vector_among(left, right)(left, right), emit
+
+
+@intrinsic
+def sqrt(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind, name = values[0].type, f"llvm.sqrt.v{vector.lanes}f{vector.dtype.bitwidth}"
+        root = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name)
+        return builder.call(root, values)
+
+    return vector(vector), emit
 
 
 def _largest(builder: Any, value: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
 
 from widemargin import cuda
 from widemargin.fitting.data import TrainingSet
@@ -18,10 +19,12 @@ from widemargin.fitting.formulations.budget import BudgetError
 from widemargin.fitting.kernel_session import KernelSession, Settings
 from widemargin.fitting.model import Model
 from widemargin.fitting.time_limit import TimeLimit
-from widemargin.kernels.catalogue import describe
+from widemargin.kernels.catalogue import KERNELS, describe
+from widemargin.kernels.preparation import check_domain
 from widemargin.kernels.supplied import count_rows
 from widemargin.svm.attributes import KernelAttributes
 from widemargin.svm.inputs import check_groups, check_weights, resolve_gamma
+from widemargin.svm.parameters import Gamma
 
 _LINEAR_POWER, _KERNEL_POWER = 1.2, 2.0  # of the rows, by which the time of a fit grows
 _RESUMED_SHARE = 0.25  # of max_time, for samples; a warm start is there to progress on all rows
@@ -35,7 +38,7 @@ class KernelSVM(KernelAttributes):
     estimator for one sample after another. Each leaves its warning in `_advice`.
     """
 
-    gamma: float | str
+    gamma: Gamma
     shrinking: bool
     cache_size: float
     warm_start: bool
@@ -71,7 +74,7 @@ class KernelSVM(KernelAttributes):
             self._forget()
             data = self._checked(X, y, sample_weight, groups)
             has_gamma = "gamma" in describe(self.kernel).parameters
-            self.gamma_ = resolve_gamma(self.gamma, data.X) if has_gamma else 0.0
+            self.gamma_ = resolve_gamma(self.gamma, data.X, self.kernel) if has_gamma else 0.0
             if self.max_time is None:
                 self._fit_rows(data, start, None, limit)
             else:
@@ -84,6 +87,7 @@ class KernelSVM(KernelAttributes):
 
     def _checked(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> TrainingSet:
         X = self._check_input(X, reset=True)
+        check_domain(self.kernel, X)
         weights = check_weights(self._on_host(sample_weight), count_rows(X))
         data = self._training_data(X, self._on_host(y), weights)
         return data._replace(groups=check_groups(self._on_host(groups), len(weights)))
@@ -123,3 +127,9 @@ class KernelSVM(KernelAttributes):
         if advice := self._fit_in_time(fit, data, limit, power, share):
             self._advice, self.kkt_violation_, self.duality_gap_ = advice, math.nan, math.nan
             self._unfinished = furthest
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        names = (name for name, kernel in KERNELS.items() if kernel.non_negative)
+        tags.input_tags.positive_only = isinstance(self.kernel, str) and self.kernel in names
+        return tags

@@ -15,17 +15,25 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from widemargin.fitting.data import TrainingSet, number_classes
+from widemargin.kernels.catalogue import describe
 from widemargin.kernels.gram import Matrix
 from widemargin.kernels.layout import check_indices
+from widemargin.kernels.preparation import check_domain
 
 _FLOATS = [np.dtype(np.float64), np.dtype(np.float32)]
 _CHUNK_ENTRIES = 1 << 16
+_TINY = 1e-300
 
 
 def _is_plain(X: Any) -> bool:
     if type(X) is not np.ndarray or X.ndim != 2 or X.dtype not in _FLOATS or not X.size:
         return False
     return bool(np.isfinite(X if X.size <= _CHUNK_ENTRIES else np.einsum("ij->", X)).all())
+
+
+def _is_plain_csr(X: Any) -> bool:
+    is_csr = type(X) in (sp.csr_array, sp.csr_matrix) and X.ndim == 2 and all(X.shape)
+    return is_csr and X.dtype in _FLOATS and bool(np.isfinite(X.data).all())
 
 
 def _is_frame_of_floats(X: Any) -> bool:
@@ -45,11 +53,11 @@ def _canonical(X: Matrix) -> Matrix:
 
 def check_features(estimator: Any, X: Any, reset: bool) -> Matrix:
     """X as a kernel takes it. With `reset`, note its width and names; otherwise check them."""
-    if _is_plain(X) and not hasattr(estimator, "feature_names_in_"):
+    if (_is_plain(X) or _is_plain_csr(X)) and not hasattr(estimator, "feature_names_in_"):
         if reset:
             estimator.n_features_in_ = X.shape[1]
         if X.shape[1] == estimator.n_features_in_:
-            return np.ascontiguousarray(X)
+            return np.ascontiguousarray(X) if type(X) is np.ndarray else _canonical(X)
     if not reset and hasattr(estimator, "first_index_"):  # from a file that has no fixed width
         X = check_array(X, accept_sparse="csr", dtype=_FLOATS, order="C", input_name="X")
         return _canonical(X) if sp.issparse(X) else X
@@ -169,12 +177,41 @@ def _squared_deviations(X: Matrix) -> float:
     return squares
 
 
-def resolve_gamma(gamma: float | str, X: Matrix) -> float:
+def _separations_from_mean(X: Matrix, chi2: bool) -> float:
+    """The sum of the rows' L1 or chi-squared distances from their mean."""
+
+    def total(values: np.ndarray, means: np.ndarray) -> float:
+        gaps = abs(values - means)
+        return (gaps * (gaps / (values + means + _TINY)) if chi2 else gaps).sum()
+
+    n = X.shape[0]
+    with np.errstate(over="ignore", invalid="ignore"):
+        if not sp.issparse(X):
+            means = X.mean(axis=0, dtype=np.float64)
+            pieces = np.array_split(X, X.size // _CHUNK_ENTRIES + 1)
+            return sum(total(piece, means) for piece in pieces)
+        _, columns, counts = np.unique(X.indices, return_inverse=True, return_counts=True)
+        means = np.bincount(columns, X.data) / n
+        return total(X.data, means[columns]) + ((n - counts) * abs(means)).sum()
+
+
+def resolve_gamma(gamma: Any, X: Matrix, kernel: Any = "rbf") -> Any:
+    """A number, or an array with one for each feature.
+
+    "scale" is the inverse of a typical row's separation from the middle of the data.
+    """
+    if isinstance(gamma, list | tuple | np.ndarray):
+        if len(gamma) != X.shape[1]:
+            raise ValueError(f"gamma has {len(gamma)} values, but X has {X.shape[1]} features.")
+        return np.array(gamma, np.float64)
     if not isinstance(gamma, str):
         return float(gamma)
     if gamma == "auto":
         return 1 / X.shape[1]
-    squares = _squared_deviations(X)
-    if not np.isfinite(squares):
+    check_domain(kernel, X)
+    record = describe(kernel)
+    squared = record.power == 2
+    spread = _squared_deviations(X) if squared else _separations_from_mean(X, record.non_negative)
+    if not np.isfinite(spread):
         raise ValueError("The variance of X overflows. Scale the features.")
-    return float(X.shape[0] / squares) if squares > 1e-300 else 1.0
+    return float(X.shape[0] / spread) if spread > _TINY else 1.0

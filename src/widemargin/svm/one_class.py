@@ -10,6 +10,7 @@ from widemargin.fitting.data import TrainingSet
 from widemargin.fitting.formulations.base import Formulation
 from widemargin.fitting.formulations.one_class import OneClass
 from widemargin.svm.base import KernelSVM
+from widemargin.svm.parameters import Gamma
 
 
 class OneClassSVM(OutlierMixin, KernelSVM):
@@ -32,7 +33,7 @@ class OneClassSVM(OutlierMixin, KernelSVM):
         *,
         kernel: str | Callable[[Any, Any], Any] = "rbf",
         degree: int = 3,
-        gamma: float | str = "scale",
+        gamma: Gamma = "scale",
         coef0: float = 0.0,
         tol: float = 1e-3,
         nu: float = 0.5,

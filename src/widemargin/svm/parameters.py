@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from widemargin.kernels.catalogue import KERNELS, ON_FEATURES
 
 Rule = tuple[str, Callable[[Any], bool]]
+Gamma = float | str | Sequence[float] | np.ndarray
 
 INTEGER = (int, np.integer)
 _NUMBER = (float, np.floating, *INTEGER)
@@ -35,6 +36,16 @@ COUNT = number("a whole number, 0 or more", lambda value: value >= 0, INTEGER)
 
 POSITIVE_OR_INFINITE = number("a number above 0", lambda value: value > 0)
 
+
+def _is_by_feature(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        numbers = value.ndim == 1 and value.dtype.kind in "biuf"
+        return numbers and bool(((value >= 0) & (value < math.inf)).all())
+    return isinstance(value, list | tuple) and all(map(NOT_NEGATIVE[1], value))
+
+
+_ONE_GAMMA = either(one_of("scale", "auto"), NOT_NEGATIVE)
+
 RULES: dict[str, Rule] = {
     "C": POSITIVE,
     "nu": number("a number above 0 and at most 1", lambda value: 0 < value <= 1),
@@ -42,7 +53,7 @@ RULES: dict[str, Rule] = {
     "budget": NOT_NEGATIVE,
     "kernel": either(one_of(*KERNELS), ("a function", callable)),
     "degree": COUNT,
-    "gamma": either(one_of("scale", "auto"), NOT_NEGATIVE),
+    "gamma": either(_ONE_GAMMA, ("a list or array of such numbers by feature", _is_by_feature)),
     "coef0": number("a finite number", math.isfinite),
     "shrinking": FLAG,
     "probability": FLAG,
@@ -96,7 +107,7 @@ def _several(rule: Rule) -> Rule:
 
 SEARCH_RULES = RULES | {
     "Cs": either(NONE, _several(POSITIVE)),
-    "gammas": either(NONE, _several(RULES["gamma"])),
+    "gammas": either(NONE, _several(_ONE_GAMMA)),
     "kernel": either(RULES["kernel"], _several(one_of(*ON_FEATURES))),
     "degree": _several(COUNT),
     "epsilon": either(NONE, NOT_NEGATIVE),

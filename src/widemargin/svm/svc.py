@@ -12,7 +12,7 @@ from widemargin.fitting.formulations.margins import SoftMargin
 from widemargin.fitting.formulations.nu_margin import NuMargin
 from widemargin.fitting.model import Model
 from widemargin.svm.classifier import KernelClassifier
-from widemargin.svm.parameters import POSITIVE_OR_INFINITE, RULES, Rule
+from widemargin.svm.parameters import POSITIVE_OR_INFINITE, RULES, Gamma, Rule
 
 
 class SVC(KernelClassifier):
@@ -100,7 +100,7 @@ class SVC(KernelClassifier):
         C: float = 1.0,
         kernel: str | Callable[[Any, Any], Any] = "rbf",
         degree: int = 3,
-        gamma: float | str = "scale",
+        gamma: Gamma = "scale",
         coef0: float = 0.0,
         shrinking: bool = True,
         probability: bool = False,
@@ -144,7 +144,7 @@ class NuSVC(KernelClassifier):
         nu: float = 0.5,
         kernel: str | Callable[[Any, Any], Any] = "rbf",
         degree: int = 3,
-        gamma: float | str = "scale",
+        gamma: Gamma = "scale",
         coef0: float = 0.0,
         shrinking: bool = True,
         probability: bool = False,
@@ -196,7 +196,7 @@ class BudgetSVC(KernelClassifier):
         budget: float = 1.0,
         kernel: str | Callable[[Any, Any], Any] = "rbf",
         degree: int = 3,
-        gamma: float | str = "scale",
+        gamma: Gamma = "scale",
         coef0: float = 0.0,
         shrinking: bool = True,
         probability: bool = False,

@@ -12,7 +12,7 @@ from widemargin.fitting.formulations.regression import EpsilonTube, NuTube
 from widemargin.fitting.model import Model
 from widemargin.svm.base import KernelSVM
 from widemargin.svm.inputs import check_quantities
-from widemargin.svm.parameters import POSITIVE_OR_INFINITE, RULES, Rule
+from widemargin.svm.parameters import POSITIVE_OR_INFINITE, RULES, Gamma, Rule
 
 
 class KernelRegressor(RegressorMixin, KernelSVM):
@@ -55,7 +55,7 @@ class SVR(KernelRegressor):
         *,
         kernel: str | Callable[[Any, Any], Any] = "rbf",
         degree: int = 3,
-        gamma: float | str = "scale",
+        gamma: Gamma = "scale",
         coef0: float = 0.0,
         tol: float = 1e-3,
         C: float = 1.0,
@@ -100,7 +100,7 @@ class NuSVR(KernelRegressor):
         C: float = 1.0,
         kernel: str | Callable[[Any, Any], Any] = "rbf",
         degree: int = 3,
-        gamma: float | str = "scale",
+        gamma: Gamma = "scale",
         coef0: float = 0.0,
         shrinking: bool = True,
         tol: float = 1e-3,
