@@ -20,7 +20,7 @@ from widemargin.solvers.warm_start import balance
 ROOT = Path(widemargin.__file__).parent
 TREES = {path.relative_to(ROOT): ast.parse(path.read_text("utf-8")) for path in ROOT.rglob("*.py")}
 LAYERS = (
-    "extras runtime kernels solvers cuda fitting svm tuning io libsvm tables "
+    "extras runtime kernels solvers cuda fitting svm tuning local io libsvm tables "
     "export bias fewshot plots cli"
 )
 

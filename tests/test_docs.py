@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from widemargin.local import estimators
 from widemargin.svm import svc
 
 ROOT = Path(__file__).parents[1]
@@ -20,5 +21,8 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
         assert (page.parent / link).exists(), link
 
 
-def test_the_docstring_example():
-    assert doctest.testmod(svc) == (0, 3)
+@pytest.mark.parametrize("module", [svc, estimators])
+def test_the_docstring_example(module):
+    failed, tried = doctest.testmod(module)
+    assert tried
+    assert not failed

@@ -10,6 +10,8 @@ from widemargin import (
     BudgetSVC,
     LinearSVC,
     LinearSVR,
+    LocalSVC,
+    LocalSVR,
     NuSVC,
     NuSVR,
     OneClassSVM,
@@ -22,6 +24,8 @@ KERNEL = [
     SVR(),
     NuSVR(),
     OneClassSVM(),
+    LocalSVC(cell_size=40),
+    LocalSVR(cell_size=40),
     SVCCV([1, 10], ["scale"], cv=2),
     SVRCV([1, 10], ["scale"], cv=2),
 ]

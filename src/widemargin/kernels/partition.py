@@ -57,6 +57,14 @@ class Tree(NamedTuple):
     offsets: np.ndarray
     children: np.ndarray
 
+    def is_consistent(self, cells: int, width: int) -> bool:
+        """Compiled code checks no bounds, so a tree that was loaded or edited must be whole."""
+        count, children = len(self.offsets), self.children
+        if self.normals.shape != (count, width) or children.shape != (count, 2):
+            return False
+        is_node = (children > np.arange(count)[:, None]) & (children < count)
+        return cells == count + 1 and bool((is_node | ((children < 0) & (~children < cells))).all())
+
     def route(self, X: Matrix) -> np.ndarray:
         """The cell of each row."""
         cells, normals = np.zeros(X.shape[0], np.intp), self.normals

@@ -26,6 +26,12 @@ def _wants_probabilities(estimator: "KernelClassifier") -> bool:
     return True
 
 
+def calibrated(model: Model) -> Model:
+    if not len(model.probA):
+        raise NotFittedError("predict_proba is not available when fitted with probability=False")
+    return model
+
+
 class KernelClassifier(ClassifierMixin, KernelSVM):
     """One-vs-one over a two-class formulation."""
 
@@ -80,6 +86,14 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
         votes, margins = tally(decisions, len(self.classes_), zero_wins=True)  # as scikit-learn
         return votes + margins / (3 * (np.abs(margins) + 1))
 
+    def _winners(self, X: Any) -> np.ndarray:
+        model = self._model()
+        return self._decide(model, X, model.vote, signs_only=True)
+
+    def _probabilities(self, X: Any) -> np.ndarray:
+        model = calibrated(self._model())
+        return self._decide(model, X, model.probabilities)
+
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores by row: one for two classes, else one a class or, for "ovo", one a pair."""
         model = self._model()
@@ -92,10 +106,9 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
         """The class that wins most pairs. Ties go to the first, or by margin with `break_ties`."""
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        model = self._model()
-        if self.break_ties and len(model.classes) > 2:
-            return self.classes_.take(self._decide(model, X, self._one_vs_rest).argmax(axis=1))
-        return self.classes_.take(self._decide(model, X, model.vote, signs_only=True))
+        by_margin = self.break_ties and len(getattr(self, "classes_", ())) > 2
+        winners = self.decision_function(X).argmax(axis=1) if by_margin else self._winners(X)
+        return self.classes_.take(winners)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the rows that `predict` gets right."""
@@ -104,12 +117,7 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
     @available_if(_wants_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each of `classes_`. `predict` votes, and so may disagree."""
-        model = self._model()
-        if not len(model.probA):
-            raise NotFittedError(
-                "predict_proba is not available when fitted with probability=False"
-            )
-        return self._decide(model, X, model.probabilities)
+        return self._probabilities(X)
 
     @available_if(_wants_probabilities)
     def predict_log_proba(self, X: Any) -> np.ndarray:
