@@ -9,7 +9,7 @@ tests whether the optimum is unique, and is otherwise zero.
 import math
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -20,6 +20,7 @@ from scipy.optimize import linprog
 from widemargin.bias.norms import Norm
 from widemargin.extras import require
 from widemargin.kernels.gram import Matrix
+from widemargin.runtime.interrupts import wait_for
 
 T = TypeVar("T")
 
@@ -43,9 +44,7 @@ def _interruptibly(work: Callable[[threading.Event], T]) -> T:
 
     try:
         threading.Thread(target=run, name="widemargin", daemon=True).start()
-        while not outcome.done():
-            wait([outcome], 0.05)  # on some systems, an endless wait is deaf to signals
-        return outcome.result()
+        return wait_for(outcome)
     finally:
         abandoned.set()
 

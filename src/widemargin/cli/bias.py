@@ -209,6 +209,7 @@ def bias(
     header: options.Header = None,
     header_row: options.HeaderRow = None,
     missing: options.Missing = None,
+    all_rows: options.AllRows = False,
     sheet: options.Sheet = None,
     decimal_comma: options.DecimalComma = None,
     day_first: options.DayFirst = None,
