@@ -30,6 +30,7 @@ from widemargin.runtime.jit import by_type, compiled, helper, inlined, reduction
 from widemargin.runtime.simd import (
     VECTOR_BYTES,
     WIDE_BYTES,
+    add_minimum,
     exp2,
     full,
     if_greater,
@@ -37,7 +38,6 @@ from widemargin.runtime.simd import (
     largest,
     load,
     maximum,
-    minimum,
     sqrt,
     store,
     wide_full,
@@ -47,7 +47,7 @@ from widemargin.runtime.simd import (
 
 GROUP = 6  # dense columns that share each load from the panel; their number is padded to this
 NEAR = 2.0**-10  # |u - v|^2 over |u|^2 + |v|^2, below which sparse rows' differences are taken
-_TINY = 1e-30  # keeps 0 / 0 out of the harmonic term
+_TINY = np.float32(1e-30)  # keeps 0 / 0 out of the harmonic term
 _LN_2 = math.log(2)
 _TWO_WIDE_SUMS = VECTOR_BYTES == WIDE_BYTES  # whether they fit in the registers
 
@@ -86,9 +86,8 @@ def finish(formula: Formula, x: Any, like: np.ndarray) -> Any:
         return exp2(x)
     if formula.function == MATERN:  # the bound keeps the polynomial finite, and takes NaN as far
         r = sqrt(maximum(0.0 - maximum(x, -250_000.0), 0.0))
-        first = _LN_2 if formula.degree > 0 else 0.0
-        second = _LN_2 * _LN_2 / 3 if formula.degree > 1 else 0.0
-        return (1.0 + r * (first + r * second)) * exp2(0.0 - r)
+        decay, second = exp2(0.0 - r), _LN_2 * _LN_2 / 3 if formula.degree > 1 else 0.0
+        return (1.0 + r * (_LN_2 + r * second)) * decay if formula.degree else decay
     if formula.function == TANH:
         return 1.0 - 2.0 / (exp2(if_greater(x, 60.0, 60.0, x)) + 1.0)
     power = full(like, 1.0 if formula.function == POWER else np.nan)  # a branch is missing
@@ -104,7 +103,7 @@ def finish(formula: Formula, x: Any, like: np.ndarray) -> Any:
 @inlined
 def _add_term(term: int, total: Any, u: Any, v: float) -> Any:
     if term == MINIMUM:
-        return total + minimum(u, v)
+        return add_minimum(total, u, v)
     if term == HARMONIC:
         return total + u / (u + (v + _TINY)) * v
     if term == DIFFERENCE:
@@ -141,35 +140,57 @@ def _fill_dense(
     store(panel, 0, formula.bias + formula.bias_per_norm * norms)
 
 
-@inlined
-def _sum_dense(
-    term: Any, columns: DenseColumns, panel: np.ndarray, first: int, last: int, run: np.ndarray
+@helper
+def _dense_products(
+    columns: DenseColumns, panel: np.ndarray, first: int, last: int, run: np.ndarray
 ) -> None:
     values, biases = columns
-    width, factor = lanes(panel), -0.5 if term == DIFFERENCE else 1.0
+    width = lanes(panel)
     for j in range(first, last, GROUP):
         j0, j1, j2 = np.uintp(j), np.uintp(j + 1), np.uintp(j + 2)
         j3, j4, j5 = np.uintp(j + 3), np.uintp(j + 4), np.uintp(j + 5)
         bias = load(panel, 0)
         s0, s1, s2 = bias + biases[j0], bias + biases[j1], bias + biases[j2]
         s3, s4, s5 = bias + biases[j3], bias + biases[j4], bias + biases[j5]
+        for k in range(values.shape[1]):
+            u = load(panel, (k + 1) * width)
+            s0 += u * values[j0, k]
+            s1 += u * values[j1, k]
+            s2 += u * values[j2, k]
+            s3 += u * values[j3, k]
+            s4 += u * values[j4, k]
+            s5 += u * values[j5, k]
+        at = (j - first) * width
+        store(run, at, s0)
+        store(run, at + width, s1)
+        store(run, at + 2 * width, s2)
+        store(run, at + 3 * width, s3)
+        store(run, at + 4 * width, s4)
+        store(run, at + 5 * width, s5)
+
+
+@inlined
+def _sum_dense(
+    term: Any, columns: DenseColumns, panel: np.ndarray, first: int, last: int, run: np.ndarray
+) -> None:
+    """Half a group at a time, since these terms need registers for their own working."""
+    values, biases = columns
+    width, factor = lanes(panel), -0.5 if term == DIFFERENCE else 1.0
+    for j in range(first, last, GROUP // 2):
+        j0, j1, j2 = np.uintp(j), np.uintp(j + 1), np.uintp(j + 2)
+        bias = load(panel, 0)
+        s0, s1, s2 = bias + biases[j0], bias + biases[j1], bias + biases[j2]
         if term == DIFFERENCE:
-            s0 = s1 = s2 = s3 = s4 = s5 = full(panel, 0.0)
+            s0 = s1 = s2 = full(panel, 0.0)
         for k in range(values.shape[1]):
             u = load(panel, (k + 1) * width)
             s0 = _add_term(term, s0, u, values[j0, k])
             s1 = _add_term(term, s1, u, values[j1, k])
             s2 = _add_term(term, s2, u, values[j2, k])
-            s3 = _add_term(term, s3, u, values[j3, k])
-            s4 = _add_term(term, s4, u, values[j4, k])
-            s5 = _add_term(term, s5, u, values[j5, k])
         at = (j - first) * width
         store(run, at, s0 * factor)
         store(run, at + width, s1 * factor)
         store(run, at + 2 * width, s2 * factor)
-        store(run, at + 3 * width, s3 * factor)
-        store(run, at + 4 * width, s4 * factor)
-        store(run, at + 5 * width, s5 * factor)
 
 
 @helper
@@ -205,7 +226,7 @@ def _evaluate_dense(
     elif term == DIFFERENCE:
         _sum_dense(np.intp(DIFFERENCE), columns, panel, first, last, run)
     else:
-        _sum_dense(np.intp(PRODUCT), columns, panel, first, last, run)
+        _dense_products(columns, panel, first, last, run)
     if term == TANIMOTO:
         _to_ratios(panel, columns.biases, first, last, run)
 

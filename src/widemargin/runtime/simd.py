@@ -32,6 +32,7 @@ VECTOR_BYTES = _vector_bytes()
 LANES = {np.float32: VECTOR_BYTES // 4, np.float64: VECTOR_BYTES // 8}
 WIDE_BYTES = 256  # for loops that keep a single vector of sums
 SQUARE_BYTES = 32  # the side of the squares that `transpose` moves
+_ADDERS_COMPARE = (config.CPU_NAME or binding.get_host_cpu_name()) == "znver5"
 _I32 = ir.IntType(32)
 _BOUNDSCHECK = bool(config.BOUNDSCHECK)
 
@@ -221,23 +222,31 @@ def maximum(_: Any, left: Any, right: Any) -> Any:
     return _vector_among(left, right)(left, right), emit
 
 
-@intrinsic
-def minimum(_: Any, left: Any, right: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        a, b = _operands(context, builder, signature, values)
-        return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+def _call(builder: Any, name: str, vector: Vector, value: Any) -> Any:
+    """One of LLVM's functions of a vector."""
+    name = f"llvm.{name}.v{vector.lanes}f{vector.dtype.bitwidth}"
+    kind = ir.FunctionType(value.type, [value.type])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [value])
 
-    return _vector_among(left, right)(left, right), emit
+
+@intrinsic
+def add_minimum(_: Any, total: Any, left: Any, right: Any) -> Any:
+    """total + min(left, right)"""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        before, a, b = _operands(context, builder, signature, values)
+        least = builder.select(builder.fcmp_ordered("<", a, b), a, b)
+        if _ADDERS_COMPARE:  # so add on the multipliers, with a 1 that LLVM may not fold away
+            one = _call(builder, "arithmetic.fence", total, a.type([1.0] * total.lanes))
+            least = builder.fmul(least, one, flags=["contract"])
+        return builder.fadd(before, least, flags=["contract"])
+
+    return total(total, left, right), emit
 
 
 @intrinsic
 def sqrt(_: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind, name = values[0].type, f"llvm.sqrt.v{vector.lanes}f{vector.dtype.bitwidth}"
-        root = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name)
-        return builder.call(root, values)
-
-    return vector(vector), emit
+    return vector(vector), lambda _, builder, __, values: _call(builder, "sqrt", vector, values[0])
 
 
 def _largest(builder: Any, value: Any) -> Any:
