@@ -1,4 +1,5 @@
 from . import svm as svm
+from .export.onnx import to_onnx as to_onnx
 from .export.patching import patch_sklearn as patch_sklearn
 from .export.patching import unpatch_sklearn as unpatch_sklearn
 from .export.refusal import ExportError as ExportError
