@@ -13,7 +13,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.pipeline import make_pipeline
 
 import widemargin
-from widemargin import SVC, SVR, ExportError, LinearSVC, to_onnx
+from widemargin import SVC, SVR, ExportError, LinearSVC, LocalSVC, LocalSVR, to_onnx
 from widemargin.export.onnx.estimators import answers
 from widemargin.export.onnx.scalers import SCALERS
 from widemargin.io.model_file import _CLASSES, _class
@@ -69,6 +69,25 @@ def test_classifiers(model, classes, exported):
 )
 def test_other_estimators(model, exported):
     exported(model.fit(DENSE[FIT], QUANTITY[FIT]), DENSE[120:])
+
+
+@pytest.mark.parametrize(
+    ("model", "X"),
+    [
+        (LocalSVC(cell_size=12, overlap=0.2, probability=True, kernel="matern12"), DENSE),
+        (LocalSVC(cell_size=30, kernel="linear", break_ties=True), DENSE),
+        (LocalSVC(cell_size=1000), DENSE),
+        (LocalSVR(cell_size=12, epsilon=1, kernel="laplacian", gamma=[1, 2, 0, 1, 3.0]), DENSE),
+        (LocalSVR(cell_size=60, overlap=2), SPARSE),
+    ],
+)
+def test_local_models(model, X, exported):
+    exported(model.fit(X[FIT], (DENSE[FIT, 2] ** 2 / 2).astype(int)), X)
+
+
+@pytest.mark.parametrize("kernel", ["poly", "matern32", "chi2"])
+def test_a_gamma_for_each_feature(kernel, exported):
+    exported(SVR(kernel=kernel, gamma=[1, 2, 0, 0.1, 3]).fit(DENSE[FIT], QUANTITY[FIT]), DENSE)
 
 
 @pytest.mark.parametrize("model", [SVC(probability=True), LinearSVC()], ids=repr)

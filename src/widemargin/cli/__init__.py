@@ -16,6 +16,7 @@ from widemargin.cli.bias import bias
 from widemargin.cli.common import say
 from widemargin.cli.demo import demo
 from widemargin.cli.evaluate import evaluate
+from widemargin.cli.export import export
 from widemargin.cli.info import info
 from widemargin.cli.libsvm_tools import svm_predict, svm_scale, svm_train
 from widemargin.cli.predict import predict
@@ -31,7 +32,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (train, predict, evaluate, info, demo, bias):
+for command in (train, predict, evaluate, info, export, demo, bias):
     app.command()(command)
 app.add_typer(fewshot.app, name="fewshot")
 for tool in (

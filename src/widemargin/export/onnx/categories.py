@@ -14,7 +14,6 @@ from widemargin.export.onnx.graph import Graph, Tensor
 from widemargin.tables.cells import NO_VALUE, is_missing
 from widemargin.tables.preparing.categories import (
     _NUMBER,
-    _STRAIGHT,
     MISSING,
     NEW,
     Categories,
@@ -38,7 +37,7 @@ def _fold_letter(letter: str) -> str:
 
 def _loose_keys(g: Graph, tidied: Tensor, alphabet: Collection[str]) -> Tensor:
     """As `fold`, but it ends in a stop, where `fold` takes one off."""
-    folded = strings.fold(g, tidied, _fold_letter, alphabet, "".join(map(chr, _STRAIGHT)))
+    folded = strings.fold(g, tidied, _fold_letter, alphabet)
     is_number = g.RegexFullMatch(folded, pattern=f" {_NUMBER.pattern}")
     digits = strings.find_all(g, g.Where(is_number, folded, ""), _NEEDED_DIGITS)[:, 0]
     folded = g.Where(is_number, g.StringConcat(" ", digits), folded)

@@ -13,6 +13,7 @@ from widemargin.tables.preparing.categories import MISSING, NEW
 from widemargin.tables.preparing.columns import Plan
 from widemargin.tables.preparing.encoder import TableEncoder
 from widemargin.tables.preparing.features import Scales
+from widemargin.tables.reading.units import PERCENT
 from widemargin.tables.reading.values import DAY_SECONDS, LARGEST, ValueParser
 
 OUTPUTS = "prediction", "probabilities"
@@ -25,6 +26,14 @@ def input_name(plan: Plan) -> str:
     """The column's name. ONNX lets no input share that of an output."""
     name = str(plan["name"])
     return name if name and name not in OUTPUTS else f"{name} (input)".lstrip()
+
+
+def _note(plan: Plan, parser: ValueParser) -> str:
+    """What the caller must know to fill the input."""
+    unit = parser.habits.get("units", {}).get(plan["name"])
+    if plan["kind"] == "number" and unit:
+        return "a fraction: 12% is 0.12" if unit == PERCENT else f"in {unit}"
+    return "seconds since 1970, UTC" if plan["kind"] == "date" else ""
 
 
 def _scale(g: Graph, x: Tensor, plans: list[Plan]) -> tuple[Tensor, Tensor]:
@@ -81,7 +90,10 @@ def table_inputs(g: Graph, encoder: TableEncoder) -> tuple[Tensor, Callable[[Ten
             raise ExportError(
                 f"More than one column is called {name!r}; inputs need their own names."
             )
-    inputs = [g.input(name, DTYPES[plan["kind"]]) for plan, name in zip(plans, names, strict=True)]
+    inputs = [
+        g.input(name, DTYPES[plan["kind"]], note=_note(plan, parser))
+        for plan, name in zip(plans, names, strict=True)
+    ]
 
     def features(rows: Tensor) -> Tensor:
         result = g.full(0.0, rows.length(), maker.width)

@@ -11,9 +11,10 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.export.onnx.columns import OUTPUTS, table_inputs
-from widemargin.export.onnx.estimators import answers, refusal, steps
+from widemargin.export.onnx.estimators import answers, refusal
 from widemargin.export.onnx.graph import Graph, Tensor
 from widemargin.export.onnx.trial import check
+from widemargin.export.parts import steps
 from widemargin.export.refusal import ExportError
 from widemargin.svm.estimator import Estimator
 from widemargin.tables.preparing.encoder import TableEncoder

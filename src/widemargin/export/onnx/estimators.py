@@ -12,12 +12,17 @@ import scipy.sparse as sp
 from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 
+from widemargin.export.onnx.cells import by_cell, route
 from widemargin.export.onnx.decisions import Decisions
 from widemargin.export.onnx.graph import Graph, Tensor
 from widemargin.export.onnx.scalers import file_features, scale
 from widemargin.export.onnx.vectors import Vectors
+from widemargin.export.parts import steps
 from widemargin.export.refusal import ExportError
 from widemargin.fitting.model import Model
+from widemargin.kernels.partition import Tree
+from widemargin.local.base import LocalSVM
+from widemargin.local.estimators import UNSEEN_SHARE
 from widemargin.svm.base import KernelSVM
 from widemargin.svm.linear.base import LinearSVM
 from widemargin.tables.preparing.file_model import FileModel
@@ -28,12 +33,6 @@ def refusal(model: Any) -> ExportError:
     kind = type(model)
     advice = "; convert it with from_sklearn first" * kind.__module__.startswith("sklearn.svm")
     return ExportError(f"A {kind.__name__} cannot be exported{advice}.")
-
-
-def steps(pipeline: Pipeline) -> list[Any]:
-    """Without those that do nothing, and with those of inner pipelines."""
-    given = [step for _, step in pipeline.steps if step not in (None, "passthrough")]
-    return [each for s in given for each in (steps(s) if isinstance(s, Pipeline) else [s])]
 
 
 @singledispatch
@@ -51,6 +50,10 @@ def _of_pipeline(model: Pipeline, g: Graph, x: Tensor) -> list[Tensor]:
     return answers(last, g, x)
 
 
+def _has_probabilities(estimator: Any, models: list[Model]) -> bool:
+    return getattr(estimator, "probability", False) and len(models[0].probA) > 0
+
+
 def _of_models(
     estimator: Any, g: Graph, x: Tensor, models: list[Model], which: Tensor | None
 ) -> list[Tensor]:
@@ -63,8 +66,9 @@ def _of_models(
             return [values if is_regressor(estimator) else g.Where(values > 0.0, 1, -1)]
         squares = decisions.squares(x[rows])
         winners = decisions.vote(squares, estimator.break_ties and len(estimator.classes_) > 2)
-        has_probabilities = estimator.probability and any(len(model.probA) for model in models)
-        return [winners, decisions.probabilities(squares)] if has_probabilities else [winners]
+        if not _has_probabilities(estimator, models):
+            return [winners]
+        return [winners, decisions.probabilities(squares)]
 
     return g.in_pieces(x.length(), decisions.entries, piece)
 
@@ -72,6 +76,32 @@ def _of_models(
 @answers.register
 def _of_kernel_estimator(model: KernelSVM, g: Graph, x: Tensor) -> list[Tensor]:
     return _of_models(model, g, x, [model._model()], None)
+
+
+def _widening(cell: Model, has_weight: np.ndarray) -> np.ndarray:
+    """The matrix that takes a cell's probabilities to those of all the classes."""
+    unseen = has_weight.copy()
+    unseen[cell.classes[cell.has_weight]] = False
+    kept = np.eye(len(unseen))[cell.classes] * (1 - UNSEEN_SHARE * unseen.any())
+    return kept + unseen * UNSEEN_SHARE / max(1, unseen.sum())
+
+
+@answers.register
+def _of_local_estimator(model: LocalSVM, g: Graph, x: Tensor) -> list[Tensor]:
+    cells = [model._cell_model(number) for number in range(len(model.cells_))]
+
+    def of_cell(which: Tensor, own: Tensor) -> list[Tensor]:
+        predictions, *others = _of_models(model, g, own, cells, which)
+        if not is_classifier(model):
+            return [predictions]
+        places = g.pick([cell.classes.astype(np.int64) for cell in cells], which)[predictions]
+        if not others:
+            return [places]
+        return [places, others[0] @ g.pick([_widening(c, model.has_weight_) for c in cells], which)]
+
+    dtypes = [np.int64 if is_classifier(model) else float, float]
+    outputs = 1 + _has_probabilities(model, cells)
+    return by_cell(g, route(g, Tree(*model.tree_), x), x, of_cell, dtypes[:outputs])
 
 
 @answers.register

@@ -123,9 +123,9 @@ class Graph:
     def _fresh(self) -> Tensor:
         return Tensor(self, f"::{next(self._numbers)}")
 
-    def input(self, name: str, dtype: Any, *widths: int) -> Tensor:
+    def input(self, name: str, dtype: Any, *widths: int, note: str = "") -> Tensor:
         shape = ["rows", *widths]
-        self._inputs.append(helper.make_tensor_value_info(name, _element_type(dtype), shape))
+        self._inputs.append(helper.make_tensor_value_info(name, _element_type(dtype), shape, note))
         return Tensor(self, name)
 
     def tensor(self, value: Any) -> Tensor:

@@ -47,7 +47,7 @@ def prose_features(g: Graph, texts: Tensor, plan: Plan, marks: Collection[str]) 
     def features(some: Tensor) -> list[Tensor]:
         tidied = strings.tidy(g, texts[some], alphabet)
         is_mark = strings.look_up(g, tidied, {f" {mark}": 1 for mark in marks}, 0) > 0
-        folded = strings.fold(g, g.Where(is_mark, "", tidied), str.casefold, alphabet)
+        folded = strings.fold(g, g.Where(is_mark, "", tidied), str.casefold)
         tokens, blocks = strings.find_all(g, folded, TOKEN.pattern), []
         if words:
             counts = _count(g, tokens, [word.split(" ") for word in words])

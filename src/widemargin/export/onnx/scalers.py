@@ -7,6 +7,7 @@ import numpy as np
 from sklearn import preprocessing
 
 from widemargin.export.onnx.graph import Graph, Tensor
+from widemargin.export.parts import file_scales
 from widemargin.export.refusal import ExportError
 from widemargin.tables.preparing.file_model import FileModel
 
@@ -55,15 +56,6 @@ def scale(g: Graph, step: Any, x: Tensor) -> Tensor:
             "takes more steps but works in float32, use to_sklearn."
         )
     return SCALERS[type(step)](g, step, x)
-
-
-def file_scales(model: FileModel) -> tuple[np.ndarray, np.ndarray]:
-    """By column: what is taken from it, and what it is then multiplied by."""
-    offsets, factors = np.zeros((2, model.n_features_in_))
-    if not model.scales_features:
-        return offsets, factors + 1
-    offsets[model.columns_], factors[model.columns_] = model.offsets_, 0.5 / model.half_ranges_
-    return offsets, factors
 
 
 def file_features(g: Graph, model: FileModel, x: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ looked up in a table that Python's functions filled, and the results are joined 
 """
 
 import re
-import sys
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from functools import cache
@@ -16,18 +15,21 @@ import numpy as np
 from widemargin.export.onnx.graph import Graph, Tensor
 from widemargin.tables.cells import _INVISIBLE
 
+_PLANES = 0x30000  # no later character has a case or a normal form
+_BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001))))
 _UNCHANGED = "\x7f"  # which no tidy text holds
 _CLUSTER = "[\u1100-\u1112][\u1161-\u1175][\u11a8-\u11c2]?|(?s:.)\\pM*"  # a syllable, or any marks
 
 
 @cache
-def _characters() -> list[str]:
-    """Those that are blank, or that case or a normal form can change."""
-    return [
-        character
-        for character in map(chr, range(min(sys.maxunicode, 0x30000)))
-        if character.isspace() or unicodedata.normalize("NFKD", character.casefold()) != character
-    ]
+def _changes(function: Callable[[str], str]) -> dict[str, str]:
+    """The characters that the function changes, and what they become."""
+    characters = (letter for letter in map(chr, range(_PLANES)) if letter.isprintable())
+    return {old: new for old in characters if (new := function(old)) != old}
+
+
+def _decomposed(text: str) -> str:
+    return unicodedata.normalize("NFD", text)
 
 
 def look_up(g: Graph, keys: Tensor, table: Mapping[str, Any], default: Any) -> Tensor:
@@ -87,28 +89,23 @@ def tidy(g: Graph, texts: Tensor, alphabet: Collection[str]) -> Tensor:
 
     Only the letters that bear on the `alphabet` are composed with their accents.
     """
-    blanks = "".join(filter(str.isspace, _characters()))
     composed: dict[str, str] = {}
-    for character in _characters():
-        whole, parts = (unicodedata.normalize(form, character) for form in ("NFC", "NFD"))
+    for character, parts in _changes(_decomposed).items():
+        whole = unicodedata.normalize("NFC", character)
         if _bears_on(alphabet, whole, parts, character):
             composed |= {text: whole for text in (character, parts) if text != whole}
     visible = join(g, split(g, texts, _INVISIBLE.pattern))
     normal = _respell(g, find_all(g, visible, _CLUSTER), composed)
-    return join(g, split(g, normal, f"[{blanks}]"), before=" ")
+    return join(g, split(g, normal, f"[{_BLANKS}]"), before=" ")
 
 
 def fold(
-    g: Graph,
-    texts: Tensor,
-    function: Callable[[str], str],
-    alphabet: Collection[str],
-    more: str = "",
+    g: Graph, texts: Tensor, function: Callable[[str], str], alphabet: Collection[str] | None = None
 ) -> Tensor:
-    """`function` of each character, where that bears on the `alphabet`.
-
-    It may change `more` characters than case and the normal forms do.
-    """
-    pairs = ((character, function(character)) for character in (*_characters(), *more))
-    table = {old: new for old, new in pairs if old != new and _bears_on(alphabet, old, new)}
+    """`function` of each character; or of just those that bear on an `alphabet`."""
+    table = {
+        old: new
+        for old, new in _changes(function).items()
+        if alphabet is None or _bears_on(alphabet, old, new)
+    }
     return _respell(g, split(g, texts), table)

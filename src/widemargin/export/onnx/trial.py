@@ -10,8 +10,7 @@ from sklearn.base import is_regressor
 from sklearn.pipeline import Pipeline
 
 from widemargin.export.onnx.columns import input_name
-from widemargin.export.onnx.estimators import steps
-from widemargin.export.onnx.scalers import file_scales
+from widemargin.export.parts import file_scales, steps
 from widemargin.export.refusal import ExportError
 from widemargin.kernels.catalogue import describe
 from widemargin.tables.preparing.columns import Plan
