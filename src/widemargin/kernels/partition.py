@@ -5,6 +5,7 @@ side has under a quarter of the rows. The depth is therefore logarithmic, and th
 is one inner product for each row.
 """
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from widemargin.runtime.threads import ThreadPool
 _SAMPLE = 256  # rows that choose a hyperplane
 _LLOYD_STEPS = 4
 _LEAST_SHARE = 0.25  # of a node's rows, on either side
+_SUBTREES = 8  # for each thread, so that they end at about the same time
 _MOST_FEATURES = 1024  # in a normal, which bounds the tree's size on wide data
 
 
@@ -188,15 +190,29 @@ def partition(
     metric = 1.0 if factors is None else np.append(factors[columns], factors[-1]) ** 2
     split = _Splitter(design, metric, overlap, pool).split
     # A place is the path from the root, so sorting places puts parents first and cells in order.
-    level, planes = {"": Cell(rows, rows[:0], np.zeros(0))}, {}
+    planes: dict[str, tuple[sp.csr_array, float]] = {}
     leaves: dict[str, Cell] = {}
-    while level:
-        leaves |= {place: cell for place, cell in level.items() if len(cell.rows) <= size}
-        large = {place: cell for place, cell in level.items() if place not in leaves}
-        level = {}
-        for place, found in zip(large, pool.map(split, [*large.values()], pool.size), strict=True):
-            planes[place] = found.normal, found.offset
-            level[place + "0"], level[place + "1"] = found.sides
+
+    def grow(place: str, cell: Cell) -> list[tuple[str, Cell]]:
+        """Split a cell if it is too large, and return its parts."""
+        if len(cell.rows) <= size:
+            leaves[place] = cell
+            return []
+        normal, offset, sides = split(cell)
+        planes[place] = normal, offset
+        return [(place + "0", sides[0]), (place + "1", sides[1])]
+
+    def finish(stack: list[tuple[str, Cell]]) -> None:
+        """Depth first, so that the rows stay in the processor's cache."""
+        while stack:
+            pool.checkpoint()
+            stack += grow(*stack.pop())
+
+    level = [("", Cell(rows, rows[:0], np.zeros(0)))]
+    while 0 < len(level) < _SUBTREES * pool.size:
+        level = [*chain(*pool.map(lambda node: grow(*node), level, pool.size))]
+    pool.map(finish, [[level.pop()] for _ in range(len(level))], pool.size)
+    planes = dict(sorted(planes.items()))
     numbers = {place: number for number, place in enumerate(planes)}
     numbers |= {place: ~number for number, place in enumerate(sorted(leaves))}
     children = [[numbers[place + "0"], numbers[place + "1"]] for place in planes]
