@@ -23,6 +23,7 @@ SUITES = {
     "classifier": "fewshot_classifier.classifier",
     "stress": "stress.stress",
     "width": "width.width",
+    "serving": "serving.serving",
     "bias": "bias.bias",
     "costs": "costs.rates",
 }

@@ -34,6 +34,17 @@ def test_every_kernel(kernel, X, exported):
     exported(model.fit(X[FIT], QUANTITY[FIT]), X)
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_rows_nearer_the_boundary_than_float32_can_tell(classes, exported):
+    model = SVC(C=1000, gamma=0.5).fit(DENSE, CLASSES % classes)
+    first, second = DENSE[:80], DENSE[80:]
+    for _ in range(26):
+        middle = (first + second) / 2
+        is_same = (model.predict(middle) == model.predict(first))[:, None]
+        first, second = np.where(is_same, middle, first), np.where(is_same, second, middle)
+    exported(model, np.r_[first, second, DENSE * 1e30])
+
+
 def test_a_precomputed_kernel(exported):
     K = rbf_kernel(DENSE, DENSE[FIT])
     exported(SVC(kernel="precomputed", probability=True).fit(K[FIT], CLASSES[FIT]), K)

@@ -65,6 +65,24 @@ def _against(model: Model) -> np.ndarray:
     return weights * np.sign(classes - own)
 
 
+def vote(
+    g: Graph,
+    models: Sequence[Model],
+    which: Tensor | None,
+    squares: Tensor,
+    by_margin: bool = False,
+) -> Tensor:
+    """The place of the class that wins most pairs. `by_margin` is `break_ties`."""
+    is_later = g.pick([np.tri(len(model.counts), k=-1, dtype=bool) for model in models], which)
+    wins_ties = ~is_later if by_margin else is_later
+    votes = ((squares > 0.0) | ((squares >= 0.0) & wins_ties)).astype(float).sum(2)
+    if by_margin:
+        margins = squares.sum(2)
+        return (votes + margins / ((abs(margins) + 1.0) * 3.0)).argmax(1)
+    ranks = [0 * model.counts if model.tie_ranks is None else model.tie_ranks for model in models]
+    return (votes - g.pick([own / (len(own) + 1) for own in ranks], which)).argmax(1)
+
+
 class Decisions:
     """Of `models[which]`. They share a kernel, and take rows of so many features."""
 
@@ -99,21 +117,6 @@ class Decisions:
         [leads] = g.loop(weights.length(1), of_class)
         intercepts = self.pick(lambda model: _square(model.intercepts, len(model.counts), -1))
         return leads.transpose(1, 0, 2) - leads.transpose(1, 2, 0) + intercepts
-
-    def vote(self, squares: Tensor, by_margin: bool = False) -> Tensor:
-        """The place of the class that wins most pairs. `by_margin` is `break_ties`."""
-        is_later = self.pick(lambda model: np.tri(len(model.counts), k=-1, dtype=bool))
-        wins_ties = ~is_later if by_margin else is_later
-        votes = ((squares > 0.0) | ((squares >= 0.0) & wins_ties)).astype(float).sum(2)
-        if by_margin:
-            margins = squares.sum(2)
-            return (votes + margins / ((abs(margins) + 1.0) * 3.0)).argmax(1)
-
-        def handicaps(model: Model) -> np.ndarray:
-            ranks = np.zeros(len(model.counts)) if model.tie_ranks is None else model.tie_ranks
-            return ranks / (len(ranks) + 1)
-
-        return (votes - self.pick(handicaps)).argmax(1)
 
     def probabilities(self, squares: Tensor) -> Tensor:
         """By row and class, as `probability.couple`. Gauss-Jordan elimination solves its systems.

@@ -13,9 +13,10 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 
 from widemargin.export.onnx.cells import by_cell, route
-from widemargin.export.onnx.decisions import Decisions
+from widemargin.export.onnx.decisions import Decisions, vote
 from widemargin.export.onnx.graph import Graph, Tensor
 from widemargin.export.onnx.scalers import file_features, scale
+from widemargin.export.onnx.screening import can_screen, screened
 from widemargin.export.onnx.vectors import Vectors
 from widemargin.export.parts import steps
 from widemargin.export.refusal import ExportError
@@ -65,7 +66,9 @@ def _of_models(
             values = decisions.values(x[rows])
             return [values if is_regressor(estimator) else g.Where(values > 0.0, 1, -1)]
         squares = decisions.squares(x[rows])
-        winners = decisions.vote(squares, estimator.break_ties and len(estimator.classes_) > 2)
+        winners = vote(
+            g, models, which, squares, estimator.break_ties and len(estimator.classes_) > 2
+        )
         if not _has_probabilities(estimator, models):
             return [winners]
         return [winners, decisions.probabilities(squares)]
@@ -75,7 +78,18 @@ def _of_models(
 
 @answers.register
 def _of_kernel_estimator(model: KernelSVM, g: Graph, x: Tensor) -> list[Tensor]:
-    return _of_models(model, g, x, [model._model()], None)
+    own = model._model()
+
+    def exact(rows: Tensor) -> list[Tensor]:
+        return _of_models(model, g, rows, [own], None)
+
+    if (
+        _has_probabilities(model, [own])
+        or getattr(model, "break_ties", False)
+        or not can_screen(own)
+    ):
+        return exact(x)
+    return [screened(g, own, x, lambda rows: exact(rows)[0])]
 
 
 def _widening(cell: Model, has_weight: np.ndarray) -> np.ndarray:
