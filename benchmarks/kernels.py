@@ -92,6 +92,7 @@ def _compare(kernel, estimator, name, X, y):
     for model in (ours, theirs):
         time.sleep(0.2)  # until the other's threads have stopped spinning
         fits.append(best_of(partial(model.fit, X, y), seconds=1))
+        model.predict(rows)  # it may compile
         predictions.append(best_of(partial(model.predict, rows), seconds=0.3))
     method = "predict" if estimator == "SVR" else "decision_function"
     for model in (ours, theirs) if estimator == "SVC" else ():

@@ -103,12 +103,15 @@ def test_features_that_no_support_vector_has_still_count(kind):
     np.testing.assert_allclose(values, kernel_matrix(kind, queries, vectors, 0.1), atol=1e-14)
 
 
-@pytest.mark.parametrize("kind", ["tanimoto", "cosine"])
-@pytest.mark.parametrize("unit", [1e-60, 1e60])
+@pytest.mark.parametrize(
+    ("kind", "unit"),
+    [("tanimoto", 1e-60), ("tanimoto", 1e60), ("cosine", 1e-200), ("cosine", 1e200)],
+)
 def test_ratios_do_not_depend_on_the_unit(kind, unit):
     X = rows_for(kind, np.random.default_rng(0), 20, 6)
-    function = KernelFunction(kind)
-    np.testing.assert_allclose(whole(function, X * unit), kernel_matrix(kind, X, X), atol=1e-14)
+    function, K = KernelFunction(kind), kernel_matrix(kind, X, X)
+    np.testing.assert_allclose(whole(function, X * unit), K, atol=1e-14)
+    np.testing.assert_allclose(against(function, X * unit, X * unit), K, atol=1e-14)
 
 
 @pytest.mark.parametrize("kind", [*DECAYING, "poly", "sigmoid"])

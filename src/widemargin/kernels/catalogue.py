@@ -58,7 +58,7 @@ class Kernel(NamedTuple):
     power: int = 2  # multiplying a column by s is as multiplying its gamma by s ** power
     decays: bool = False  # so gamma is searched as an inverse width
     non_negative: bool = False  # whether the data must be
-    unit_rows: bool = False  # whether each row is first divided by its length
+    unit_rows: bool = False  # whether it is the linear kernel of rows divided by their lengths
     keeps_origin: bool = (
         False  # whether it is meant for counts or directions, which centring spoils
     )

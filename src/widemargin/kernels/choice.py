@@ -9,7 +9,7 @@ from widemargin.kernels.differences import careful_values
 from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.fused import FusedExpansion, FusedGram
 from widemargin.kernels.gram import Expansion, Gram, SparseWeights
-from widemargin.kernels.linear import LinearExpansion, LinearGram, primal_weights
+from widemargin.kernels.linear import CosineExpansion, LinearExpansion, LinearGram, primal_weights
 from widemargin.kernels.supplied import (
     FunctionExpansion,
     FunctionGram,
@@ -44,7 +44,7 @@ def make_gram(function: KernelFunction, X: Any, memory: float) -> Gram:
         if 8 * count_rows(X) ** 2 <= memory or not is_pairwise(function.kind, X):
             return StoredGram(call(function.kind, X, X))
         return FunctionGram(function.kind, X)
-    fused = LinearGram if function.record.is_linear else FusedGram
+    fused = LinearGram if function.record.is_linear or function.record.unit_rows else FusedGram
     gram = StoredGram(X) if function.kind == "precomputed" else fused(function, X)
     if _too_spread(function, gram.magnitudes):
         return FunctionGram(partial(careful_values, function), X)
@@ -70,6 +70,8 @@ def make_expansion(
         return StoredExpansion(support, weights.matrix())
     if function.record.is_linear:
         return LinearExpansion(primal_weights(vectors, weights))
+    if function.record.unit_rows:
+        return CosineExpansion(vectors, weights)
     expansion = FusedExpansion(function, vectors, weights)
     if _too_spread(function, expansion.magnitudes):
         exact = partial(careful_values, function)

@@ -21,7 +21,7 @@ from widemargin.kernels.panels import (
     pack_dense,
     pack_sparse,
 )
-from widemargin.kernels.preparation import Preparation, split_signs
+from widemargin.kernels.preparation import Preparation, split_signs, unit_rows
 from widemargin.kernels.rounding import magnitudes
 from widemargin.kernels.sweeps import NOT_SQUARE, RUN, sweep_product, sweep_tile
 from widemargin.runtime import costs
@@ -51,17 +51,21 @@ class _Sweeper:
         each = _HARMONIC_ENTRY if term == HARMONIC else 1.0
         entry = (costs.SPARSE_ENTRY + each - 1) / each
         self._design = Design(self._prepare(X), function.centred, entry)
-        self._layout, self._source = self._design.layout, self._design.source
+        self._layout, self._unit_rows = self._design.layout, function.record.unit_rows
         self._splits_signs = term == MINIMUM and function.centred and self._layout.sparse
         self._width = self._layout.width * (2 if self._splits_signs else 1)
-        if self._splits_signs:
-            self._source = split_signs(self._source)
+        self._source = self._design.source = self._adapt(self._design.source)
         self._scratch = Scratch()
         root = _ROOT if self._formula.function == MATERN else 0
         self.seconds_per_value = costs.kernel_value(each * self._layout.cost + root)
         with np.errstate(over="ignore"):
             norms = self._design.norms if function.record.power == 2 else l1_norms(self._source)
         self.magnitudes = magnitudes(function, norms, self._design.entries, self._layout.sparse)
+
+    def _adapt(self, source: Rows) -> Rows:
+        if self._splits_signs:
+            return split_signs(source)
+        return unit_rows(source) if self._unit_rows else source
 
     def _pack(self, rows: np.ndarray, precision: Precision, scratch: Scratch) -> Columns:
         source, count = self._source, -(-len(rows) // GROUP) * GROUP
@@ -253,8 +257,7 @@ class FusedExpansion(_Sweeper):
         if X.shape[0] > step and sp.issparse(X) and not self._layout.sparse:  # it becomes dense
             pieces = (X[first : first + step] for first in range(0, X.shape[0], step))
             return np.concatenate([self(piece, pool, threshold) for piece in pieces])
-        source, rows = self._layout.arrange(self._prepare(X)), np.arange(X.shape[0])
-        source = split_signs(source) if self._splits_signs else source
+        source, rows = self._adapt(self._layout.arrange(self._prepare(X))), np.arange(X.shape[0])
         wide = self._layout.width >= 128 and self._formula.term == PRODUCT
         if len(rows) == 1 and wide and isinstance(source, DenseRows):
             return self._one_wide_row(source, pool)

@@ -1,4 +1,4 @@
-"""The linear kernel, whose products go through w and so take time linear in the rows."""
+"""The linear and cosine kernels, whose products go through w and take time linear in the rows."""
 
 import math
 
@@ -9,6 +9,7 @@ from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.fused import FusedGram
 from widemargin.kernels.gram import Matrix, Precision, SparseWeights
 from widemargin.kernels.layout import Layout, keep_columns, place_columns
+from widemargin.kernels.preparation import row_lengths
 from widemargin.runtime.threads import ThreadPool
 
 _DENSE_ENTRIES = 2**24
@@ -20,13 +21,14 @@ class LinearGram(FusedGram):
 
     def __init__(self, function: KernelFunction, X: Matrix) -> None:
         super().__init__(function, X)
-        self.start_precision, self.design = np.float64, self._design
+        self.start_precision = np.float64
+        self.design = self._design if function.record.is_linear else None
 
     def storing_pays(self, seconds: float) -> bool:
         return False  # products need no kernel values
 
     def product_seconds(self, rows: int, columns: int) -> float:
-        return (rows + columns) * self.design.seconds_per_row / 2 if rows and columns else 0.0
+        return (rows + columns) * self._design.seconds_per_row / 2 if rows and columns else 0.0
 
     def product(
         self,
@@ -36,7 +38,7 @@ class LinearGram(FusedGram):
         precision: Precision,
         pool: ThreadPool,
     ) -> np.ndarray:
-        return self.design.times(rows, self.design.combine(columns, weights, pool), pool)
+        return self._design.times(rows, self._design.combine(columns, weights, pool), pool)
 
 
 def primal_weights(vectors: Matrix, weights: SparseWeights) -> Matrix:
@@ -72,3 +74,14 @@ class LinearExpansion:
         with np.errstate(over="ignore", invalid="ignore"):
             decisions = X @ self._normals
         return decisions.toarray() if sp.issparse(decisions) else decisions
+
+
+class CosineExpansion(LinearExpansion):
+    """See `Expansion`."""
+
+    def __init__(self, vectors: Matrix, weights: SparseWeights) -> None:
+        values = weights.values / row_lengths(vectors).repeat(np.diff(weights.starts))
+        super().__init__(primal_weights(vectors, weights._replace(values=values)))
+
+    def __call__(self, X: Matrix, pool: ThreadPool, threshold: float | None = None) -> np.ndarray:
+        return super().__call__(X, pool) / row_lengths(X)[:, None]

@@ -1,4 +1,4 @@
-"""What is done to rows before they are laid out, for the kernels that need more than a shift."""
+"""What is done to rows for the kernels that need more than a shift and one scale."""
 
 from typing import Any
 
@@ -10,6 +10,9 @@ from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.gram import Matrix
 from widemargin.kernels.layout import Layout, frozen
 from widemargin.kernels.panels import SparseRows
+from widemargin.runtime.jit import reduction
+
+_SHORTEST = 1e-145  # length of a row whose squares lose no digits to underflow
 
 
 def check_domain(kind: object, X: Matrix) -> None:
@@ -31,26 +34,36 @@ def by_column(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.where(columns < len(values), values.take(columns, mode="clip"), 0.0)
 
 
-def _scale_columns(X: Matrix, scales: np.ndarray) -> Matrix:
-    if not sp.issparse(X):
-        return X * by_column(scales, np.arange(X.shape[1]))
-    values = X.data * by_column(scales, X.indices)
-    X = sp.csr_array((values, X.indices.copy(), X.indptr.copy()), X.shape)
-    X.eliminate_zeros()
-    return X
+@reduction
+def _sums_of_squares(values: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(out)):
+        row, total = values[starts[i] : starts[i + 1]], 0.0
+        for k in range(len(row)):
+            total += np.float64(row[k]) ** 2
+        out[i] = total
 
 
-def _unit_rows(X: Matrix) -> Matrix:
-    """Each row over its length; rows of zeros stay so. Its largest value goes first, for range."""
-    if not sp.issparse(X):
-        X = X / np.maximum(abs(X).max(axis=1, keepdims=True), 5e-324, dtype=np.float64)
-        X /= np.sqrt(np.maximum(np.vecdot(X, X), 1))[:, None]
-        return X
-    rows, largest = np.arange(X.shape[0]).repeat(np.diff(X.indptr)), np.full(X.shape[0], 5e-324)
-    np.maximum.at(largest, rows, abs(X.data).astype(np.float64))
-    values = X.data / largest[rows]
-    values /= np.sqrt(np.maximum(np.bincount(rows, values * values), 1))[rows]
-    return sp.csr_array((values, X.indices, X.indptr), X.shape)
+def row_lengths(X: Any) -> np.ndarray:
+    """Of a matrix or `SparseRows`. A row of zeros gets 1, so that it can be divided."""
+    if isinstance(X, np.ndarray):
+        values, starts = X.reshape(-1), np.arange(len(X) + 1) * X.shape[1]
+    else:
+        values, starts = (X.data, X.indptr) if sp.issparse(X) else (X.values, X.starts)
+    lengths = np.empty(len(starts) - 1)
+    _sums_of_squares(frozen(values), frozen(starts, np.int64), lengths)
+    np.sqrt(lengths, out=lengths)
+    for i in np.flatnonzero((lengths < _SHORTEST) | (lengths == np.inf)):
+        lengths[i] = np.hypot.reduce(values[starts[i] : starts[i + 1]], dtype=float, initial=0) or 1
+    return lengths
+
+
+def unit_rows(source: Any) -> Any:
+    """Of rows that have no shift."""
+    if isinstance(source, SparseRows):
+        values = source.values / row_lengths(source).repeat(np.diff(source.starts))
+    else:
+        values = source.values / row_lengths(source.values)[:, None]
+    return source._replace(values=frozen(values))
 
 
 def split_signs(source: Any) -> SparseRows:
@@ -64,7 +77,10 @@ def split_signs(source: Any) -> SparseRows:
 
 
 class Preparation:
-    """Chosen once from the training rows or the support vectors, then applied to any rows."""
+    """Checks the domain, and applies a gamma by feature.
+
+    It is chosen once from the training rows or the support vectors, then applied to any rows.
+    """
 
     def __init__(self, function: KernelFunction, X: Matrix) -> None:
         self._function, self._centring = function, None
@@ -74,6 +90,13 @@ class Preparation:
     def __call__(self, X: Matrix) -> Matrix:
         check_domain(self._function.kind, X)
         if self._centring is None:
-            return _unit_rows(X) if self._function.record.unit_rows else X
+            return X
         with np.errstate(over="ignore", invalid="ignore"):
-            return _scale_columns(self._centring.shifted(X), self._scales)
+            moved = self._centring.shifted(X)
+            if not sp.issparse(X):
+                scales = by_column(self._scales, np.arange(X.shape[1]))
+                return np.multiply(moved, scales, out=None if moved is X else moved)
+            values = moved.data * by_column(self._scales, moved.indices)
+        scaled = sp.csr_array((values, moved.indices.copy(), moved.indptr.copy()), X.shape)
+        scaled.eliminate_zeros()
+        return scaled

@@ -25,12 +25,17 @@ class SVC(KernelClassifier):
     C : float, default=1.0
         The price of a margin error. Larger is harder. `inf` allows none, and raises
         `NotSeparableError` if the classes cannot be separated.
-    kernel : {"linear", "poly", "rbf", "sigmoid", "precomputed"} or callable, default="rbf"
+    kernel : str or callable, default="rbf"
+        LIBSVM's "linear", "poly", "rbf", "sigmoid" or "precomputed"; the sharper "laplacian",
+        "matern12", "matern32" or "matern52"; "chi2" or "intersection" for histograms, which must
+        not be negative; "tanimoto" for fingerprints; or "cosine".
         A callable takes two sets of rows and returns the matrix of their kernel values.
     degree : int, default=3
         Of the polynomial kernel.
-    gamma : {"scale", "auto"} or float, default="scale"
-        "scale" is `1 / (n_features * X.var())`, and "auto" is `1 / n_features`.
+    gamma : {"scale", "auto"}, float or array of shape (n_features,), default="scale"
+        "scale" is `1 / (n_features * X.var())`; for "laplacian" and "chi2", it is 1 over the
+        rows' mean distance from their mean. "auto" is `1 / n_features`. With a value for each
+        feature, a zero leaves that feature out.
     coef0 : float, default=0.0
         The constant in the polynomial and sigmoid kernels.
     shrinking : bool, default=True
@@ -72,7 +77,7 @@ class SVC(KernelClassifier):
         The primal objective minus the dual, in float64; the largest over the class pairs.
     margin_ : float, or array with an entry for each class pair
         `1 / |w|`, the distance from the boundary to the edge of the margin.
-    gamma_ : float
+    gamma_ : float or ndarray
         The value that `gamma` stood for.
     has_weight_ : array of bool
         For each class, whether any of its rows had weight. One without is never predicted.
