@@ -14,6 +14,7 @@ SUITES = {
     "linear-kernel": "linear.linear_kernel",
     "small": "small.small",
     "tools": "tools.tools",
+    "large": "large.large",
     "search": "search.search",
     "cuda": "cuda.cuda",
     "tables": "tables.tables",

@@ -37,6 +37,14 @@ def _megabytes(field):
     return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
+def watch_memory():
+    """A function that gives the peak megabytes since now, beyond those in use now."""
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = _megabytes("VmRSS")
+    return lambda: _megabytes("VmHWM") - before
+
+
 def _measure(pipe, library, estimator, settings, form):
     warnings.simplefilter("ignore")
     X, y = pipe.recv()
@@ -48,12 +56,10 @@ def _measure(pipe, library, estimator, settings, form):
         model.fit(*data)
     elif library != "LIBLINEAR":
         model.fit(*sample(X, y, 3000 if library == "widemargin" else 500))
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = _megabytes("VmRSS")
+    peak = watch_memory()
     pipe.send("started")
     seconds = best_of(lambda: model.fit(*data))
-    memory = _megabytes("VmHWM") - before
+    memory = peak()
     pipe.send("fitted")
     names = ["coef_"] * estimator.startswith("Linear") + _ATTRIBUTES.split()
     learned = {name: getattr(model, name) for name in names if hasattr(model, name)}
