@@ -13,7 +13,7 @@ from sklearn.preprocessing import normalize
 from widemargin import SVC, SVR, load, save
 from widemargin.tables import TableEncoder, TableModel
 from widemargin.tables.preparing.file_model import FileModel
-from widemargin.tables.preparing.scaling import find_wild
+from widemargin.tuning.wild_values import find_wild
 
 
 def test_frames_of_other_libraries_go_by_name():

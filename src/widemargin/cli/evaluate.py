@@ -56,9 +56,9 @@ def evaluate(
     import pandas as pd
 
     from widemargin.tables.batches import read_batches
-    from widemargin.tables.preparing.scaling import find_wild, is_fill
     from widemargin.tables.preparing.targets import CLASSIFICATION, OUTLIERS, REGRESSION, task_of
     from widemargin.tables.training.scores import by_class, measure
+    from widemargin.tuning.wild_values import find_wild, is_fill
 
     fitted = load_model(model, jobs, device)
     task, parts = task_of(fitted), []

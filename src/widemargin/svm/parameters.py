@@ -112,6 +112,8 @@ SEARCH_RULES = RULES | {
     "degree": _several(COUNT),
     "epsilon": either(NONE, NOT_NEGATIVE),
     "refit": FLAG,
+    "all_rows": FLAG,
+    "learn_scales": either(FLAG, ("a label for each feature", lambda value: np.ndim(value) == 1)),
     "scoring": (
         "None, one scorer's name, or a function",
         lambda value: value is None or isinstance(value, str) or callable(value),

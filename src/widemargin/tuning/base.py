@@ -4,8 +4,9 @@ import math
 import time
 import warnings
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,15 +22,15 @@ from widemargin import cuda
 from widemargin.fitting.data import TrainingSet
 from widemargin.fitting.session import Progress
 from widemargin.fitting.time_limit import TimeLimit
-from widemargin.fitting.wild_targets import find_fill_values
 from widemargin.kernels.catalogue import describe
 from widemargin.runtime.threads import OutOfTimeError, ThreadPool
 from widemargin.svm.estimator import Estimator
 from widemargin.svm.inputs import resolve_gamma
 from widemargin.svm.parameters import SEARCH_RULES, Rule, listed
 from widemargin.tuning.grid import Family, Search, make_families
+from widemargin.tuning.rescaling import learn_scales
 from widemargin.tuning.results import deciding, tabulate
-from widemargin.tuning.study import UNCONVERGED, Study, apply_scorer
+from widemargin.tuning.study import UNCONVERGED, Scales, Setting, Study, apply_scorer
 from widemargin.tuning.trials import Trials
 
 _SEARCH_SHARE = 0.8  # of max_time; the rest is kept for the refit
@@ -63,6 +64,7 @@ class SearchCV(Estimator):
     scoring: Any
     refit: bool
     random_state: Any
+    learn_scales: Any
     probability = False
     _plain: ClassVar[Any]
     _plain_metric: ClassVar[str]
@@ -73,6 +75,24 @@ class SearchCV(Estimator):
     def _prepare(self, template: Any, data: TrainingSet) -> float:
         """Finish the template, and return the C that suits the data."""
 
+    def _fill_values(self, data: TrainingSet) -> np.ndarray:
+        """A mask of the rows whose targets stand for no measurement."""
+        return np.zeros(len(data.targets), bool)
+
+    def _learner(self, pool: ThreadPool, ends: float) -> Callable[[Study, Setting], Scales] | None:
+        columns = np.asarray(self.learn_scales) if np.ndim(self.learn_scales) else None
+        if columns is None and not self.learn_scales:
+            return None
+        if not any(describe(kind).decays for kind in listed(self.kernel)):
+            raise ValueError(
+                f"learn_scales needs a kernel of distance, such as 'rbf'; got {self.kernel!r}."
+            )
+        if columns is not None and columns.shape != (self.n_features_in_,):
+            raise ValueError(
+                f"learn_scales has shape {columns.shape}, but X has {self.n_features_in_} features."
+            )
+        return partial(learn_scales, columns=columns, pool=pool, ends=ends)
+
     def _template(self) -> Any:
         names = self._plain().get_params().keys() - {"kernel", "degree", "max_time", "verbose"}
         shared = {name: value for name, value in self.get_params(False).items() if name in names}
@@ -82,11 +102,8 @@ class SearchCV(Estimator):
         template = self._template()
         if template.device != "cpu":
             cuda.find_gpu(template.device)
-            X = (
-                X
-                if all(describe(kind).on_cuda for kind in listed(self.kernel))
-                else cuda.to_host(X)
-            )
+            stays = all(describe(kind).on_cuda for kind in listed(self.kernel))
+            X = X if stays and self.learn_scales is False else cuda.to_host(X)
             groups = cuda.to_host(groups)
         frame = X if hasattr(X, "iloc") and template.kernel != "precomputed" else None
         data = template._checked(X, y, sample_weight, groups)
@@ -95,15 +112,15 @@ class SearchCV(Estimator):
             self.__dict__.update({name: vars(template)[name]} if name in vars(template) else {})
         if frame is None:  # scorers will get the checked X
             vars(template).pop("feature_names_in_", None)
-        (X, y, weights, *_), unit_C = data, self._prepare(template, data)
+        (X, y, weights, *_), tame = data, ~self._fill_values(data)
+        unit_C = self._prepare(template, data._replace(weights=weights * tame))
         labelled = data.classes[y] if len(data.classes) else y
         splits = list(
             check_cv(self.cv, labelled, classifier=is_classifier(self)).split(X, labelled, groups)
         )
         everyone = np.arange(len(y))
         splits = [(everyone[train], everyone[test]) for train, test in splits]
-        if self._from_y and self.Cs is None and self.scoring is None:
-            tame = ~find_fill_values(y)  # one would decide a fold's R squared
+        if self.scoring is None and not tame.all():  # one would decide a fold's R squared
             splits = [(train, test[tame[test]]) for train, test in splits]
         if not splits:
             raise ValueError("cv must give at least one split.")
@@ -124,14 +141,14 @@ class SearchCV(Estimator):
             None if self.Cs is None else [float(C) for C in listed(self.Cs)],
             gammas and [gamma if isinstance(gamma, str) else float(gamma) for gamma in gammas],
             unit_C / float(weights[weights > 0].mean()),
-            lambda: resolve_gamma("scale", X),
+            lambda kind: resolve_gamma("scale", X, kind),
         )
         return Study(template, data, sample_weight is not None, splits, scorer, frame), families
 
-    def _conclude(self, search: Search, families: Sequence[Family]) -> tuple[Any, dict[str, Any]]:
+    def _conclude(self, search: Search) -> tuple[Any, dict[str, Any]]:
         """An estimator at the best setting, if any has a score, and the table of results."""
         tried = {setting for stage in search.stages for setting in stage.outcomes}
-        settings = [setting for family in families for setting in family.ordered(tried)]
+        settings = [setting for family in search.families for setting in family.ordered(tried)]
         searched = {"C", "gamma"} | {n for n in ("kernel", "degree") if np.ndim(vars(self)[n])}
         template = search.stages[0].study.template
         derived = {name: getattr(template, name) for name in self._from_y if self.Cs is None}
@@ -139,7 +156,7 @@ class SearchCV(Estimator):
         if np.isnan(results["mean_test_score"]).all():
             if not search.cut_short:
                 return None, results
-            middle = settings.index(families[0].middle())  # the best guess that there is
+            middle = settings.index(search.families[0].middle())  # the best guess that there is
             results["rank_test_score"] = np.where(np.arange(len(settings)) == middle, 1, 2)
         best = settings[results["rank_test_score"].argmin()]
         return clone(template).set_params(**best.parameters()), results
@@ -187,13 +204,12 @@ class SearchCV(Estimator):
             cutoff = TimeLimit.after(time.perf_counter(), ends - time.time()).cutoff
             pool = ThreadPool(self.n_jobs, cutoff)
             random = check_random_state(self.random_state or 0)
-            search = Search(
-                study, families, lambda each: Trials(each, pool, ends), progress.advance, random
-            )
+            trials, learn = partial(Trials, pool=pool, ends=ends), self._learner(pool, ends)
+            search = Search(study, families, trials, progress.advance, random, learn)
             try:
                 with suppress(OutOfTimeError), pool:
                     search.run(timed=self.max_time is not None)
-                best, self.cv_results_ = self._conclude(search, families)
+                best, self.cv_results_ = self._conclude(search)
                 if best is None:
                     raise ValueError(
                         "No setting got a score on every fold; check the scorer, and scale X."
@@ -207,9 +223,7 @@ class SearchCV(Estimator):
                     self.best_estimator_ = best.set_params(max_time=None)
             except KeyboardInterrupt:
                 scored = any(stage.outcomes for stage in search.stages)
-                raise SearchInterrupted(
-                    *self._conclude(search, families) if scored else ()
-                ) from None
+                raise SearchInterrupted(*self._conclude(search) if scored else ()) from None
             finally:
                 progress.close()
             self.best_index_ = int(self.cv_results_["rank_test_score"].argmin())

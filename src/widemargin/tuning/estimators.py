@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
+from widemargin.cuda import to_host
 from widemargin.fitting.data import TrainingSet
-from widemargin.fitting.wild_targets import find_fill_values
+from widemargin.kernels.catalogue import describe
+from widemargin.svm.parameters import listed
 from widemargin.svm.svc import SVC
 from widemargin.svm.svr import SVR
 from widemargin.tuning.base import SearchCV, if_best_has
+from widemargin.tuning.wild_values import find_wild_targets
 
 
 class SVCCV(ClassifierMixin, SearchCV):
@@ -22,6 +25,10 @@ class SVCCV(ClassifierMixin, SearchCV):
         The values to try. With None, the search finds its own: it tries a wide grid on a sample
         of the rows, and climbs from the best setting on ever larger ones.
     kernel, degree : as in `SVC`, or a list of values to try
+    learn_scales : bool or array, default=False
+        Whether to learn a gamma for each feature from the fitted models, and search again. Each
+        fold learns from its own training rows. An array has a label for each feature, and those
+        with one label, such as a category's indicators, share a gamma.
     cv : int, splitter or iterable of splits, default=5
         As in `GridSearchCV`. A number means stratified folds, unshuffled.
     scoring : str, callable or None, default=None
@@ -58,6 +65,7 @@ class SVCCV(ClassifierMixin, SearchCV):
         kernel: str | Callable[[Any, Any], Any] | Sequence[str] = "rbf",
         degree: int | Sequence[int] = 3,
         coef0: float = 0.0,
+        learn_scales: Any = False,
         cv: Any = 5,
         scoring: Any = None,
         refit: bool = True,
@@ -104,15 +112,18 @@ class SVRCV(RegressorMixin, SearchCV):
     ----------
     epsilon : float or None, default=None
         As in `SVR`. None is 0.1.
+    all_rows : bool, default=False
+        Whether targets that look like fill values count like any other.
     random_state : int, RandomState or None, default=None
         Draws the samples of rows. None draws the same ones every time.
 
     C, `epsilon` and `tol` are in the units of y. When the search finds its own values of C, it
     measures C, `tol` and the default `epsilon` in standard deviations of y instead, and
     `best_params_` has all three. Fill values, such as a few of 1e20, count neither in that
-    deviation nor in the default score.
+    deviation nor in the default score. They are those that `widemargin train` would leave out.
     """
 
+    all_rows: bool
     epsilon: float | None
     _plain, _plain_metric = SVR, "r2"
     _from_y = "epsilon", "tol"
@@ -126,6 +137,8 @@ class SVRCV(RegressorMixin, SearchCV):
         degree: int | Sequence[int] = 3,
         coef0: float = 0.0,
         epsilon: float | None = None,
+        learn_scales: Any = False,
+        all_rows: bool = False,
         cv: Any = 5,
         scoring: Any = None,
         refit: bool = True,
@@ -139,9 +152,14 @@ class SVRCV(RegressorMixin, SearchCV):
     ) -> None:
         self._keep(locals())
 
+    def _fill_values(self, data: TrainingSet) -> np.ndarray:
+        if self.all_rows or self.Cs is not None:
+            return super()._fill_values(data)
+        has_features = all(describe(kind).formula for kind in listed(self.kernel))
+        return find_wild_targets(data.targets, (lambda: to_host(data.X)) if has_features else None)
+
     def _prepare(self, template: Any, data: TrainingSet) -> float:
-        counted = data.targets[data.weights > 0]
-        unit = (float(counted[~find_fill_values(counted)].std()) or 1.0) if self.Cs is None else 1.0
+        unit = (float(data.targets[data.weights > 0].std()) or 1.0) if self.Cs is None else 1.0
         epsilon = 0.1 * unit if self.epsilon is None else self.epsilon
         template.set_params(epsilon=epsilon, tol=self.tol * unit)
         return unit / 4

@@ -8,18 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.kernels.catalogue import describe
-from widemargin.tuning.study import KernelSetting, Setting, Study
+from widemargin.tuning.study import KernelSetting, LearnedGamma, Scales, Setting, Study
 from widemargin.tuning.trials import Trials
 
 _FIRST_SAMPLE = 2500  # rows, at most
 _GROWTH = 4
 _THOROUGH = 10_000  # rows up to which diagonal steps and half steps are worth their time
+_ROUNDS = 3  # of learning scales on each sample, at most
 _NOISE = 0.25  # standard errors; a smaller gain is not worth climbing for
 
 # In powers of 2 of a value that suits the data: the first to try, and how far a climb may go.
 _FIRST_C, _C_RANGE = range(-1, 8, 2), range(-11, 18)
 _FIRST_GAMMA, _GAMMA_RANGE = range(-6, 5, 2), range(-16, 17)
 _FIRST_INNER, _INNER_RANGE = range(-4, 1, 2), range(-12, 5)  # gamma, for kernels of x.z
+_FACTORS = range(-2, 3, 2), range(-12, 13)  # of learned scales
 
 
 class Axis(NamedTuple):
@@ -52,6 +54,7 @@ class Family(NamedTuple):
     degree: int | None
     Cs: Axis
     gammas: Axis
+    scales: Scales | None = None
 
     @property
     def given(self) -> bool:
@@ -66,7 +69,15 @@ class Family(NamedTuple):
         return Setting(KernelSetting(self.kind, self.degree, gamma), C)
 
     def owns(self, setting: Setting) -> bool:
-        return setting.kernel[:2] == (self.kind, self.degree)
+        return (
+            setting.kernel[:2] == (self.kind, self.degree) and setting.kernel.scales is self.scales
+        )
+
+    def with_scales(self, scales: Scales) -> "Family":
+        """Its gammas are multiples of the scales, or if they were given, the scales alone."""
+        factors = Axis.given([1.0]) if self.gammas.stride == 1 else Axis.around(1.0, *_FACTORS)
+        values, first = ([LearnedGamma(f, scales) for f in each] for each in factors[:2])
+        return self._replace(gammas=Axis(values, first, factors.stride), scales=scales)
 
     def ordered(self, tried: Collection[Setting]) -> list[Setting]:
         """Those that are this family's, by C and then by gamma."""
@@ -88,7 +99,7 @@ def make_families(
     Cs: Sequence[float] | None,
     gammas: Sequence[float | str] | None,
     unit_C: float,
-    unit_gamma: Callable[[], float],
+    unit_gamma: Callable[[Any], float],
 ) -> list[Family]:
     families = []
     for kind in kinds:
@@ -97,11 +108,11 @@ def make_families(
             across = Axis.given([None])
         elif gammas is not None:
             across = Axis.given(gammas)
-        elif record.of_distance:
-            across = Axis.around(unit_gamma(), _FIRST_GAMMA, _GAMMA_RANGE)
+        elif record.decays:
+            across = Axis.around(unit_gamma(kind), _FIRST_GAMMA, _GAMMA_RANGE)
         else:
-            across = Axis.around(unit_gamma(), _FIRST_INNER, _INNER_RANGE)
-        unit = unit_C * unit_gamma() if record.is_linear else unit_C
+            across = Axis.around(unit_gamma(kind), _FIRST_INNER, _INNER_RANGE)
+        unit = unit_C * unit_gamma(kind) if record.is_linear else unit_C
         up = Axis.around(unit, _FIRST_C, _C_RANGE) if Cs is None else Axis.given(Cs)
         families += [
             Family(kind, d, up, across)
@@ -120,7 +131,9 @@ def _leaders(trials: Trials, family: Family | None = None) -> list[tuple[Setting
     return sorted(scored, key=lambda each: (-each[1].mean(), each[0].C))
 
 
-def _samples(study: Study, random: np.random.RandomState) -> list[np.ndarray]:
+def sample_rows(
+    study: Study, shares: Sequence[float], random: np.random.RandomState
+) -> list[np.ndarray]:
     """Nested samples that keep the classes' shares, and a few rows of even the rarest."""
     labels = study.data.labels
     if len(study.splits) <= 10:  # and two in each fold, which some scorers need
@@ -131,15 +144,23 @@ def _samples(study: Study, random: np.random.RandomState) -> list[np.ndarray]:
     shuffled = random.permutation(study.data.weights.nonzero()[0])
     order, counts = shuffled[labels[shuffled].argsort(kind="stable")], np.bincount(labels[shuffled])
     ranks = np.arange(len(order)) - (counts.cumsum() - counts).repeat(counts)
-    samples, share = [], 1.0
-    while share * len(order) > _FIRST_SAMPLE:
-        share /= _GROWTH
-        samples.append(np.sort(order[ranks < np.maximum(share * counts, least).repeat(counts)]))
-    return [rows for rows in samples[::-1] if len(rows) < len(order) / 2]
+    quotas = (np.maximum(share * counts, least).repeat(counts) for share in shares)
+    return [np.sort(order[ranks < quota]) for quota in quotas]
+
+
+def _samples(study: Study, random: np.random.RandomState) -> list[np.ndarray]:
+    count = np.count_nonzero(study.data.weights)
+    steps = math.ceil(math.log(count / _FIRST_SAMPLE, _GROWTH))
+    samples = sample_rows(study, [_GROWTH**-step for step in range(steps, 0, -1)], random)
+    return [rows for rows in samples if len(rows) < count / 2]
 
 
 class Search:
-    """Tries the families on a study. `stages` holds its trials on ever more of the rows."""
+    """Tries the families on a study. `stages` holds its trials on ever more of the rows.
+
+    With `learn`, which gives the scales of a setting's models, the best family gets a successor
+    with those scales, for as long as that helps. `families` then grows.
+    """
 
     def __init__(
         self,
@@ -148,8 +169,10 @@ class Search:
         open_trials: Callable[[Study], Trials],
         advance: Callable[[float], None],
         random: np.random.RandomState,
+        learn: Callable[[Study, Setting], Scales] | None = None,
     ) -> None:
-        self._study, self._families, self._random = study, families, random
+        self._study, self._families, self._random = study, list(families), random
+        self.families, self._learn = list(families), learn
         self._open_trials, self._advance, self._left = open_trials, advance, 0.0
         self.stages: list[Trials] = []
 
@@ -183,6 +206,27 @@ class Search:
                 return
             best = scores.mean()
             self._try([each for one, _ in leaders for each in family.near(one, step, thorough)])
+
+    def _rescale(self) -> None:
+        """A sample that lost a fold is passed over, since scales go by the folds' numbers."""
+        trials = self.stages[-1]
+        if self._learn is None or len(trials.study.splits) < len(self._study.splits):
+            return
+        for _ in range(_ROUNDS):
+            leaders = [each for each in _leaders(trials) if describe(each[0].kernel.kind).decays]
+            if not leaders or trials.out_of_time:
+                return
+            setting, scores = leaders[0]
+            parent = next(family for family in self.families if family.owns(setting))
+            family = parent.with_scales(self._learn(trials.study, setting))
+            self.families.append(family)
+            self._try([*family.near(family.middle()._replace(C=setting.C), 1, False)])
+            self._climb(family, 1, 1)
+            reached = max((each.mean() for _, each in _leaders(trials, family)), default=-math.inf)
+            if reached > scores.mean():  # it goes on to more rows, in place of earlier scales
+                self._families = [f for f in self._families if f.scales is None] + [family]
+            if reached <= scores.mean() + _NOISE * _standard_error(scores):
+                return
 
     def _openings(self, earlier: Trials, family: Family, thorough: bool) -> list[Setting]:
         """What to try first on more rows: nothing, if the family has fallen behind."""
@@ -223,6 +267,7 @@ class Search:
             self._try([setting for each in openings for setting in each], 1 if given else 0.6)
             for family in () if given else self._families:
                 self._climb(family, 1, 1 if earlier else 3)
-                if rows is None and thorough:
-                    self._climb(family, 0.5, 1)
+            self._rescale()
+            for family in self._families if rows is None and thorough and not given else ():
+                self._climb(family, 0.5, 1)
             self._advance(self._left)

@@ -42,7 +42,7 @@ def tabulate(
     for name in sorted({name for each in parameters for name in each}):
         values = [each.get(name, np.nan) for each in parameters]
         numeric = all(isinstance(value, int | float) for value in values)
-        results[f"param_{name}"] = np.array(values, None if numeric else object)
+        results[f"param_{name}"] = np.array(values) if numeric else np.fromiter(values, object)
     results["params"], scores = parameters, outcomes[..., SCORE]
     results |= {f"split{fold}_test_score": column for fold, column in enumerate(scores.T)}
     means = results["mean_test_score"] = scores.mean(axis=1)

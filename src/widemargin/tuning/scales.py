@@ -16,7 +16,7 @@ from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.gram import Matrix
 from widemargin.runtime.threads import ThreadPool
 
-_PAIRS = 512  # of rows; a flag that one row in a hundred has then differs in about ten
+PAIRS = 512  # of rows; a flag that one row in a hundred has then differs in about ten
 _PROBES = 4096  # changed rows that the model is asked about, shared among the columns
 _LEAST_PROBES, _MOST_PROBES = 16, 200  # for one column
 _MOST_COLUMNS = 1000  # the others, which vary least, share one scale
@@ -26,7 +26,7 @@ _FLOOR = 1e-3  # of the greatest spread; a feature with no scale at all could ne
 
 def _pairs(X: Matrix) -> tuple[Matrix, Matrix]:
     """Some rows, and the step from each to another."""
-    rows = np.random.default_rng(0).permutation(X.shape[0])[:_PAIRS]
+    rows = np.random.default_rng(0).permutation(X.shape[0])[:PAIRS]
     first, second = (X[each].astype(np.float64) for each in (rows, np.roll(rows, 1)))
     if sp.issparse(X):
         first, second = sp.csr_array(first), sp.csr_array(second)
@@ -66,7 +66,7 @@ def measure_relevance(
     starts, steps = _pairs(X)
     columns, (rows, features) = _number_columns(columns, steps), steps.nonzero()
     count = columns.max() + 1
-    changed, rows = np.divmod(np.unique(columns[features] * _PAIRS + rows), _PAIRS)
+    changed, rows = np.divmod(np.unique(columns[features] * PAIRS + rows), PAIRS)
     each = np.clip(_PROBES // count, _LEAST_PROBES, _MOST_PROBES)
     probes = np.flatnonzero(np.arange(len(rows)) - changed.searchsorted(changed) < each)
 

@@ -20,7 +20,7 @@ from widemargin.fitting.model import Model
 from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.supplied import take
 from widemargin.solvers.report import STATUS, Status
-from widemargin.svm.inputs import weigh_classes
+from widemargin.svm.inputs import resolve_gamma, weigh_classes
 
 Split = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those to score
 
@@ -28,12 +28,42 @@ Split = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those to scor
 SCORE, FIT_TIME, SCORE_TIME, UNCONVERGED = range(4)
 
 
+@dataclass(frozen=True, eq=False)
+class Scales:
+    """A gamma for each feature. A fold's is learned from the rows that it trains on alone."""
+
+    by_fold: Sequence[np.ndarray]
+    pooled: np.ndarray  # for a model of all the rows
+
+
+class LearnedGamma(NamedTuple):
+    """A multiple of learned scales."""
+
+    factor: float
+    scales: Scales
+
+
 class KernelSetting(NamedTuple):
     """The kernel's part of a setting."""
 
     kind: Any
     degree: int | None  # None where the kernel has no such parameter
-    gamma: float | str | None
+    gamma: float | str | LearnedGamma | None
+
+    @property
+    def scales(self) -> Scales | None:
+        return self.gamma.scales if isinstance(self.gamma, LearnedGamma) else None
+
+    @property
+    def differs_by_fold(self) -> bool:
+        return self.gamma == "scale" or self.scales is not None
+
+    def times(self, factor: float) -> Self:
+        """With its gamma multiplied."""
+        gamma: Any = self.gamma
+        if isinstance(gamma, LearnedGamma):
+            return self._replace(gamma=gamma._replace(factor=factor * gamma.factor))
+        return self._replace(gamma=factor * gamma)
 
 
 class Setting(NamedTuple):
@@ -43,7 +73,9 @@ class Setting(NamedTuple):
     C: float
 
     def parameters(self) -> dict[str, Any]:
-        values = self.C, self.kernel.degree, self.kernel.gamma, self.kernel.kind
+        gamma: Any = self.kernel.gamma
+        gamma = gamma.factor * gamma.scales.pooled if isinstance(gamma, LearnedGamma) else gamma
+        values = self.C, self.kernel.degree, gamma, self.kernel.kind
         named = zip(("C", "degree", "gamma", "kernel"), values, strict=True)
         return {name: value for name, value in named if value is not None}
 
@@ -85,7 +117,17 @@ class Study:
         frame = None if self.frame is None else take(self.frame, rows)
         return replace(self, data=data, splits=splits, frame=frame)
 
-    def _fold(self, fold: int) -> TrainingSet:
+    def function(self, kernel: KernelSetting, fold: int = 0) -> KernelFunction:
+        """The kernel as this fold has it."""
+        gamma: Any = kernel.gamma or 0.0
+        if isinstance(gamma, LearnedGamma):
+            gamma = gamma.factor * gamma.scales.by_fold[fold]
+        elif isinstance(gamma, str):  # of the training rows, as a search over SVC would have it
+            gamma = resolve_gamma(gamma, self.data.X[self.splits[fold][0]], kernel.kind)
+        degree = 3 if kernel.degree is None else kernel.degree
+        return KernelFunction(kernel.kind, gamma, degree, self.template.coef0)
+
+    def training(self, fold: int) -> TrainingSet:
         """The data with no weight on the rows that the fold does not train on."""
         data, train = self.data, self.splits[fold][0]
         data = data._replace(weights=np.bincount(train, minlength=len(self)) * data.weights)
@@ -119,7 +161,7 @@ class Study:
         self, session: KernelSession, function: KernelFunction, model: Model, fold: int
     ) -> float:
         """The user's scorer gets an estimator like any other."""
-        data, held, estimator = self._fold(fold), self.splits[fold][1], copy.copy(self.template)
+        data, held, estimator = self.training(fold), self.splits[fold][1], copy.copy(self.template)
         estimator.set_params(C=float(model.C[0]), n_jobs=1)
         estimator.set_params(kernel=function.kind, degree=function.degree, gamma=function.gamma)
         if function.kind == "precomputed":
@@ -147,7 +189,7 @@ class Study:
         """
         outcomes, began = np.full((len(Cs), len(folds), 4), np.nan), time.perf_counter()
         path = [replace(self.template._formulation(), C=C) for C in Cs]
-        paths = fit_models(session, path, [self._fold(fold) for fold in folds])
+        paths = fit_models(session, path, [self.training(fold) for fold in folds])
         outcomes[..., FIT_TIME] = (time.perf_counter() - began) / len(Cs) / len(folds)
 
         def score(place: int) -> None:

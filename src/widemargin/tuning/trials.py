@@ -16,7 +16,6 @@ from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.whole_matrix import WholeMatrix
 from widemargin.runtime import cluster
 from widemargin.runtime.threads import ThreadPool
-from widemargin.svm.inputs import resolve_gamma
 from widemargin.tuning.study import SCORE, KernelSetting, Setting, Study
 
 _PART_MEGABYTES = 100  # of cache_size, for the tiles of each part in progress
@@ -32,20 +31,13 @@ class _Part(NamedTuple):
     folds: range
 
 
-def _function(study: Study, kernel: KernelSetting, fold: int = 0) -> KernelFunction:
-    kind, degree, gamma = kernel
-    if isinstance(gamma, str):  # of the training rows, as a search over SVC would have it
-        gamma = resolve_gamma(gamma, study.data.X[study.splits[fold][0]])
-    return KernelFunction(kind, gamma or 0.0, 3 if degree is None else degree, study.template.coef0)
-
-
 def _run(
     study: Study, ends: float, kept: WholeMatrix | None, pool: ThreadPool | None, part: _Part
 ) -> np.ndarray | None:
     """The part's outcomes, unless its kernel overflows or it is already the time of day `ends`."""
     if time.time() > ends:
         return None
-    function, template = _function(study, part.kernel, part.folds[0]), study.template
+    function, template = study.function(part.kernel, part.folds[0]), study.template
     settings = Settings.of(template)._replace(cache_size=min(template.cache_size, _PART_MEGABYTES))
     limit = TimeLimit.after(time.perf_counter(), ends - time.time())
     used: tuple[KernelFunction, Any] = function, study.data.X
@@ -93,7 +85,7 @@ class Trials:
         return (
             not self._on_gpu
             and isinstance(kernel.gamma, float)
-            and self._kept.pays(_function(self.study, kernel))
+            and self._kept.pays(self.study.function(kernel))
         )
 
     def _model_bytes(self) -> int:
@@ -106,7 +98,7 @@ class Trials:
         classes = len(study.data.classes)
         folds = len(together(count, len(study), classes, self._on_gpu or keeps)[0])
         large = folds == 1
-        folds = 1 if kernel.gamma == "scale" else min(folds, models)
+        folds = 1 if kernel.differs_by_fold else min(folds, models)
         # A large C can take far longer than a small one, which should not have to wait for it.
         steps = min(models // folds, 2 if self._ends < math.inf else 4 if large else len(Cs))
         return [

@@ -15,14 +15,9 @@ import pandas as pd
 from widemargin.tables.preparing import identifiers
 from widemargin.tables.preparing.categories import count_categories
 from widemargin.tables.preparing.prose import learn_terms
-from widemargin.tables.preparing.scaling import (
-    CODES,
-    find_wild,
-    has_unit_rows,
-    is_fill,
-    tame_limits,
-)
+from widemargin.tables.preparing.scaling import has_unit_rows, tame_limits
 from widemargin.tables.reading.values import as_days
+from widemargin.tuning.wild_values import CODES, find_wild, is_fill
 
 Plan = dict[str, Any]
 

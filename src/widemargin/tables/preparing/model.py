@@ -10,7 +10,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from widemargin.tables.preparing.scaling import find_wild_targets
+from widemargin.tuning.wild_values import find_wild_targets
 
 _LEAD = 1e-6  # of the predicted class's probability, where it would not have been the greatest
 

@@ -16,7 +16,6 @@ from widemargin.tables.preparing import identifiers
 from widemargin.tables.preparing.columns import cell_kind
 from widemargin.tables.preparing.encoder import SET_ASIDE, TableEncoder
 from widemargin.tables.preparing.file_model import FileModel
-from widemargin.tables.preparing.scaling import HUGE, find_wild, find_wild_targets
 from widemargin.tables.preparing.table_model import TableModel
 from widemargin.tables.preparing.targets import (
     CLASSIFICATION,
@@ -32,6 +31,7 @@ from widemargin.tables.reading.options import ReadOptions
 from widemargin.tables.reading.source import DataFile
 from widemargin.tables.reading.table import Table, naming
 from widemargin.tables.reading.values import CellError
+from widemargin.tuning.wild_values import HUGE, find_wild, find_wild_targets
 
 _TARGET_NAMES = ("target", "label", "class", "y")
 _DENSE_ENTRIES = 1 << 27
