@@ -81,7 +81,7 @@ def test_scored_rows_reach_neither_the_preparation_nor_the_search(monkeypatch, c
     monkeypatch.setattr(SVCCV, "fit", spy_on_search)
     monkeypatch.setattr(TableModel, "predict", spy_on_predict)
     outcome = TableTrainer(examples(X, y), SVC(), SVCCV([1, 10], [0.1])).run()
-    assert (len(outcome.rows), len(seen[-1])) == (150 if nested else 30, 150)
+    assert (len(outcome.rows), len(seen[0])) == (150 if nested else 30, 150)
 
 
 @pytest.mark.parametrize("jitter", [0, 1e-3])

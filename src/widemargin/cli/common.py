@@ -114,8 +114,11 @@ def load_model(path: Path, jobs: int | None = None, device: str = "cpu") -> Any:
 
 
 def describe_certificate(estimator: Any) -> str:
-    if math.isnan(estimator.kkt_violation_):
+    if math.isnan(estimator.duality_gap_):
         return "NOT certified: no time was left for that"
+    if hasattr(estimator, "relative_gap_"):
+        verdict = "certified" if estimator.relative_gap_ <= estimator.tol else "NOT converged"
+        return f"{verdict}: relative gap {estimator.relative_gap_:.2g} (tol {estimator.tol:g})"
     verdict = "NOT converged" if estimator.fit_status_ else "certified"
     return (
         f"{verdict}: KKT violation {estimator.kkt_violation_:.2g} (tol {estimator.tol:g}), "
@@ -124,7 +127,11 @@ def describe_certificate(estimator: Any) -> str:
 
 
 def describe_fit(estimator: Any, seconds: float) -> str:
-    vectors = f"{len(estimator.support_):,} support vectors"
+    vectors = "A linear model"
+    if hasattr(estimator, "support_"):
+        vectors = f"{len(estimator.support_):,} support vectors"
+    if hasattr(estimator, "n_cells_"):
+        vectors += f" of {estimator.n_cells_:,} cells"
     return f"{vectors} in {seconds:.3f} s; {describe_certificate(estimator)}"
 
 

@@ -47,6 +47,11 @@ class Recipe(NamedTuple):
         """Values for C or gamma are taken as final, unless there is a choice among several."""
         return task != OUTLIERS and (self._has_choice or not (self.cost or self.gamma))
 
+    @property
+    def races(self) -> bool:
+        """Whether the kind of model is left to `train`."""
+        return not any(self._lists.values())
+
     def _check(self, task: str) -> None:
         for flag, is_given, tasks in (
             ("-C", self.cost, (CLASSIFICATION, REGRESSION)),
@@ -80,8 +85,9 @@ class Recipe(NamedTuple):
 
     def estimator(self, task: str, probability: bool) -> Any:
         self._check(task)
+        check_values("train", {"max_time": self.max_time})
         given = {name: values[0] for name, values in self._lists.items() if values}
-        given |= self._shared(task) | {"max_time": None if self.searches(task) else self.max_time}
+        given |= self._shared(task)
         estimator: Any
         if task == OUTLIERS:
             estimator = OneClassSVM(nu=_OUTLIER_SHARE if self.nu is None else self.nu, **given)
@@ -98,12 +104,13 @@ class Recipe(NamedTuple):
         shared = self._shared(task)
         if task == CLASSIFICATION and _NEEDS_PROBABILITIES.search(self.scoring or ""):
             shared["probability"] = True
+        if task == REGRESSION:
+            shared["all_rows"] = True  # the fill values have been left out already
         return (SVRCV if task == REGRESSION else SVCCV)(
             Cs=self.cost or None,
             gammas=self.gamma or None,
             kernel=self.kernel or "rbf",
             degree=self.degree or 3,
             scoring=self.scoring or ("balanced_accuracy" if self.balanced else None),
-            max_time=self.max_time,
             **shared,
         )

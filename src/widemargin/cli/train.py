@@ -1,10 +1,12 @@
 """`widemargin train`"""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from itertools import count
 from pathlib import Path
+from time import perf_counter
 from typing import Annotated, Any
 
 from typer import BadParameter, Exit, Option
@@ -12,7 +14,7 @@ from typer import BadParameter, Exit, Option
 from widemargin.cli import options
 from widemargin.cli.common import check_output, describe_fit, say, say_estimates, say_table
 from widemargin.extras import require
-from widemargin.kernels.catalogue import ON_FEATURES
+from widemargin.kernels.catalogue import KERNELS, ON_FEATURES
 
 _MOST_COLUMNS = 60
 
@@ -50,14 +52,11 @@ def _cluster(address: str | None) -> Iterator[None]:
         yield
 
 
-def _describe(loaded: Any) -> None:
+def _describe(loaded: Any, model: Any, X: Any) -> None:
     """What was read, and what is done with it, before the long work begins."""
-    from sklearn.base import clone
-
     from widemargin.tables.cells import listed, shown
 
-    model, target = clone(loaded.model), getattr(loaded.model, "target", None)
-    rows, features = model.fit_features(loaded.X).shape
+    (rows, features), target = X.shape, getattr(model, "target", None)
     classes = sorted(set(loaded.y.tolist())) if loaded.task == Task.classification else []
     for note in (*loaded.notes, *loaded.group_notes):
         say(note)
@@ -104,7 +103,7 @@ def train(
     ] = None,
     scale: Annotated[bool, Option(help="Bring the features to one scale.")] = True,
     kernel: Annotated[
-        list[KernelName] | None, Option(case_sensitive=False, help="Default: rbf.")
+        list[KernelName] | None, Option(case_sensitive=False, help="By default, several are tried.")
     ] = None,
     cost: Annotated[
         list[float] | None, Option("-C", "-c", "--C", help="The price of a margin error.")
@@ -128,8 +127,13 @@ def train(
     proba: Annotated[bool | None, Option(help="Fit probabilities, for predict --proba.")] = None,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Draws the folds.")] = 0,
     tol: Annotated[float, Option(help="The largest KKT violation to accept.")] = 1e-3,
-    max_time: Annotated[
-        float | None, Option(help="Seconds for the search or, with no search, for a fit.")
+    max_time: Annotated[float | None, Option(help="Seconds for the whole command.")] = None,
+    local: Annotated[
+        bool | None,
+        Option(
+            "--local/--exact",
+            help="An SVM for each cell of the rows, or one for all. By default, as time allows.",
+        ),
     ] = None,
     cache_size: Annotated[float | None, Option(help="Megabytes for stored kernel values.")] = None,
     jobs: options.Jobs = None,
@@ -148,12 +152,12 @@ def train(
     year_first: options.YearFirst = False,
     all_rows: options.AllRows = False,
 ) -> None:
-    """Prepare the data, search for C and gamma, estimate the score, and save the model.
+    """Prepare the data, search for the best model, estimate the score, and save the model.
 
     A value for -C or --gamma skips the search. Repeat -C, --gamma, --kernel or --degree to search
     among those values. Options that name a column can be repeated too.
     """
-    given = dict(locals())
+    given, deadline = dict(locals()), perf_counter() + (max_time or math.inf)
     check_output(output, data)
     if report is not None:
         check_output(report, data)
@@ -171,6 +175,7 @@ def train(
     from widemargin.cli.recipe import Recipe
     from widemargin.tables.reading.table import naming
     from widemargin.tables.training.data import ColumnRoles, load_data
+    from widemargin.tables.training.time_budget import affordable_rows
     from widemargin.tables.training.trainer import TableTrainer
 
     recipe = Recipe(*(given[name] for name in Recipe._fields))
@@ -178,6 +183,7 @@ def train(
     kinds = {name: kind for kind, names in named.items() for name in names or []}
     aim = Task.outliers.value if outliers else task and task.value
     roles = ColumnRoles(target, kinds, group, time)
+    scale = scale and not any(KERNELS[name].keeps_origin for name in given["kernel"])
     loaded = load_data(data, roles, aim, scale, options.file_options(given))
     is_table = hasattr(loaded.model, "encoder")
     if is_table and loaded.task == Task.classification and "linear" not in (kernel or []):
@@ -185,15 +191,26 @@ def train(
     # LIBSVM text with its parameters given is a request for one fit, and nothing slower.
     thorough = recipe.searches(loaded.task) or is_table
     estimator = recipe.estimator(loaded.task, thorough if proba is None else proba)
-    trainer = TableTrainer(loaded, estimator, recipe.search(loaded.task), seed, say)
+    if local and loaded.task == Task.outliers:
+        raise ValueError("--local is for classification or regression, but the task is outliers")
+    if local is None and not (thorough and loaded.task != Task.outliers and device == "cpu"):
+        local = False
     with naming(data):
-        _describe(loaded)
+        loaded, search = affordable_rows(loaded, deadline), recipe.search(loaded.task)
+        races = recipe.races and scale
+        trainer = TableTrainer(loaded, estimator, search, seed, say, races, local, deadline)
+        _describe(loaded, *trainer.tuner.whole)
     with _cluster(scheduler):
         wanted = thorough or report is not None if estimate is None else estimate
         result = trainer.run(wanted, every_row=report is not None)
 
     for part in (result.model.estimator, result.model.estimator_):
-        part.set_params(verbose=False, n_jobs=None, device="cpu")  # the next machine may differ
+        portable = {
+            "verbose": False,
+            "n_jobs": None,
+            "device": "cpu",
+        }  # the next machine may differ
+        part.set_params(**{name: portable[name] for name in portable.keys() & part.get_params()})
     output = _spare_name(output) if result.interrupted else output
     save(result.model, output)
     say(describe_fit(result.model.estimator_, result.seconds))

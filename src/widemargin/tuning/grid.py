@@ -30,6 +30,7 @@ class Axis(NamedTuple):
     values: Sequence[Any]
     first: Sequence[Any]  # those to try first
     stride: int  # places in `values` that make a whole step
+    unit: float = 1.0  # the value that suits the data, if the others were found from it
 
     @classmethod
     def given(cls, values: Sequence[Any]) -> "Axis":
@@ -38,9 +39,8 @@ class Axis(NamedTuple):
 
     @classmethod
     def around(cls, unit: float, first: range, reach: range) -> "Axis":
-        return cls(
-            [unit * 2.0**power for power in reach], [unit * 2.0**power for power in first], 2
-        )
+        values, firsts = ([unit * 2.0**power for power in each] for each in (reach, first))
+        return cls(values, firsts, 2, unit)
 
     def moved(self, value: Any, steps: float) -> Any:
         place = self.values.index(value) + int(steps * self.stride)

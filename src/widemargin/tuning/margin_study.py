@@ -12,8 +12,6 @@ from widemargin.tuning.study import Study
 
 _SLOPES = 2.0 ** np.arange(-2, 5, 0.25)  # of the sigmoids that are tried
 
-MODE = __import__("os").environ.get("MODE")
-
 
 class MarginStudy(Study):
     """A classifier's plain score is one less the mean square of the doubt in each row's own class.
@@ -24,8 +22,6 @@ class MarginStudy(Study):
 
     def score_margins(self, margins: np.ndarray, fold: int) -> np.ndarray:
         """By model, from the held rows' margins against their strongest rivals, (rows, models)."""
-        if MODE == "acc":
-            return (margins > 0).mean(axis=0)
         doubts = (1 - np.tanh(margins[..., None] * (_SLOPES / 2))) / 2
         weights = self.data.costs[self.splits[fold][1]]
         return 1 - np.average(doubts**2, 0, weights).min(axis=1)

@@ -143,7 +143,7 @@ class Race:
             sample = study.sample(chosen)
             study = sample if len(sample.splits) == len(study.splits) else study
         scored = np.cumsum([len(held) for _, held in study.splits])
-        return replace(study, splits=study.splits[: scored.searchsorted(_SCORED_ROWS) + 1])
+        return replace(study, splits=study.splits[: int(scored.searchsorted(_SCORED_ROWS)) + 1])
 
     def _round(self, step: Callable[[Entrant], None], count: int, share: float) -> None:
         """The first `count` entrants take a step, which is `share` of the race."""
@@ -178,7 +178,7 @@ class Race:
             self._round(self._rescale, 1, 0.15)
             self._round(Entrant.climb_gamma, 1, 0.15)
 
-    def run(self, X: Any, y: Any, sample_weight: Any, groups: Any, grows: bool = True) -> None:
+    def run(self, X: Any, y: Any, sample_weight: Any, groups: Any, *, grows: bool = True) -> None:
         """Unless `grows` is false, the finalists go on to more rows."""
         search, seconds = self._search, self._search.max_time or math.inf
         ends, limit = time.time() + seconds, TimeLimit.after(time.perf_counter(), seconds)
@@ -190,7 +190,7 @@ class Race:
         self._progress = Progress("Race" if search.verbose else None)
         try:
             with suppress(OutOfTimeError), self._pool:
-                self._run(MarginStudy(**vars(study)), family.Cs.first[0] * 2, grows)
+                self._run(MarginStudy(**vars(study)), family.Cs.unit, grows)
         finally:
             self._progress.close()
         self.cut_short = time.time() > ends

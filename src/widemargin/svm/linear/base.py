@@ -29,7 +29,7 @@ from widemargin.solvers.linear.lagrangian import GapTracker, LinearSolution
 from widemargin.solvers.problem import Limits
 from widemargin.solvers.report import Status
 from widemargin.svm.estimator import Estimator
-from widemargin.svm.inputs import check_features, check_weights
+from widemargin.svm.inputs import check_features, check_groups, check_weights
 
 _ADVICE = {
     Status.OUT_OF_STEPS: "The fit stopped at max_iter={max_iter}; raise it.",
@@ -62,11 +62,15 @@ class LinearSVM(Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on the rows of X. A row's `sample_weight` multiplies its loss."""
+        return self._fit(X, y, sample_weight)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> Self:
         limit = TimeLimit.after(time.perf_counter(), self.max_time)
         with self._fitting():
             X = check_features(self, X, reset=True)
             weights = check_weights(sample_weight, X.shape[0])
             data = self._training_data(X, y, weights)
+            data = data._replace(groups=check_groups(groups, len(weights)))
 
             def fit(estimator: Self, rows: np.ndarray | None, limit: TimeLimit) -> bool:
                 return estimator._fit_rows(
@@ -78,7 +82,7 @@ class LinearSVM(Estimator):
             elif advice := self._fit_in_time(fit, data, limit, power=1.2):
                 self._advice, self.relative_gap_, self.duality_gap_ = advice, math.nan, math.nan
         if advice := self.__dict__.pop("_advice"):
-            warnings.warn(advice, ConvergenceWarning, stacklevel=2)
+            warnings.warn(advice, ConvergenceWarning, stacklevel=3)
         return self
 
     def _fit_rows(self, data: TrainingSet, limit: TimeLimit) -> bool:

@@ -1,5 +1,6 @@
 """Linear support vector classification."""
 
+import copy
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -8,15 +9,18 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import ClassifierMixin
 from sklearn.utils import check_X_y
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.fitting.data import TrainingSet
+from widemargin.fitting.time_limit import TimeLimit
 from widemargin.kernels.design import Design
 from widemargin.runtime.threads import ThreadPool
 from widemargin.solvers.linear.crammer_singer import JointLoss
 from widemargin.solvers.linear.lagrangian import GapTracker
 from widemargin.solvers.linear.lasso import solve_l1
 from widemargin.svm.inputs import class_data
+from widemargin.svm.linear import calibration
 from widemargin.svm.linear.base import Job, LinearSVM
 from widemargin.svm.parameters import LINEAR_SVC_RULES, Rule, check_values
 
@@ -44,6 +48,8 @@ class LinearSVC(ClassifierMixin, LinearSVM):
         That feature's value. The larger it is, the less the intercept is penalised.
     class_weight : dict, "balanced" or None, default=None
         Multiplies C for each class. With three or more and "ovr", only in its own problem.
+    probability : bool, default=False
+        Whether to fit `predict_proba`, by cross-validation. It takes up to five more fits.
     verbose : int, default=0
         Whether to show a progress bar.
     random_state : int, RandomState or None, default=None
@@ -59,6 +65,8 @@ class LinearSVC(ClassifierMixin, LinearSVM):
         The objective is within this of the optimum; the largest over the problems.
     relative_gap_ : float
         The same, as a share of the objective.
+    probA_, probB_ : float
+        With `probability`, the slope and the offset that turn scores into logits.
 
     The rest are as in scikit-learn: `classes_`, `coef_`, `intercept_`, `n_features_in_`,
     `feature_names_in_` and `n_iter_`.
@@ -67,6 +75,7 @@ class LinearSVC(ClassifierMixin, LinearSVM):
     penalty: str
     multi_class: str
     class_weight: Any
+    probability: bool
     _rules: ClassVar[dict[str, Rule]] = LINEAR_SVC_RULES
 
     def __init__(
@@ -81,6 +90,7 @@ class LinearSVC(ClassifierMixin, LinearSVM):
         fit_intercept: bool = True,
         intercept_scaling: float = 1,
         class_weight: dict[Any, float] | str | None = None,
+        probability: bool = False,
         verbose: int = 0,
         random_state: Any = None,
         max_iter: int = 1000,
@@ -88,6 +98,20 @@ class LinearSVC(ClassifierMixin, LinearSVM):
         n_jobs: int | None = None,
     ) -> None:
         self._keep(locals())
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Train on the rows of X. A row's `sample_weight` multiplies its loss.
+
+        With `probability`, rows that have the same value in `groups` stay in one inner fold.
+        """
+        return self._fit(X, y, sample_weight, groups)
+
+    def _fit_rows(self, data: TrainingSet, limit: TimeLimit) -> bool:
+        finished = super()._fit_rows(data, limit)
+        if self.probability:
+            plain = copy.copy(self).set_params(probability=False, verbose=0)
+            self.probA_, self.probB_ = calibration.calibrate(plain, data, limit)
+        return finished
 
     def _training_data(self, X: Any, y: Any, weights: np.ndarray) -> TrainingSet:
         if (self.penalty, self.loss, self.multi_class) == ("l1", "hinge", "ovr"):
@@ -147,6 +171,13 @@ class LinearSVC(ClassifierMixin, LinearSVM):
         return np.asarray(self.classes_).take(
             np.where(getattr(self, "has_weight_", True), scores, -np.inf).argmax(axis=1)
         )
+
+    @available_if(lambda self: self.probability)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of `classes_`: a sigmoid of the score, or a softmax of them."""
+        check_is_fitted(self, "probA_")
+        scores = self.decision_function(X)
+        return calibration.probabilities(scores, self.probA_, self.probB_, self.has_weight_)
 
     def densify(self) -> Self:
         """Store `coef_` as an array."""

@@ -1,5 +1,6 @@
 """The model that `widemargin train` saves for LIBSVM text."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -30,23 +31,42 @@ class FileModel(PreparedModel):
     wild_columns_ = np.zeros(0, np.intp)
 
     def __init__(
-        self, estimator: Any, scale: bool = True, first_index: int = 1, all_rows: bool = False
+        self,
+        estimator: Any,
+        scale: bool = True,
+        first_index: int = 1,
+        all_rows: bool = False,
+        ranks: bool = False,
     ) -> None:
         self.estimator = estimator
         self.scale = scale
         self.first_index = first_index
         self.all_rows = all_rows
+        self.ranks = ranks
+
+    @property
+    def is_text(self) -> bool:
+        return self.has_unit_rows_
+
+    def number_features(self) -> np.ndarray:
+        return self.columns_ if self.scales_features else np.zeros(0, np.intp)
+
+    def scale_names(self) -> tuple[Sequence[int], np.ndarray]:
+        """The names are the file's indices."""
+        return range(self.first_index, self.first_index + self.n_features_in_), np.arange(
+            self.n_features_in_
+        )
 
     @property
     def scales_features(self) -> bool:
         return self.scale and not self.has_unit_rows_
 
-    def fit(self, X: Any, y: Any = None, groups: Any = None, **arguments: Any) -> Self:
-        super().fit(X, y, groups, **arguments)
+    def fit_estimator(self, features: Any, y: Any, groups: Any, **arguments: Any) -> Self:
+        super().fit_estimator(features, y, groups, **arguments)
         self.estimator_.first_index_ = self.first_index_ = self.first_index
         return self
 
-    def fit_features(self, X: Any) -> sp.csr_array:
+    def _fit_encoding(self, X: Any) -> None:
         X = sp.csr_array(X, dtype=np.float64)
         self.n_features_in_ = X.shape[1]
         self.has_unit_rows_ = has_unit_rows(X)
@@ -57,8 +77,7 @@ class FileModel(PreparedModel):
             self.columns_, self.half_ranges_ = columns[varies], (greatest / 2 - least / 2)[varies]
             self.offsets_ = np.clip(0, least, greatest)[varies]
             if is_regressor(self):
-                self.half_ranges_ *= dense_deviations(keep_columns(self.features(X), self.columns_))
-        return self.features(X)
+                self.half_ranges_ *= dense_deviations(keep_columns(self._encode(X), self.columns_))
 
     def _clipped(self, X: sp.csr_array) -> sp.csr_array:
         if not len(self.wild_columns_):
@@ -68,7 +87,7 @@ class FileModel(PreparedModel):
         X.data[wild] = X.data[wild].clip(low, high)
         return X
 
-    def features(self, X: Any) -> sp.csr_array:
+    def _encode(self, X: Any) -> sp.csr_array:
         X = sp.csr_array(check_array(X, accept_sparse="csr", dtype=np.float64))
         if not self.scales_features:
             return X

@@ -1,6 +1,7 @@
 """What the models that `widemargin train` saves have in common."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
+from widemargin.tables.preparing.ranks import Ranks, apply_ranks, fit_ranks
 from widemargin.tuning.wild_values import find_wild_targets
 
 _LEAD = 1e-6  # of the predicted class's probability, where it would not have been the greatest
@@ -42,24 +44,69 @@ class PreparedModel(BaseEstimator, ABC):
     whatever its unit. Predictions are in the target's own unit. Wild targets, such as -9999 among
     prices, get no weight, unless `all_rows` is set.
 
+    With `ranks`, numbers are replaced by their ranks. The estimator's `gamma` may be a dict, by the
+    names that `scale_names` gives.
+
     Probabilities weigh the classes as the estimator does, and the likeliest is the prediction.
     """
 
     estimator: Any
     scale: bool
     all_rows: bool
+    ranks: bool
+    ranks_: Ranks | None = None
 
     @property
     def scales_features(self) -> bool:
         return self.scale
 
+    @property
     @abstractmethod
-    def fit_features(self, X: Any) -> Any:
-        """Learn the preparation, and return `features(X)`."""
+    def is_text(self) -> bool:
+        """Whether the features are tf-idf, or like it, and nothing else."""
 
     @abstractmethod
+    def _fit_encoding(self, X: Any) -> None:
+        """Learn all of the preparation but the ranks."""
+
+    @abstractmethod
+    def _encode(self, X: Any) -> Any:
+        """The features, before any are replaced by ranks."""
+
+    @abstractmethod
+    def number_features(self) -> np.ndarray:
+        """The places of the features that are measurements, and so could be ranked."""
+
+    @abstractmethod
+    def scale_names(self) -> tuple[Sequence[Any], np.ndarray]:
+        """The names that a `gamma` may go by, and for each feature the place of its own."""
+
+    def with_ranks(self, encoded: Any, wanted: bool) -> Any:
+        """Learn the ranks of these features if they are wanted, and return the final features."""
+        self.ranks_ = fit_ranks(encoded, self.number_features()) if wanted else None
+        return apply_ranks(self.ranks_, encoded) if self.ranks_ else encoded
+
+    def fit_features(self, X: Any) -> Any:
+        """Learn the preparation, and return `features(X)`."""
+        self._fit_encoding(X)
+        return self.with_ranks(self._encode(X), self.ranks)
+
     def features(self, X: Any) -> Any:
         """X as the estimator sees it."""
+        return apply_ranks(self.ranks_, self._encode(X)) if self.ranks_ else self._encode(X)
+
+    def name_gammas(self, setting: dict[str, Any]) -> dict[str, Any]:
+        """With any gamma by feature as a dict, which outlasts a preparation on other rows."""
+        if not np.ndim(gamma := setting.get("gamma", 0)):
+            return setting
+        names, places = self.scale_names()
+        firsts = np.unique(places, return_index=True)[1]
+        return setting | {"gamma": dict(zip(names, gamma[firsts].tolist(), strict=True))}
+
+    def _gamma_by_feature(self, gammas: dict[Any, float]) -> np.ndarray:
+        """A feature that the dict lacks, such as the flag of a rare gap, gets the median."""
+        (names, places), usual = self.scale_names(), np.median(list(gammas.values()))
+        return np.array([gammas.get(name, usual) for name in names])[places]
 
     def fit_targets(self, y: Any, wild: np.ndarray | None = None) -> Any:
         """Learn the target's scale, and return y as the estimator sees it."""
@@ -77,10 +124,19 @@ class PreparedModel(BaseEstimator, ABC):
 
     def fit(self, X: Any, y: Any = None, groups: Any = None, **arguments: Any) -> Self:
         """Rows with one value of `groups` stay together in the folds that fit probabilities."""
-        features, estimator = self.fit_features(X), clone(self.estimator)
+        features = self.fit_features(X)
+        has_folds = getattr(self.estimator, "probability", True)
+        if groups is None and has_folds and has_fit_parameter(self.estimator, "groups"):
+            groups = self._find_groups(X)
+        return self.fit_estimator(features, y, groups, **arguments)
+
+    def fit_estimator(self, features: Any, y: Any, groups: Any, **arguments: Any) -> Self:
+        """The rest of `fit`, given what `fit_features` returned."""
+        estimator = clone(self.estimator)
+        if isinstance(getattr(estimator, "gamma", None), dict):
+            estimator.set_params(gamma=self._gamma_by_feature(estimator.gamma))
         if has_fit_parameter(estimator, "groups"):
-            has_folds = getattr(estimator, "probability", True)
-            arguments["groups"] = self._find_groups(X) if groups is None and has_folds else groups
+            arguments["groups"] = groups
         is_checked = is_regressor(self) and not self.all_rows
         wild = find_wild_targets(np.asarray(y, float), lambda: features) if is_checked else None
         if wild is not None and wild.any() and has_fit_parameter(estimator, "sample_weight"):

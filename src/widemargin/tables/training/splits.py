@@ -24,22 +24,31 @@ class RowRelations(NamedTuple):
         labels, times = (None if a is None else a[rows] for a in (self.labels, self.times))
         return self._replace(labels=labels, groups=self.groups[rows], times=times)
 
-    def _folds(self) -> np.ndarray:
-        return deal_folds(self.labels, self.groups, FOLDS, np.random.RandomState(self.seed))
+    def _folds(self, count: int = FOLDS) -> np.ndarray:
+        return deal_folds(self.labels, self.groups, count, np.random.RandomState(self.seed))
 
     def _can_train(self, rows: np.ndarray) -> bool:
         return len(rows) > 1 and (self.labels is None or np.ptp(self.labels[rows]) > 0)
 
-    def random_splits(self) -> list[Split]:
-        folds = self._folds()
-        return [
-            (np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(folds.max() + 1)
-        ]
+    def random_splits(self, count: int = FOLDS, first: int = FOLDS) -> list[Split]:
+        """The `first` of so many folds."""
+        folds = self._folds(count)
+        wanted = range(min(first, folds.max() + 1))
+        return [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in wanted]
+
+    def _has_ample_classes(self) -> bool:
+        """Whether two classes, or the quantities, have groups for every fold within a fold."""
+        firsts = np.unique(self.groups, return_index=True)[1]
+        if self.labels is None:
+            return len(firsts) >= FOLDS**2
+        return int((np.bincount(self.labels[firsts]) >= FOLDS**2).sum()) > 1
 
     def can_nest(self) -> bool:
         """Whether every fold within a fold would leave rows to train on, and two classes."""
         if len(self.groups) < 2 * FOLDS or len(np.unique(self.groups)) < 3:
             return False
+        if self._has_ample_classes():
+            return True
         return all(
             self._can_train(outer[inner])
             for outer, _ in self.random_splits()
