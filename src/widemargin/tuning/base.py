@@ -30,7 +30,7 @@ from widemargin.svm.parameters import SEARCH_RULES, Rule, listed
 from widemargin.tuning.grid import Family, Search, make_families
 from widemargin.tuning.rescaling import learn_scales
 from widemargin.tuning.results import deciding, tabulate
-from widemargin.tuning.study import UNCONVERGED, Scales, Setting, Study, apply_scorer
+from widemargin.tuning.study import UNCONVERGED, Scales, Setting, Split, Study, apply_scorer
 from widemargin.tuning.trials import Trials
 
 _SEARCH_SHARE = 0.8  # of max_time; the rest is kept for the refit
@@ -98,6 +98,23 @@ class SearchCV(Estimator):
         shared = {name: value for name, value in self.get_params(False).items() if name in names}
         return self._plain(**shared, kernel=listed(self.kernel)[0], degree=listed(self.degree)[0])
 
+    def _split(self, data: TrainingSet, groups: Any) -> list[Split]:
+        labelled = data.classes[data.targets] if len(data.classes) else data.targets
+        splitter = check_cv(self.cv, labelled, classifier=is_classifier(self))
+        return list(splitter.split(data.X, labelled, groups))
+
+    def _search(
+        self,
+        study: Study,
+        families: list[Family],
+        pool: ThreadPool,
+        ends: float,
+        advance: Callable[[float], None],
+        random: np.random.RandomState,
+    ) -> Search:
+        trials, learn = partial(Trials, pool=pool, ends=ends), self._learner(pool, ends)
+        return Search(study, families, trials, advance, random, learn)
+
     def _pose(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Study, list[Family]]:
         template = self._template()
         if template.device != "cpu":
@@ -114,12 +131,8 @@ class SearchCV(Estimator):
             vars(template).pop("feature_names_in_", None)
         (X, y, weights, *_), tame = data, ~self._fill_values(data)
         unit_C = self._prepare(template, data._replace(weights=weights * tame))
-        labelled = data.classes[y] if len(data.classes) else y
-        splits = list(
-            check_cv(self.cv, labelled, classifier=is_classifier(self)).split(X, labelled, groups)
-        )
         everyone = np.arange(len(y))
-        splits = [(everyone[train], everyone[test]) for train, test in splits]
+        splits = [(everyone[train], everyone[test]) for train, test in self._split(data, groups)]
         if self.scoring is None and not tame.all():  # one would decide a fold's R squared
             splits = [(train, test[tame[test]]) for train, test in splits]
         if not splits:
@@ -204,8 +217,7 @@ class SearchCV(Estimator):
             cutoff = TimeLimit.after(time.perf_counter(), ends - time.time()).cutoff
             pool = ThreadPool(self.n_jobs, cutoff)
             random = check_random_state(self.random_state or 0)
-            trials, learn = partial(Trials, pool=pool, ends=ends), self._learner(pool, ends)
-            search = Search(study, families, trials, progress.advance, random, learn)
+            search = self._search(study, families, pool, ends, progress.advance, random)
             try:
                 with suppress(OutOfTimeError), pool:
                     search.run(timed=self.max_time is not None)

@@ -109,11 +109,12 @@ class TableTrainer:
     def _estimate(
         self, result: TrainingResult, splits: list[Split], nested: bool, every: bool
     ) -> None:
-        """Models that differ in their settings, or that may be saved, need their probabilities."""
+        """A model needs probabilities if it may be saved, or to rank its rows among others'."""
         searches, parts = nested and self.searches, []
+        pooled = searches and self.data.positive is not None
         for split in splits if nested else splits[:1]:
             choice = self._choose_within(split[0]) if searches else self._choice
-            parts.append(self._hold_out(split, choice, searches or self.deadline < math.inf))
+            parts.append(self._hold_out(split, choice, pooled or self.deadline < math.inf))
         if nested:
             each = ", each with a search of its own" * searches
             method = f"all # rows, held out in {len(splits)} folds{each}"
