@@ -15,9 +15,11 @@ from widemargin.fitting.formulations.base import Formulation
 from widemargin.fitting.linear_views import undo_centring
 from widemargin.fitting.model import Model
 from widemargin.fitting.session import SCALE_ADVICE, Session
+from widemargin.fitting.shared_gram import SharedGram
 from widemargin.fitting.time_limit import NO_LIMIT, TimeLimit
 from widemargin.kernels.choice import OverflowingKernelError
 from widemargin.kernels.function import KernelFunction
+from widemargin.kernels.gram import Gram
 from widemargin.kernels.supplied import count_rows
 from widemargin.runtime import cluster
 from widemargin.runtime.threads import ThreadPool
@@ -29,6 +31,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _LOTS_PER_WORKER = 3
+_TOWERING = 2  # times the work of the next part: on one worker, it would keep the others waiting
 _FEW_ROWS = 1000  # more digits then cost less than the call itself
 _CAUSES = {
     Status.OUT_OF_STEPS: "Solver terminated early (max_iter={max_iter}).  "
@@ -90,6 +93,14 @@ class KernelSession(Session):
             )
             n_jobs = settings.n_jobs or device.at_once
         super().__init__(limits, pool or n_jobs, label, "KKT violation", limit.cutoff)
+        self._shared_X = cluster.Shared(X)
+        self._on_cluster: SharedGram | None = None
+
+    def __exit__(self, *error: object) -> None:
+        super().__exit__(*error)
+        if self._on_cluster is not None:
+            self._on_cluster.release()
+        self._shared_X.release()
 
     def solve(
         self,
@@ -104,27 +115,61 @@ class KernelSession(Session):
         The task keeps `held` bytes of the memory for itself.
         """
         shares = share_memory(self.gram, self.memory - held, sizes)
-        workers = cluster.workers() if len(parts) > 1 and not self._borrowed else 0
+        may_leave = len(parts) > 1 or max(sizes) > self._limits.max_block
+        workers = cluster.workers() if may_leave and not self._borrowed else 0
         if not workers:
-            return self._solve_here(task, parts, sizes, shares, share)
+            return self._solve_here(self.gram, task, parts, sizes, shares, share)
 
-        order, count = np.argsort(sizes)[::-1], min(len(parts), _LOTS_PER_WORKER * workers)
-        lots = [order[lot::count].tolist() for lot in range(count)]
+        order, work = np.argsort(sizes)[::-1].tolist(), sum(size * size + 1 for size in sizes)
+        first, results = order[0], {}
+        towers = len(parts) == 1 or sizes[first] ** 2 > _TOWERING * sizes[order[1]] ** 2
+        gram = self._shared_gram(sizes[first], workers) if towers else None
+        if gram is not None or len(parts) == 1:
+            own = share * (sizes[first] ** 2 + 1) / work
+            [results[order.pop(0)]] = self._solve_here(
+                gram or self.gram, task, [parts[first]], [sizes[first]], shares, own
+            )
+            share -= own
+        if order:
+            rest = [parts[i] for i in order], [sizes[i] for i in order]
+            solved = self._send_out(task, *rest, shares, share, workers)
+            results.update(zip(order, solved, strict=True))
+        return [results[index] for index in range(len(parts))]
+
+    def _shared_gram(self, rows: int, workers: int) -> Any:
+        """The Gram with its products on a Dask cluster, if that pays for so many rows."""
+        pays = SharedGram.pays(self.gram, rows, self.pool.size, workers)
+        if pays and self._on_cluster is None and (client := cluster.dask_client()):
+            make = partial(cuda.gram_on, "cpu", self.function, memory=self.memory)
+            serial = callable(self.function.kind)
+            self._on_cluster = SharedGram(self.gram, make, self._shared_X, client, serial)
+        return self._on_cluster if pays else None
+
+    def _send_out(
+        self,
+        task: Callable[[Solver, T], R],
+        parts: Sequence[T],
+        sizes: Sequence[int],
+        shares: tuple[int, int],
+        share: float,
+        workers: int,
+    ) -> list[R]:
+        """The parts, which come largest first, are dealt into a few lots for each worker."""
+        count = min(len(parts), _LOTS_PER_WORKER * workers)
         limit = TimeLimit(self._limits.deadline, self.pool.cutoff).shifted(
             time.time() - time.perf_counter()
         )
-        remote = partial(
-            _solve_elsewhere, self.function, self.X, self.settings, limit, task, shares
-        )
-        loads = [([parts[i] for i in lot], [sizes[i] for i in lot]) for lot in lots]
-        results: dict[int, R] = {}
-        for lot, solved in cluster.distribute(remote, loads):
-            results.update(zip(lots[lot], solved, strict=True))
+        remote = partial(_solve_elsewhere, self.function, self.settings, limit, task, shares)
+        lots = [(parts[lot::count], sizes[lot::count]) for lot in range(count)]
+        results: list[Any] = [None] * len(parts)
+        for lot, solved in cluster.distribute(remote, lots, self._shared_X):
+            results[lot::count] = solved
             self._progress.advance(share / count)
-        return [results[index] for index in range(len(parts))]
+        return results
 
     def _solve_here(
         self,
+        gram: Gram,
         task: Callable[[Solver, T], R],
         parts: Sequence[T],
         sizes: Sequence[int],
@@ -134,7 +179,7 @@ class KernelSession(Session):
         at_once, memory = shares
 
         def start(part: T, limits: Limits, watch: Callable[[float], None]) -> R:
-            return task(Solver(self.gram, limits._replace(memory=memory), self.pool, watch), part)
+            return task(Solver(gram, limits._replace(memory=memory), self.pool, watch), part)
 
         return self.run(start, parts, sizes, at_once, share)
 
@@ -176,14 +221,14 @@ class KernelSession(Session):
 
 def _solve_elsewhere(
     function: KernelFunction,
-    X: Any,
     settings: Settings,
     limit: TimeLimit,
     task: Callable[[Solver, T], R],
     shares: tuple[int, int],
+    X: Any,
     load: tuple[Sequence[T], Sequence[int]],
 ) -> list[R]:
     """Some parts of a fit, in another process. The `limit` is in times of day."""
     limit = limit.shifted(time.perf_counter() - time.time())
     with KernelSession(function, X, settings, None, limit) as session:
-        return session._solve_here(task, *load, shares)
+        return session._solve_here(session.gram, task, *load, shares)

@@ -85,6 +85,9 @@ class Gram(Protocol):
     skips_squares: bool = False
     """Whether `tile` saves work when it is given a `corner`."""
 
+    row_group: int = 1
+    """The rounding of a row's `product` may depend on the others in its run of so many."""
+
     def tile(
         self, rows: np.ndarray, precision: Precision, pool: ThreadPool, corner: int = 0
     ) -> np.ndarray:

@@ -88,6 +88,8 @@ def symmetrised(K: np.ndarray) -> np.ndarray:
 class FunctionGram(Gram):
     """See `Gram`. The function is called on bounded pieces."""
 
+    row_group = _SIDE
+
     def __init__(self, function: PairFunction, X: Any) -> None:
         self._function, self._X = function, X
         self.start_precision, self.seconds_per_value = np.float32, costs.CALLABLE_VALUE

@@ -1,7 +1,6 @@
 """The product of some rows' own square of K, from half of its values."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -25,19 +24,21 @@ def _both_ways(
         across[j] = total
 
 
-def symmetric_product(
+def strip(
     gram: Gram,
     room: Callable[[int], np.ndarray],
     rows: np.ndarray,
     weights: np.ndarray,
+    first: int,
     pool: ThreadPool,
 ) -> np.ndarray:
-    """K[rows, rows] @ weights. Threads take pieces, whose sums are added in a fixed order.
+    """What the SIDE rows from `first` add to the sums of themselves and all the rows before them.
 
-    `room(side)` gives the calling thread's space for a piece.
+    Threads take pieces. `room(side)` gives the calling thread's space for one.
     """
+    own = slice(first, first + SIDE)
 
-    def multiply(own: slice, other: slice) -> tuple[np.ndarray, np.ndarray]:
+    def multiply(other: slice) -> tuple[np.ndarray, np.ndarray]:
         pool.checkpoint()
         piece = room(SIDE)
         gram.rectangle(rows[other], rows[own], piece, ThreadPool())
@@ -45,12 +46,26 @@ def symmetric_product(
         _both_ways(piece, weights[own], weights[other], across, down)
         return across, down
 
-    out = np.zeros(len(rows))
-    parts = [slice(first, first + SIDE) for first in range(0, len(rows), SIDE)]
-    for count, own in enumerate(parts, 1):
-        sums = pool.fan_out(partial(multiply, own), parts[:count])
-        for other, (across, down) in zip(parts, sums, strict=False):
-            out[own] += across
-            if other is not own:
-                out[other] += down
+    others = [slice(start, start + SIDE) for start in range(0, first + 1, SIDE)]
+    across, down = zip(*pool.fan_out(multiply, others), strict=True)
+    return np.concatenate([*down[:-1], sum(across)])
+
+
+def add_strips(strips: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """The product on `count` rows. The strips must come in order, which fixes the rounding."""
+    out = np.zeros(count)
+    for sums in strips:
+        out[: len(sums)] += sums
     return out
+
+
+def symmetric_product(
+    gram: Gram,
+    room: Callable[[int], np.ndarray],
+    rows: np.ndarray,
+    weights: np.ndarray,
+    pool: ThreadPool,
+) -> np.ndarray:
+    """K[rows, rows] @ weights"""
+    strips = (strip(gram, room, rows, weights, first, pool) for first in range(0, len(rows), SIDE))
+    return add_strips(strips, len(rows))

@@ -1,36 +1,125 @@
 """Handing work to the joblib backend that the user chose, such as a Dask cluster."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TypeVar
+from itertools import islice
+from typing import Any, Generic, Self, TypeVar
 
 import joblib
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+_TASKS_IN_HAND = 3  # for each thread of a cluster, so that none waits for its next
+
+
+def dask_client() -> Any:
+    """The client of that backend, if it is Dask. A task that runs on a worker has none."""
+    client = getattr(joblib.parallel.get_active_backend()[0], "client", None)
+    return client if client is not None and workers() else None
+
+
+def _on_a_dask_worker() -> bool:
+    from distributed import get_worker
+
+    with suppress(ValueError):
+        return bool(get_worker())
+    return False
+
 
 def workers() -> int:
     """How many tasks that backend runs at once; 0 if the work belongs on our own threads."""
     backend, n_jobs = joblib.parallel.get_active_backend(prefer="threads")
-    if backend.nesting_level or getattr(backend, "uses_threads", False):
+    if backend.nesting_level or getattr(backend, "uses_threads", False) or n_jobs == 1:
         return 0
-    return 0 if n_jobs == 1 else joblib.effective_n_jobs(n_jobs or -1)
+    if hasattr(backend, "client") and _on_a_dask_worker():  # joblib does not count it as nested
+        return 0
+    return joblib.effective_n_jobs(n_jobs or -1)
 
 
-def _numbered(task: Callable[[T], R], number: int, item: T) -> tuple[int, R]:
-    return number, task(item)
-
-
-def distribute(task: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[int, R]]:
-    """Each item's number and result, as they come, or at the end if the backend cannot stream."""
-    # The data travels inside each task. Dask would scatter an argument to one worker instead,
-    # and could not then repeat the task if that worker died.
-    calls = (joblib.delayed(partial(_numbered, task, *each))() for each in enumerate(items))
-    streams = joblib.parallel.get_active_backend()[0].supports_return_generator
+@contextmanager
+def sending_data() -> Iterator[None]:
+    """Dask advises scattering large data, but cannot restore that once its workers have died."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
+        yield
+
+
+class Shared(Generic[T]):
+    """A value that many tasks read. It goes to a Dask cluster once, and stays until `release`.
+
+    There it is the result of a task, which the scheduler can repeat. Workers fetch it from each
+    other.
+    """
+
+    def __init__(self, value: T) -> None:
+        self.value = value
+        self._future: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def on(self, client: Any) -> Any:
+        """A future of this object."""
+        if self._future is None:
+            with sending_data():
+                self._future = client.submit(partial(Shared, self.value), pure=False)
+        return self._future
+
+    def release(self) -> None:
+        if self._future is not None:
+            self._future.release()
+            self._future = None
+
+
+def _numbered(
+    number: int, item: Any, task: Shared[Callable[..., R]], *shared: Shared[Any]
+) -> tuple[int, R]:
+    return number, task.value(*(each.value for each in shared), item)
+
+
+def _on_dask(client: Any, calls: Iterator[Callable[..., R]], common: list[Any]) -> Iterator[R]:
+    """Through Dask's own interface, since joblib's cancels nothing, and can wait for ever."""
+    from distributed import as_completed
+
+    running, finished = set(), as_completed(loop=client.loop)
+
+    def start(count: int) -> None:
+        for call in islice(calls, count):
+            with sending_data():
+                future = client.submit(call, *common, pure=False)
+            running.add(future)
+            finished.add(future)
+
+    try:
+        start(_TASKS_IN_HAND * workers())
+        for future in finished:
+            start(1)
+            yield future.result()
+            running.remove(future)
+    finally:
+        client.cancel(list(running))
+
+
+def distribute(
+    task: Callable[..., R], items: Iterable[Any], *shared: Shared[Any]
+) -> Iterator[tuple[int, R]]:
+    """Each item's number, and the result of `task(*the shared values, item)`.
+
+    They come as they are ready, or at the end if the backend cannot stream. The items are taken
+    only as workers have room for them. On Dask the task, too, is sent once.
+    """
+    calls = (partial(_numbered, *each) for each in enumerate(items))
+    with Shared(task) as sent:
+        if client := dask_client():
+            yield from _on_dask(client, calls, [each.on(client) for each in (sent, *shared)])
+            return
+        streams = joblib.parallel.get_active_backend()[0].supports_return_generator
         yield from joblib.Parallel(
             workers(), batch_size=1, return_as="generator_unordered" if streams else "list"
-        )(calls)
+        )(joblib.delayed(call)(sent, *shared) for call in calls)

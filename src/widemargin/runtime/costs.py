@@ -78,3 +78,10 @@ LEAST_PASS = 1.2e-5  # the call alone, of a pass of coordinate descent
 MOMENTS_CALL = 5e-5  # the call alone, of a sum of outer products
 BRIEF_NEWTON = 2e-3  # a whole solve by Newton's method that no descent would shorten
 FINISHING_BLOCK = 2e-3  # the most to spend on SMO before Newton's method would have done
+
+# Sharing a product among Dask's workers. These choose where it runs, and never change a result.
+
+ROUND_TRIP = 1e-3  # until the first worker's answer is back, with nothing to compute
+REMOTE_CALL = 6e-4  # more, for each worker that is called
+REMOTE_ROW = 2e-8  # to send a row's number, with its weight or its sum
+WORTH_SENDING = 0.5  # saved on all of K; below it, sending X and building its Gram cost more

@@ -52,7 +52,7 @@ def _run(
         return study.try_path(session, function, part.Cs, part.folds)
 
 
-def _run_elsewhere(study: Study, ends: float, keeps: bool, part: _Part) -> np.ndarray | None:
+def _run_elsewhere(ends: float, keeps: bool, study: Study, part: _Part) -> np.ndarray | None:
     return _run(study, ends, _kept(study) if keeps else None, None, part)
 
 
@@ -65,6 +65,7 @@ class Trials:
 
     def __init__(self, study: Study, pool: ThreadPool, ends: float) -> None:
         self.study, self._pool, self._ends, self._kept = study, pool, ends, _kept(study)
+        self._shared = cluster.Shared(study)
         self._on_gpu = study.template.device != "cpu"
         self.outcomes: dict[Setting, np.ndarray] = {}
 
@@ -73,7 +74,8 @@ class Trials:
         return time.time() > self._ends
 
     def release(self) -> None:
-        """Free any stored kernel values."""
+        """Free any stored kernel values, and the workers' copies of the study."""
+        self._shared.release()
         self._kept = _kept(self.study)
 
     def scores(self) -> dict[Setting, np.ndarray]:
@@ -130,8 +132,8 @@ class Trials:
 
         for keeps, parts in plans.items():
             if parts and cluster.workers():
-                task = partial(_run_elsewhere, self.study, self._ends, keeps)
-                for number, outcomes in cluster.distribute(task, parts):
+                task = partial(_run_elsewhere, self._ends, keeps)
+                for number, outcomes in cluster.distribute(task, parts, self._shared):
                     record(parts[number], outcomes)
             elif self._on_gpu:  # one kernel matrix at a time, with a pool of its own
                 for part in parts:
