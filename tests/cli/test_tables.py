@@ -353,8 +353,8 @@ def test_the_report_finds_a_wrong_label_and_users_text_stays_text(run):
     figures = [
         base64.b64decode(link.removeprefix("data:image/svg+xml;base64,")) for link in page.links
     ]
-    assert len(figures) == 3
-    assert labels["no"] in ElementTree.fromstring(figures[1]).itertext()
+    assert len(figures) == 7
+    assert labels["no"] in ElementTree.fromstring(figures[5]).itertext()
 
     cells = list(csv.reader(io.StringIO(run("predict model data --keep churn")[1])))
     assert {cell for row in cells[1:] for cell in row} == {"'=1+1", labels["no"]}

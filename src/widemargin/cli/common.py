@@ -18,6 +18,15 @@ _FORMULA = re.compile(r"[\t\r]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
 _HARMLESS = re.compile(r"[-+](\d*\.?\d+([eE][-+]?\d+)?)?")
 
 
+def _is_within(output: Path, source: Path) -> bool:
+    """Whether the file is that input, or one of the parts of a folder of Parquet."""
+    if source.is_dir():
+        from widemargin.tables.reading.folder import is_parquet
+
+        return source.resolve() in output.resolve().parents and is_parquet(output)
+    return output.samefile(source)
+
+
 def check_output(output: Path, *inputs: Path) -> None:
     """Refuse, before any work, an output that cannot be written or would destroy an input."""
     if output.is_dir():
@@ -25,7 +34,7 @@ def check_output(output: Path, *inputs: Path) -> None:
     if not output.parent.is_dir():
         raise ValueError(f"{output}: the folder {output.parent} does not exist")
     for source in inputs:
-        if output.is_file() and source.exists() and output.samefile(source):
+        if output.is_file() and source.exists() and _is_within(output, source):
             raise ValueError(f"{output} is also an input; choose another name for the output")
 
 
@@ -110,6 +119,8 @@ def load_model(path: Path, jobs: int | None = None, device: str = "cpu") -> Any:
     if device != "cpu":
         find_gpu(device)  # a fitted model would fall back to the CPU without a word
     estimator.set_params(**{name: wanted[name] for name in wanted.keys() & estimator.get_params()})
+    if hasattr(model, "encoder_"):
+        model.encoder_.set_params(n_jobs=jobs)
     return model
 
 

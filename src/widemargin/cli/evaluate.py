@@ -7,6 +7,7 @@ from typing import Any
 
 from widemargin.cli import options
 from widemargin.cli.common import load_model, progress, say, say_table
+from widemargin.cli.findings import find_positive, say_threshold, set_threshold
 
 _MOST_CLASSES = 30
 
@@ -34,10 +35,35 @@ def _check_classes(model: Any, y: Any, data: Path) -> None:
         warnings.warn(f"the model never saw {listed(new)}; such rows count as wrong", stacklevel=1)
 
 
+def _ranks(model: Any, X: Any) -> Any:
+    """Of two classes, values that rise towards the second; for any other model, zeros."""
+    import numpy as np
+
+    has_two = len(getattr(model, "classes_", ())) == 2
+    return model.decision_function(X).ravel() if has_two else np.zeros(X.shape[0])
+
+
+def _two_class_scores(
+    model: Any, positive: Any, y: Any, predicted: Any, ranks: Any, weights: Any
+) -> list[Any]:
+    from widemargin.tables.preparing.targets import positive_class
+    from widemargin.tables.training.scores import measure_calls, measure_ranking
+    from widemargin.tables.training.two_classes import positive_decisions
+
+    if positive is None:
+        positive = positive_class(y[(y == model.classes_[0]) | (y == model.classes_[1])])
+    has_threshold = getattr(model, "threshold_", None) is not None
+    calls = measure_calls(y, predicted, positive, weights=weights) if has_threshold else []
+    ranks = positive_decisions(model, ranks, positive)
+    return calls + measure_ranking(y, ranks, positive, weights=weights)
+
+
 def evaluate(
     model: options.ModelPath,
     data: options.DataPath,
     target: options.Target = None,
+    positive: options.Positive = None,
+    threshold: options.Threshold = None,
     encoding: options.Encoding = None,
     separator: options.Separator = None,
     header: options.Header = None,
@@ -61,13 +87,17 @@ def evaluate(
     from widemargin.tuning.wild_values import find_wild, is_fill
 
     fitted = load_model(model, jobs, device)
-    task, parts = task_of(fitted), []
+    set_threshold(fitted, threshold, positive)
+    task, parts, classes = task_of(fitted), [], getattr(fitted, "classes_", ())
+    if len(classes) == 2 or positive is not None:
+        positive = find_positive(classes, positive, getattr(fitted, "positive_", None))
     reading = options.file_options(locals())
     for batch in progress(read_batches(fitted, data, reading, target, scored=True)):
         predicted = fitted.predict(batch.X)
         y = predicted if task == OUTLIERS else _answers(fitted, task, batch, data)
-        parts.append((y, predicted, np.ones(len(y)) if batch.weights is None else batch.weights))
-    y, predicted, weights = map(np.concatenate, zip(*parts, strict=True))
+        weights = np.ones(len(y)) if batch.weights is None else batch.weights
+        parts.append((y, predicted, _ranks(fitted, batch.X), weights))
+    y, predicted, ranks, weights = map(np.concatenate, zip(*parts, strict=True))
     lacking = pd.isna(y) | (weights == 0)
     wild = np.zeros(len(y), bool)
     if task == REGRESSION and not all_rows:  # what training took for data is always scored
@@ -75,13 +105,17 @@ def evaluate(
         wild = find_wild(y) & is_fill(y) & ((y < low) | (y > high))
     if not (scored := ~(lacking | wild)).any():
         raise ValueError(f"{data}: no row has an answer to score against")
-    y, predicted, weights = y[scored], predicted[scored], weights[scored]
+    y, predicted, ranks, weights = (each[scored] for each in (y, predicted, ranks, weights))
     if task == CLASSIFICATION:
         _check_classes(fitted, y, data)
     others = (lacking, "with no answer"), (wild, "with a fill value, which --all-rows scores")
     more = "".join(f", and {rows.sum():,} more {which}" for rows, which in others if rows.any())
     say(f"{len(y):,} rows{more}")
-    for score in measure(task, y, predicted, weights=weights):
+    say_threshold(fitted)
+    scores = measure(task, y, predicted, weights=weights)
+    if len(classes) == 2:
+        scores += _two_class_scores(fitted, positive, y, predicted, ranks, weights)
+    for score in scores:
         say(str(score))
     if task == CLASSIFICATION and len(table := by_class(y, predicted)) <= _MOST_CLASSES:
         rows = [

@@ -4,9 +4,11 @@ from typing import Any
 
 from widemargin.cli import options
 from widemargin.cli.common import describe_certificate, load_model, say, say_estimates, say_table
+from widemargin.cli.findings import say_importance, say_threshold
 from widemargin.kernels.catalogue import describe
 
 _SHOWN = "kernel C nu budget epsilon loss penalty class_weight"
+_MOST_RANKED = 20
 
 
 def _setting(estimator: Any) -> dict[str, Any]:
@@ -35,6 +37,7 @@ def info(model: options.ModelPath) -> None:
     if hasattr(fitted, "classes_"):
         with_odds = ", with probabilities" * hasattr(fitted, "predict_proba")
         say(f"Classes: {listed(fitted.classes_.tolist(), 30)}{with_odds}")
+    say_threshold(fitted)
     steps = [type(step).__name__ for _, step in getattr(fitted, "steps", [("", estimator)])]
     say(f"Model: {', then '.join(steps)} ({describe_setting(_setting(estimator))})")
     if hasattr(estimator, "n_features_in_"):
@@ -46,6 +49,7 @@ def info(model: options.ModelPath) -> None:
     if hasattr(estimator, "kkt_violation_"):
         say(f"Solution: {describe_certificate(estimator)}")
     say_estimates(unpack_estimates(summary))
+    say_importance(summary, _MOST_RANKED, with_effects=True)
     if hasattr(fitted, "encoder_"):
         say("Columns:")
         say_table(fitted.encoder_.describe().itertuples(index=False))

@@ -20,7 +20,7 @@ def _separator(text: str | None) -> str | None:
 
 ModelPath = Annotated[Path, Argument(help="A model file.")]
 DataPath = Annotated[
-    Path, Argument(help="CSV, TSV, a workbook, Parquet, ARFF or LIBSVM text; plain or compressed.")
+    Path, Argument(help="CSV, TSV, a workbook, Parquet or a folder of it, ARFF, or LIBSVM text.")
 ]
 Target = Annotated[
     str | None,
@@ -45,6 +45,13 @@ DayFirst = Annotated[bool | None, Option("--day-first/--month-first", help="How 
 YearFirst = Annotated[bool, Option("--year-first", help="Read 24-02-01 as a day in 2024.")]
 AllRows = Annotated[
     bool, Option("--all-rows", help="Keep rows that look like totals, or whose target is wild.")
+]
+Positive = Annotated[
+    str | None,
+    Option(metavar="CLASS", help="Of two classes, the one to find. Default: yes, or the rarer."),
+]
+Threshold = Annotated[
+    float | None, Option(help="Predict the positive class from this probability up.")
 ]
 Jobs = Annotated[int | None, Option("--jobs", "-j", help="Threads; by default, all cores.")]
 Device = Annotated[str, Option(help="'cpu', or 'cuda' or 'cuda:N' for a GPU.")]

@@ -17,6 +17,7 @@ from widemargin.cli.common import (
     say,
     write_csv,
 )
+from widemargin.cli.findings import set_threshold
 
 
 def _rows(model: Any, batches: Iterator[Any], proba: bool, tally: Counter[str]) -> Iterator[Any]:
@@ -53,6 +54,8 @@ def predict(
         list[str] | None, Option(help="Copy this column to the output. Can be repeated.")
     ] = None,
     target: options.Target = None,
+    positive: options.Positive = None,
+    threshold: options.Threshold = None,
     encoding: options.Encoding = None,
     separator: options.Separator = None,
     header: options.Header = None,
@@ -74,6 +77,9 @@ def predict(
     from widemargin.tables.preparing.targets import CLASSIFICATION, OUTLIERS, task_of
 
     fitted, names = load_model(model, jobs, device), [*(keep or []), "prediction"]
+    if positive is not None and threshold is None:
+        raise ValueError("--positive changes no prediction without --threshold")
+    set_threshold(fitted, threshold, positive)
     if proba:
         if task_of(fitted) != CLASSIFICATION:
             raise ValueError(f"{model} does not predict classes, so it has no probabilities")

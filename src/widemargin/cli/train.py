@@ -13,10 +13,11 @@ from typer import BadParameter, Exit, Option
 
 from widemargin.cli import options
 from widemargin.cli.common import check_output, describe_fit, say, say_estimates, say_table
+from widemargin.cli.findings import find_positive, say_importance, say_threshold
 from widemargin.extras import require
 from widemargin.kernels.catalogue import KERNELS, ON_FEATURES
 
-_MOST_COLUMNS = 60
+_MOST_COLUMNS, _MOST_RANKED = 60, 5
 
 
 KernelName = StrEnum("KernelName", ON_FEATURES)  # type: ignore[misc]
@@ -56,8 +57,7 @@ def _describe(loaded: Any, model: Any, X: Any) -> None:
     """What was read, and what is done with it, before the long work begins."""
     from widemargin.tables.cells import listed, shown
 
-    (rows, features), target = X.shape, getattr(model, "target", None)
-    classes = sorted(set(loaded.y.tolist())) if loaded.task == Task.classification else []
+    (rows, features), target, classes = X.shape, getattr(model, "target", None), loaded.classes
     for note in (*loaded.notes, *loaded.group_notes):
         say(note)
     aim = f"{len(classes):,} classes" if classes else loaded.task
@@ -71,6 +71,36 @@ def _describe(loaded: Any, model: Any, X: Any) -> None:
             say("`widemargin info` will list all the columns; these are not plain numbers:")
             columns = columns[~columns["treatment"].str.fullmatch("a number[^;]*")]
         say_table(columns.itertuples(index=False))
+
+
+def _threshold_rule(given: dict[str, Any], has_two_classes: bool) -> float | str | None:
+    """That of --threshold; or else of --scoring, if that scorer gains from a threshold."""
+    from widemargin.tables.training.thresholds import SCORERS, read_rule
+
+    scoring, lacks = given["scoring"], [n for n in ("proba", "estimate") if given[n] is False]
+    if given["threshold"] is None:
+        gains = has_two_classes and scoring in SCORERS and scoring != "accuracy"
+        return scoring if gains and not lacks else None
+    rule = read_rule(given["threshold"])
+    if lacks and (lacks[0] == "proba" or isinstance(rule, str)):
+        raise ValueError(f"--threshold {rule} and --no-{lacks[0]} contradict each other")
+    return rule
+
+
+def _advice(loaded: Any, balanced: bool, has_threshold: bool) -> str:
+    """What to try, for a model that is no better than the baseline."""
+    could_balance = loaded.task == Task.classification and not balanced
+    could_divide = loaded.positive is not None and not has_threshold
+    ways = " or ".join(["--threshold f1"] * could_divide + ["--balanced"] * could_balance)
+    return ways and f"; if a rare class matters, try {ways}"
+
+
+def _make_portable(model: Any) -> None:
+    """The next machine may differ."""
+    usual = {"verbose": False, "n_jobs": None, "device": "cpu"}
+    for name in "estimator", "estimator_", "encoder", "encoder_":
+        if (part := getattr(model, name, None)) is not None:
+            part.set_params(**{key: usual[key] for key in usual.keys() & part.get_params()})
 
 
 def _spare_name(path: Path) -> Path:
@@ -122,6 +152,14 @@ def train(
     ] = False,
     scoring: Annotated[
         str | None, Option(help="What the search maximises: a scorer of scikit-learn.")
+    ] = None,
+    positive: options.Positive = None,
+    threshold: Annotated[
+        str | None,
+        Option(
+            help="Predict the positive class from this probability up; or from the one that does "
+            "best on held-out rows by f1, f2, balanced_accuracy, recall=0.9 or the like."
+        ),
     ] = None,
     estimate: Annotated[bool | None, Option(help="Score on held-out rows.")] = None,
     proba: Annotated[bool | None, Option(help="Fit probabilities, for predict --proba.")] = None,
@@ -175,6 +213,7 @@ def train(
     from widemargin.cli.recipe import Recipe
     from widemargin.tables.reading.table import naming
     from widemargin.tables.training.data import ColumnRoles, load_data
+    from widemargin.tables.training.review import review
     from widemargin.tables.training.time_budget import affordable_rows
     from widemargin.tables.training.trainer import TableTrainer
 
@@ -185,11 +224,18 @@ def train(
     roles = ColumnRoles(target, kinds, group, time)
     scale = scale and not any(KERNELS[name].keeps_origin for name in given["kernel"])
     loaded = load_data(data, roles, aim, scale, options.file_options(given))
-    is_table = hasattr(loaded.model, "encoder")
+    if positive is not None or threshold is not None:
+        loaded = loaded._replace(positive=find_positive(loaded.classes, positive, loaded.positive))
+    rule = _threshold_rule(given, loaded.positive is not None)
+    if isinstance(rule, str) and scoring is None and recipe.searches(loaded.task):
+        # The threshold comes later, so the search looks for the best order of the rows.
+        recipe = recipe._replace(scoring="roc_auc" if "accuracy" in rule else "average_precision")
+    if is_table := hasattr(loaded.model, "encoder"):
+        loaded.model.set_params(encoder__n_jobs=jobs)
     if is_table and loaded.task == Task.classification and "linear" not in (kernel or []):
         loaded.model.set_params(encoder__damp=True)
     # LIBSVM text with its parameters given is a request for one fit, and nothing slower.
-    thorough = recipe.searches(loaded.task) or is_table
+    thorough = recipe.searches(loaded.task) or is_table or rule is not None
     estimator = recipe.estimator(loaded.task, thorough if proba is None else proba)
     if local and loaded.task == Task.outliers:
         raise ValueError("--local is for classification or regression, but the task is outliers")
@@ -202,28 +248,26 @@ def train(
         _describe(loaded, *trainer.tuner.whole)
     with _cluster(scheduler):
         wanted = thorough or report is not None if estimate is None else estimate
-        result = trainer.run(wanted, every_row=report is not None)
+        result = trainer.run(wanted, every_row=report is not None or isinstance(rule, str))
+    scores = review(trainer, result, rule)
 
-    for part in (result.model.estimator, result.model.estimator_):
-        portable = {
-            "verbose": False,
-            "n_jobs": None,
-            "device": "cpu",
-        }  # the next machine may differ
-        part.set_params(**{name: portable[name] for name in portable.keys() & part.get_params()})
+    _make_portable(result.model)
     output = _spare_name(output) if result.interrupted else output
     save(result.model, output)
     say(describe_fit(result.model.estimator_, result.seconds))
+    say_threshold(result.model)
+    if rule is not None and result.model.threshold_ is None:
+        say("No rows were held out, so no threshold was chosen")
     say_estimates(result.estimates)
     if shortcoming := result.shortcoming():
-        could_balance = loaded.task == Task.classification and not balanced
-        say(shortcoming + "; if a rare class matters, try --balanced" * could_balance)
+        say(shortcoming + _advice(loaded, balanced, rule is not None))
+    say_importance(result.model.summary_, _MOST_RANKED, with_effects=False)
     say(f"Saved {output}")
     if report is not None:
         from widemargin.plots.report import write_report
 
         report = _spare_name(report) if result.interrupted else report
-        write_report(report, data.name, loaded, result)
+        write_report(report, data.name, loaded, result, scores)
         say(f"Wrote {report}")
     if result.interrupted:
         raise Exit(130)

@@ -9,10 +9,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from widemargin.io.files import StrPath
+from widemargin.plots.columns import MOST_BARS, effects_figure, importance_bars
+from widemargin.plots.curves import calibration_curve, precision_recall_curve, roc_curve
 from widemargin.plots.errors import confusion_matrix, margin_histogram, residuals, signed_histogram
 from widemargin.plots.page import Section, write_page
 from widemargin.plots.search import search_map
-from widemargin.tables.cells import listed
+from widemargin.tables.cells import listed, shown
 from widemargin.tables.preparing.encoder import SET_ASIDE
 from widemargin.tables.preparing.targets import CLASSIFICATION, OUTLIERS, REGRESSION
 from widemargin.tables.training.data import TrainingData
@@ -27,6 +29,12 @@ def _figure(draw: Callable[..., Any], size: tuple[float, float] = (7, 3.8)) -> F
     figure = Figure(size, layout="constrained")
     draw(ax=figure.subplots())
     return figure
+
+
+def _threshold(model: Any) -> str:
+    if model.threshold_ is None:
+        return ""
+    return f"It predicts {shown(model.positive_)} from a probability of {model.threshold_:.3g}."
 
 
 def _summary(data: TrainingData, result: TrainingResult) -> Iterator[Section]:
@@ -45,6 +53,7 @@ def _summary(data: TrainingData, result: TrainingResult) -> Iterator[Section]:
         f"The saved model is an {type(estimator).__name__} with the {estimator.kernel} kernel, "
         f"trained on all {data.X.shape[0]:,} rows, of which {len(estimator.support_):,} are "
         f"support vectors.{certificate}",
+        _threshold(result.model),
         "The search was interrupted." * result.interrupted,
     ]
     if not result.estimates:
@@ -59,6 +68,69 @@ def _summary(data: TrainingData, result: TrainingResult) -> Iterator[Section]:
         yield Section(heading, text, table=table.iloc[:, : 3 + bool(constant)])
 
 
+def _reasons(data: TrainingData, model: Any) -> Iterator[Section]:
+    summary = model.summary_
+    if summary.get("leak"):
+        yield Section("A possible leak", f"{summary['leak']}.")
+    if not (ranking := summary.get("importance")):
+        return
+    height = 1 + 0.26 * min(MOST_BARS, len(ranking["falls"]))
+    yield Section(
+        "The columns that matter",
+        "How far the score on held-out rows falls when one column's values are shuffled among "
+        "them. Columns that can stand in for each other share their importance.",
+        _figure(partial(importance_bars, ranking), (7, height)),
+    )
+    quantity = "mean prediction"
+    if data.task == CLASSIFICATION:
+        quantity = "mean probability" if hasattr(model, "predict_proba") else "share predicted"
+    of = f" for {shown(data.positive)}" * (data.positive is not None)
+    if summary["effects"]:
+        yield Section(
+            "Their effects",
+            f"The {quantity}{of} when every row is given one value of a column, and keeps its "
+            "others. This shows what the model does, not what causes what.",
+            effects_figure(summary["effects"], quantity, data.task == CLASSIFICATION),
+        )
+
+
+def _curves(data: TrainingData, result: TrainingResult, scores: np.ndarray) -> Iterator[Section]:
+    model, held = result.model, data.take(result.rows)
+    actual, called = held.y == data.positive, result.predicted == data.positive
+    if actual.all() or not actual.any():
+        return
+    weights = np.ones(len(actual)) if held.weights is None else held.weights
+    figure = Figure((8, 4.1), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    roc_curve(actual, scores, left, weights).set_title("ROC")
+    precision_recall_curve(actual, scores, right, weights).set_title("Precision and recall")
+    if called.any():
+        recall, alarms = (np.average(called, weights=weights * side) for side in (actual, ~actual))
+        left.plot(alarms, recall, "ko")
+        right.plot(recall, np.average(actual, weights=weights * called), "ko")
+    yield Section(
+        f"Finding {shown(data.positive)}",
+        "Each point of a curve is a threshold, on held-out rows. The dot is what the model does "
+        "now, and --threshold moves it. The dashed line is chance.",
+        figure,
+    )
+    if not hasattr(model, "predict_proba"):
+        return
+    class_weights = getattr(model, "class_weight_", None)
+    if is_weighted := class_weights is not None and np.ptp(class_weights) > 0:
+        weights = weights * class_weights[model.classes_.searchsorted(held.y)]
+    if model.threshold_ is None:  # as `predict_proba` makes the prediction the likelier class
+        scores = np.where((scores > 0.5) == called, scores, 0.5)
+    yield Section(
+        "Calibration",
+        "On the dashed line, a probability is as often right as it says. The bars show what chance "
+        "could explain."
+        + " With --balanced, the probabilities and this figure treat the two classes as equally "
+        "common, so a rare class is much rarer than its probability says." * bool(is_weighted),
+        _figure(partial(calibration_curve, actual, scores, weights=weights), (4.2, 4)),
+    )
+
+
 def _worst(
     data: TrainingData, result: TrainingResult, order: np.ndarray, **first: Any
 ) -> pd.DataFrame:
@@ -71,8 +143,8 @@ def _worst(
     if not is_table:
         return table
     kinds = result.model.encoder.kinds  # a column may have been ignored because it is private
-    shown = [name for name in X if kinds.get(name) not in SET_ASIDE][:_COLUMNS]
-    return pd.concat([table, X.iloc[rows][shown]], axis=1)
+    names = [name for name in X if kinds.get(name) not in SET_ASIDE][:_COLUMNS]
+    return pd.concat([table, X.iloc[rows][names]], axis=1)
 
 
 def _classification(data: TrainingData, result: TrainingResult, y: np.ndarray) -> Iterator[Section]:
@@ -142,8 +214,13 @@ def _outliers(data: TrainingData, result: TrainingResult) -> Iterator[Section]:
     yield Section("The most unusual rows", table=table)
 
 
-def _sections(data: TrainingData, result: TrainingResult) -> Iterator[Section]:
+def _sections(
+    data: TrainingData, result: TrainingResult, scores: np.ndarray | None
+) -> Iterator[Section]:
     yield from _summary(data, result)
+    yield from _reasons(data, result.model)
+    if scores is not None:
+        yield from _curves(data, result, scores)
     if result.results is not None:
         yield Section(
             "The search",
@@ -165,7 +242,10 @@ def _sections(data: TrainingData, result: TrainingResult) -> Iterator[Section]:
         yield Section("The features", f"There are {data.X.shape[1]:,}. {done}")
 
 
-def write_report(path: StrPath, name: str, data: TrainingData, result: TrainingResult) -> None:
+def write_report(
+    path: StrPath, name: str, data: TrainingData, result: TrainingResult, scores: np.ndarray | None
+) -> None:
+    """`scores` are as `review` returns them."""
     target = getattr(result.model, "target", None) or "the label"
     aim = "Outliers" if data.task == OUTLIERS else f"Predicting {target}"
-    write_page(path, f"{aim} in {name}", _sections(data, result))
+    write_page(path, f"{aim} in {name}", _sections(data, result, scores))

@@ -42,6 +42,7 @@ def search_map(search: Any, ax: Axes | None = None) -> Axes:
     tried = pd.DataFrame(list(results["params"])).rename(columns=lambda n: n.rpartition("__")[2])
     tried = tried.reindex(columns=["C", "gamma"]).astype(object)
     tried = tried.where(tried.notna(), "any")
+    tried["gamma"] = [float(np.mean(g)) if np.ndim(g) else g for g in tried["gamma"]]  # by feature
     final = np.asarray(results["mean_test_score"], float)
     x, y, best = _place(tried["gamma"], ax.xaxis), _place(tried["C"], ax.yaxis), np.nanargmax(final)
     scores = pd.DataFrame({"shown": results.get("last_score", final), "final": final})

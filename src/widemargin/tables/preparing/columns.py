@@ -7,11 +7,13 @@ the plans.
 """
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from widemargin.runtime.threads import ThreadPool
 from widemargin.tables.preparing import identifiers
 from widemargin.tables.preparing.categories import count_categories
 from widemargin.tables.preparing.prose import learn_terms
@@ -23,6 +25,7 @@ Plan = dict[str, Any]
 
 _COMMONEST, _MOST_CATEGORIES = 100, 20_000  # beyond the commonest, a category must recur to count
 _RECURRING = 3  # rows
+BLOCK_CELLS = 1 << 18  # that one thread works on at a time; they fit in its cache
 _FAR = 6  # standard deviations
 _CYCLES = {"time of year": 365.2425, "weekday": 7.0, "time of day": 1.0}
 
@@ -60,19 +63,32 @@ class _Summary(NamedTuple):
 
 
 def _summarise(values: np.ndarray) -> list[_Summary]:
-    ordered, columns = np.sort(values, axis=0), np.arange(values.shape[1])  # gaps come last
+    ordered, columns = np.array(values, order="F"), np.arange(values.shape[1])
+    ordered.sort(axis=0)  # gaps come last
     known = np.count_nonzero(~np.isnan(ordered), axis=0)
     least, greatest = ordered[0], ordered[known - 1, columns]
     median = (ordered[(known - 1) // 2, columns] + ordered[known // 2, columns]) / 2
-    mean, extent = np.nansum(ordered, axis=0) / known.clip(1), greatest - least
-    squares = np.square((ordered - mean) / np.where(extent > 0, extent, 1))
-    deviation = extent * np.sqrt(np.nansum(squares, axis=0) / known.clip(1))
-    steps = np.diff(ordered, axis=0)
+    is_whole = ~(ordered > (scratch := np.floor(ordered))).any(axis=0)
+    steps = np.subtract(ordered[1:], ordered[:-1], out=scratch[1:])
     different = np.count_nonzero(steps > 0, axis=0) + (known > 0)
-    is_whole = ~(ordered > np.floor(ordered)).any(axis=0)
+    widest_gap, extent = np.fmax.reduce(steps, axis=0, initial=0), greatest - least
+    ordered[gaps := np.isnan(ordered)] = 0
+    mean = ordered.sum(axis=0) / known.clip(1)
+    ordered -= mean
+    ordered /= np.where(extent > 0, extent, 1)
+    ordered[gaps] = 0
+    deviation = extent * np.sqrt(np.square(ordered, out=ordered).sum(axis=0) / known.clip(1))
     fields = known, len(values) - known, different, is_whole, least, greatest, median, mean
-    spreads = deviation, np.fmax.reduce(steps, axis=0, initial=0)
+    spreads = deviation, widest_gap
     return list(map(_Summary._make, zip(*(f.tolist() for f in fields + spreads), strict=True)))
+
+
+def _summarise_in_blocks(values: np.ndarray, n_jobs: int | None) -> list[_Summary]:
+    step = 1 + BLOCK_CELLS // len(values)
+    blocks = [values[:, first : first + step] for first in range(0, values.shape[1], step)]
+    with ThreadPool(n_jobs) as pool:
+        # Each thread holds two more copies of its block, so only a third of them are under way.
+        return [*chain.from_iterable(pool.map(_summarise, blocks, len(blocks) // 3))]
 
 
 def _plan_scale(name: Any, kind: str, column: _Summary, scale: bool, what: str) -> Plan:
@@ -212,13 +228,15 @@ def make_plans(
     damp: bool,
     elapsed: bool,
     forced: Mapping[Any, str],
+    n_jobs: int | None,
 ) -> dict[Any, Plan]:
     """Columns in `forced` are used as the kind given there, even if they look like identifiers."""
     named = identifiers.find_by_name(values, [name for name in kinds if name not in forced])
     plans = {name: grouping(name) for name in named}
     names = [name for name, kind in kinds.items() if kind == "number" and name not in plans]
     numbers, measures = values[names].to_numpy(float), {}
-    for j, (name, column) in enumerate(zip(names, _summarise(numbers), strict=True)):
+    summaries = _summarise_in_blocks(numbers, n_jobs)
+    for j, (name, column) in enumerate(zip(names, summaries, strict=True)):
         plan = _if_useless(name, column.different, column.missing)
         if not plan and column.is_whole and name not in forced:
             plan = _plan_unless_number(values, name, column)

@@ -70,6 +70,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         Whether scaling first draws in long tails, which suits classifiers with curved boundaries.
     elapsed : bool, default=True
         Whether a date counts by the time elapsed, and not only by its cycles.
+    n_jobs : int or None, default=None
+        Threads for a large table; by default, all cores.
 
     Attributes
     ----------
@@ -84,12 +86,14 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         habits: Mapping[str, Any] | None = None,
         damp: bool = False,
         elapsed: bool = True,
+        n_jobs: int | None = None,
     ) -> None:
         self.scale = scale
         self.kinds = kinds
         self.habits = habits
         self.damp = damp
         self.elapsed = elapsed
+        self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None) -> Self:
         frame, given = as_frame(X), dict(self.kinds or {})
@@ -105,7 +109,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         for name in values.select_dtypes("category"):
             if frame[name].dtype != "category":  # whose categories are taken as declared
                 values[name] = without_gap_marks(values[name])
-        made = make_plans(values, kinds, self.scale, self.damp, self.elapsed, given)
+        made = make_plans(values, kinds, self.scale, self.damp, self.elapsed, given, self.n_jobs)
         made |= {name: grouping(name) for name, kind in given.items() if kind == "group"}
         plans = [made.get(name) or unused(name, "as asked") for name in frame]
         if all(plan["kind"] == "unused" for plan in plans):
@@ -148,7 +152,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         """
         maker = self.maker
         values = read_records(X, maker.kinds, self.habits_) or Values.of(self.read(X), maker.kinds)
-        return maker(values, maker.widest > _MOST_DENSE if sparse is None else sparse)
+        return maker(values, maker.widest > _MOST_DENSE if sparse is None else sparse, self.n_jobs)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         return np.array([name for plan in self.used_plans for name in feature_names(plan)], object)

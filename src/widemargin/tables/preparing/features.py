@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.runtime.threads import ThreadPool
 from widemargin.tables.preparing.categories import MISSING, NEW, Categories
-from widemargin.tables.preparing.columns import Plan, cell_kind
+from widemargin.tables.preparing.columns import BLOCK_CELLS, Plan, cell_kind
 from widemargin.tables.preparing.prose import Vectoriser
 from widemargin.tables.reading.values import Values
 
@@ -117,38 +118,57 @@ class FeatureMaker:
         self._text_slots = starts[of_kind("text")]
         self._prose = [(plans[j], Vectoriser(plans[j]), self.firsts[j]) for j in of_kind("prose")]
 
-    def _fill_slots(self, values: Values) -> np.ndarray:
+    def _fill_slots(self, values: Values, rows: slice) -> np.ndarray:
         """All but those of categories."""
-        slots = np.zeros((len(values.numbers), len(self._features)))
-        gaps = self._scales.apply(values.numbers)
-        slots[:, self._numbers] = values.numbers
+        numbers = values.numbers[rows].copy()
+        slots, gaps = np.zeros((len(numbers), len(self._features))), self._scales.apply(numbers)
+        slots[:, self._numbers] = numbers
         slots[:, self._numbers[self._flagged] + 1] = gaps[:, self._flagged]
         for plan, scales, own in self._dates:
-            _fill_date(plan, scales, values.days[plan["name"]], slots[:, own])
+            _fill_date(plan, scales, values.days[plan["name"]][rows], slots[:, own])
         return slots
 
-    def _from_slots(self, values: Values, sparse: bool) -> np.ndarray | sp.csr_array:
-        slots = self._fill_slots(values)
-        if not (self._texts or sparse):
-            return slots
-        indices, height = np.tile(self._features, (len(slots), 1)), len(slots)
-        for (plan, categories), slot in zip(self._texts, self._text_slots, strict=True):
-            codes = categories.encode(*values.texts[plan["name"]])
-            codes[codes == MISSING] = len(plan["categories"]) if plan["flagged"] else NEW
-            slots[:, slot] = codes >= 0
-            indices[:, slot] += np.maximum(codes, 0)
+    def _choices(self, values: Values) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each column of categories, the rows' codes, and the feature that each code fills."""
+        choices = []
+        for plan, categories in self._texts:
+            codes, texts = values.texts[plan["name"]]
+            places = categories.encode(np.arange(len(texts)), texts)
+            places[places == MISSING] = len(plan["categories"]) if plan["flagged"] else NEW
+            choices.append((codes, places))
+        return choices
+
+    def _from_slots(self, values: Values, sparse: bool, n_jobs: int | None) -> Any:
+        """A block of rows at a time, so that nothing but the result is as large as the table."""
+        height, choices = len(values.numbers), self._choices(values)
+        shape = height, len(self._features) if sparse else self.width
+        result, columns = np.zeros(shape), np.zeros(shape if sparse else 0, np.int32)
+
+        def fill(start: int) -> None:
+            slots = self._fill_slots(values, rows := slice(start, start + step))
+            indices = np.tile(self._features, (len(slots) if choices else 1, 1))
+            for (codes, places), slot in zip(choices, self._text_slots, strict=True):
+                slots[:, slot] = (chosen := places[codes[rows]]) >= 0
+                indices[:, slot] += np.maximum(chosen, 0)
+            if sparse:
+                result[rows], columns[rows] = slots, indices
+            elif choices:
+                result[rows][np.arange(len(slots))[:, None], indices] = slots
+            else:
+                result[rows] = slots
+
+        step = 1 + BLOCK_CELLS // (1 + len(self._features))
+        with ThreadPool(n_jobs) as pool:
+            pool.map(fill, range(0, height, step), height // step + 1)
         if not sparse:
-            features = np.zeros((height, self.width))
-            features[np.arange(height)[:, None], indices] = slots
-            return features
-        entries = slots.ravel(), indices.ravel(), np.arange(height + 1) * slots.shape[1]
-        matrix = sp.csr_array(entries, (height, self.width))
+            return result
+        starts = np.arange(height + 1, dtype=sp.get_index_dtype(maxval=result.size)) * shape[1]
+        matrix = sp.csr_array((result.ravel(), columns.ravel(), starts), (height, self.width))
         matrix.eliminate_zeros()
         return matrix
 
-    def __call__(self, values: Values, sparse: bool) -> np.ndarray | sp.csr_array:
-        """The numbers in `values` are scaled in place."""
-        features: Any = self._from_slots(values, sparse or bool(self._prose))
+    def __call__(self, values: Values, sparse: bool, n_jobs: int | None = 1) -> Any:
+        features = self._from_slots(values, sparse or bool(self._prose), n_jobs)
         for plan, vectorise, first in self._prose:
             codes, texts = values.texts[plan["name"]]
             block = vectorise(texts)

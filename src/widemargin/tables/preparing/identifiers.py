@@ -6,6 +6,7 @@ that recurs is no feature, and its rows stay in one fold.
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -134,7 +135,8 @@ def find_by_likeness(values: pd.DataFrame, names: Iterable[Any], y: np.ndarray) 
     measurement such as age are alike too, but they are also like those of the next age.
     """
     ends = values.iloc[:, np.unique(np.r_[:_MOST_COMPARED, -_MOST_COMPARED:0] % values.shape[1])]
-    found, target = {}, _ranks(pd.Series(y))
+    found, ranked = {}, cache(lambda name: _ranks(ends[name]))
+    target = cache(lambda: _ranks(pd.Series(y)))
     for name in (name for name in names if name in ends.columns):
         count, words = _count_labels(column := values[name]), _words(name)
         if count < FEW or _CATEGORY.search(words) or _POSTAL.search(words):
@@ -144,10 +146,10 @@ def find_by_likeness(values: pd.DataFrame, names: Iterable[Any], y: np.ndarray) 
         rows = sizes > 1
         if rows.sum() < max(2 * FEW, len(y) / 4) or sizes[rows].mean() > 2 * count:
             continue
-        if not _likeness(codes[rows], pd.DataFrame(target[rows]))[0] > _RELATED:
+        if not _likeness(codes[rows], pd.DataFrame(target()[rows]))[0] > _RELATED:
             continue
-        others = (_ranks(ends[other]) for other in ends if other != name)
-        columns = pd.DataFrame(np.column_stack([target, *others])[rows])
+        others = (ranked(other) for other in ends if other != name)
+        columns = pd.DataFrame(np.column_stack([target(), *others])[rows])
         likeness = _likeness(codes[rows], columns)
         is_own = column.dtype != float or _likeness(codes[rows] // 5, columns) < likeness / 2
         # An ordinary category can decide the target too, but it has many rows for each label.

@@ -48,8 +48,11 @@ class PreparedModel(BaseEstimator, ABC):
     names that `scale_names` gives.
 
     Probabilities weigh the classes as the estimator does, and the likeliest is the prediction.
+    But with a `threshold_`, the class `positive_` is predicted from that probability up.
     """
 
+    positive_: Any = None
+    threshold_: float | None = None
     estimator: Any
     scale: bool
     all_rows: bool
@@ -154,6 +157,9 @@ class PreparedModel(BaseEstimator, ABC):
         return getattr(self.estimator_, method)(self.features(X))
 
     def predict(self, X: Any) -> np.ndarray:
+        if self.threshold_ is not None:
+            place = self.classes_.tolist().index(self.positive_)
+            return self.divide(self.predict_proba(X)[:, place], self.threshold_)
         answers = self._apply("predict", X)
         if is_regressor(self):
             return self.target_scale_[0] + self.target_scale_[1] * answers
@@ -163,14 +169,26 @@ class PreparedModel(BaseEstimator, ABC):
     def decision_function(self, X: Any) -> np.ndarray:
         return self._apply("decision_function", X)
 
-    @_has("predict_proba")
-    def predict_proba(self, X: Any) -> np.ndarray:
-        check_is_fitted(self, "estimator_")
-        probabilities = self.estimator_.predict_proba(features := self.features(X))
+    def probabilities(self, features: Any) -> np.ndarray:
+        """Those that were fitted, with the classes weighed as in training."""
+        probabilities = self.estimator_.predict_proba(features)
         if getattr(self, "class_weight_", None) is None:  # not an SVM, or from the first release
             return probabilities
         probabilities = probabilities * self.class_weight_
-        probabilities /= probabilities.sum(axis=1, keepdims=True)
+        return probabilities / probabilities.sum(axis=1, keepdims=True)
+
+    def divide(self, probabilities: np.ndarray, threshold: Any) -> np.ndarray:
+        """The classes, from the probabilities of the positive one."""
+        return self.classes_[
+            ((probabilities >= threshold) == (self.classes_[1] == self.positive_)) * 1
+        ]
+
+    @_has("predict_proba")
+    def predict_proba(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "estimator_")
+        probabilities = self.probabilities(features := self.features(X))
+        if self.threshold_ is not None or getattr(self, "class_weight_", None) is None:
+            return probabilities
         return _favouring(
             probabilities, self.classes_.searchsorted(self.estimator_.predict(features))
         )

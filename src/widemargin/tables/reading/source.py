@@ -39,9 +39,9 @@ def _checked(encoding: str) -> str:
 class DataFile:
     """`format` is "text", "libsvm", "arff", "parquet" or "workbook", whatever the file's name.
 
-    The file can be read any number of times, even if it came through a pipe. Its text is in
-    `encoding` if that is given. Otherwise that is detected, and if `usual_encoding` is a code
-    page, no other code page is considered.
+    A folder counts as Parquet. The file can be read any number of times, even if it came through a
+    pipe. Its text is in `encoding` if that is given. Otherwise that is detected, and if
+    `usual_encoding` is a code page, no other code page is considered.
     """
 
     def __init__(
@@ -49,10 +49,10 @@ class DataFile:
     ) -> None:
         self.name, self.path, self.encoding = name, Path(name), "utf-8"
         with ExitStack() as stack:
-            if not self.path.is_file():
+            if not (self.path.is_file() or self.path.is_dir()):
                 with open(name, "rb") as pipe:
                     self._copy(pipe, stack)
-            self.format = self._binary_format(stack)
+            self.format = "parquet" if self.path.is_dir() else self._binary_format(stack)
             if not self.format:
                 self.encoding = _checked(encoding or self._detect_encoding(usual_encoding))
                 self.format = self._text_format()

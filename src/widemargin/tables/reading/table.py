@@ -71,6 +71,8 @@ class Table:
         if file.format == "parquet":
             self._parquet = ParquetFile(file.path)
             self.names = self._parquet.names
+            if others := self._parquet.others:
+                self.notes.append(f"Passed over what is not Parquet: {listed(others, 3)}")
         elif file.format == "arff":
             arff, options = ArffFile(file), options._replace(separator=",")
             self.names, self._declared, self._weights = arff.names, arff.kinds, arff.weights
@@ -157,7 +159,10 @@ class Table:
 
         Those in `codes` are text unless float64 holds every one of their cells.
         """
-        cells = pd.concat([*self._cells({*verbatim, *given})] or [pd.DataFrame()])
+        if self._file.format == "parquet":
+            cells = self._parquet.whole().set_axis(self.names, axis=1)
+        else:
+            cells = pd.concat([*self._cells({*verbatim, *given})] or [pd.DataFrame()])
         if self._layout is not None and (empty := find_empty(cells)).any():
             cells = cells[~empty]
         if not len(cells):

@@ -77,7 +77,7 @@ class Values(NamedTuple):
     def of(cls, frame: pd.DataFrame, kinds: Mapping[Any, str]) -> "Values":
         """From the result of `ValueParser.convert`."""
         return cls(
-            frame[_named(kinds, "number")].to_numpy(float, copy=True),
+            frame[_named(kinds, "number")].to_numpy(float),
             {name: as_days(frame[name]) for name in _named(kinds, "date")},
             {name: distinct(frame[name]) for name in _named(kinds, "text")},
         )
@@ -142,17 +142,33 @@ class ValueParser:
         if self.learns:
             self.habits |= {"units": {}, "largest": {}, "readings": {}, "latest": {}}
         columns = self._read_typed(frame, kinds)
-        cells = cell_arrays(frame, [name for name in kinds if name not in columns])
+        typed = {name for name, dtype in frame.dtypes.items() if dtype.kind in "iuf"}
+        ready = {*columns, *typed.intersection(_named(kinds, "number"))}
+        cells = cell_arrays(frame, [name for name in kinds if name not in ready])
         faults = self._read_written(cells, kinds, frame.__getitem__, columns)
         names = _named(kinds, "number")
-        numbers = np.empty((len(names), len(frame)))
-        for j, name in enumerate(names):
-            numbers[j] = columns.pop(name)
+        numbers = self._gather(frame, names, columns)
         self._screen(numbers, names, frame.__getitem__)
         for name in _named(kinds, "date"):
             columns[name] = _whole_seconds(columns[name]).astype("timedelta64[s]") + _EPOCH
         parts = pd.DataFrame(numbers.T, columns=names, copy=False), pd.DataFrame(columns)
         return pd.concat(parts, axis=1)[list(kinds)].set_axis(frame.index), faults
+
+    def _gather(self, frame: pd.DataFrame, names: list[Any], read: dict[Any, Any]) -> np.ndarray:
+        """Numbers by column and row: those that were `read`, and the frame's others.
+
+        Floats that only pass through, on their way to being features, are not copied.
+        """
+        typed = frame[[name for name in names if name not in read]]
+        are_floats = typed.shape[1] == len(names) and (typed.dtypes == np.float64).all()
+        if are_floats and not (self.learns or self.missing):
+            return typed.to_numpy().T
+        numbers, given = np.empty((len(names), len(frame))), iter(typed.items())
+        for row, name in zip(numbers, names, strict=True):
+            row[:] = (
+                read.pop(name) if name in read else next(given)[1].to_numpy(float, na_value=np.nan)
+            )
+        return numbers
 
     def read_cells(self, cells: Mapping[Any, list[Any]], kinds: Mapping[Any, str]) -> Values:
         """As `convert`, for short lists of floats and strings, with NaN for a gap."""
@@ -180,10 +196,9 @@ class ValueParser:
         return Values(numbers.T, days, texts)
 
     def _read_typed(self, frame: pd.DataFrame, kinds: Mapping[Any, str]) -> dict[Any, Any]:
-        """The categories, and the columns whose types leave nothing to parse."""
+        """The categories, and the dates and durations whose types leave nothing to parse."""
         types = {name: dtype.kind for name, dtype in frame.dtypes.items()}
-        ready = [name for name in kinds if kinds[name] == "number" and types[name] in "iuf"]
-        columns = {name: c.to_numpy(float, na_value=np.nan) for name, c in frame[ready].items()}
+        columns: dict[Any, Any] = {}
         for name, kind in kinds.items():
             if kind == "text":
                 columns[name] = as_text(frame[name], self.missing)
@@ -235,10 +250,10 @@ class ValueParser:
         """Make gaps of the marks, in an array by column and row, and refuse what is too large."""
         for mark in self.missing_numbers:
             numbers[numbers == mark] = np.nan
-        is_huge = (numbers > LARGEST) | (numbers < -LARGEST)
-        for j in np.flatnonzero(is_huge.any(axis=1))[:1]:
+        least, greatest = (f.reduce(numbers, axis=1, initial=0) for f in (np.fmin, np.fmax))
+        for j in np.flatnonzero((least < -LARGEST) | (greatest > LARGEST))[:1]:
             cause = f"is infinite, or above {LARGEST:g} in size"
-            raise Fault(column_of(names[j]), is_huge[j], cause).error()
+            raise Fault(column_of(names[j]), np.abs(numbers[j]) > LARGEST, cause).error()
 
     def _read_doubtful(self, column: pd.Series, kind: str, parsed: ParsedColumn) -> np.ndarray:
         """The value of each different cell. One that has only another reading gets that."""

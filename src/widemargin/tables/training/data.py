@@ -61,6 +61,10 @@ class TrainingData(NamedTuple):
     group_notes: Sequence[str] = ()
     positive: Any = None  # of two classes, the one that is looked for
 
+    @property
+    def classes(self) -> list[Any]:
+        return sorted(pd.unique(self.y).tolist()) if self.task == CLASSIFICATION else []
+
     def take(self, rows: np.ndarray) -> Self:
         """Some of the rows, by position."""
         if len(rows) == self.X.shape[0] and (np.diff(rows) == 1).all():
@@ -234,7 +238,7 @@ def load_data(
         if data.task == REGRESSION and data.y is not None:
             data = data if options.all_rows else _without_wild_targets(data, data.y)
             data.model.set_params(all_rows=True)  # a fold must not judge again, from fewer rows
-    if data.task == CLASSIFICATION and data.y is not None and len(pd.unique(data.y)) == 2:
+    if data.y is not None and len(data.classes) == 2:
         data = data._replace(positive=positive_class(data.y))
     if not file.encoding.startswith("utf"):
         data.notes.insert(0, f"Read as {file.encoding}; --encoding names another encoding")

@@ -1,0 +1,164 @@
+"""Which columns a model relies on, and what each does to its predictions.
+
+A column's importance is the fall in a score on held-out rows when its values are shuffled among
+them. Its effect is the partial dependence: the mean prediction when every row is given one value.
+Both move the column's block of prepared features, so no row is prepared twice. The work is bounded
+by counts of rows, and so does not depend on the clock.
+"""
+
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from widemargin.tables.cells import shown, tidy
+from widemargin.tables.preparing.categories import encode_categories
+from widemargin.tables.preparing.targets import CLASSIFICATION, REGRESSION
+from widemargin.tables.training.data import TrainingData
+from widemargin.tables.training.scores import HeldOut, Score, measure, measure_ranking
+from widemargin.tables.training.two_classes import positive_decisions
+
+_PREDICTIONS = 30_000  # for all the columns together
+_LEAST_ROWS, _MOST_ROWS = 100, 2000  # for each column; fewer would rank them by chance
+_EFFECTS, _EFFECT_ROWS = 4, 150
+_EXAMPLE_ROWS = 600  # so few that the values of a rare class are among the typical ones
+_QUANTILES = np.linspace(0.02, 0.98, 13)
+_CATEGORIES, _CLASSES = 12, 6  # the commonest, as many as a figure can show
+
+
+def sample_rows(data: TrainingData, rows: np.ndarray, most: int) -> np.ndarray:
+    """Some of the rows, in order. Of two classes each gets up to half, so that a rare one shows."""
+    rows = np.random.default_rng(0).permutation(rows)
+    if data.positive is not None and data.y is not None:
+        classes = data.y[rows] == data.positive
+        turns = np.where(classes, classes.cumsum(), (~classes).cumsum())
+        rows = rows[turns.argsort(kind="stable")]
+    return np.sort(rows[:most])
+
+
+def _blocks(model: Any) -> dict[Any, np.ndarray]:
+    """By column, whether each feature comes from it."""
+    encoder = model.encoder_
+    owners = encoder.feature_columns()
+    return {plan["name"]: owners == j for j, plan in enumerate(encoder.used_plans)}
+
+
+def _swapped(features: Any, block: np.ndarray, others: Any) -> Any:
+    if not sp.issparse(features):
+        return np.where(block, others, features)
+    kept, taken = (sp.diags_array(side.astype(float)) for side in (~block, block))
+    return (features @ kept + others @ taken).sorted_indices()
+
+
+def _answers(data: TrainingData, model: Any, features: Any) -> np.ndarray:
+    """What `_score` judges. Of two classes, ranks within the fold, whose scale is its own."""
+    if data.positive is not None:
+        decisions = model.estimator_.decision_function(features)
+        return pd.Series(positive_decisions(model, decisions, data.positive)).rank(pct=True).values
+    answers = model.estimator_.predict(features)
+    if data.task == REGRESSION:
+        return model.target_scale_[0] + model.target_scale_[1] * answers
+    return answers
+
+
+def _score(data: TrainingData, answers: np.ndarray) -> Score | None:
+    assert data.y is not None
+    if data.positive is None:
+        score = measure(data.task, data.y, answers, weights=data.weights)[0]
+        return score if np.ptp(pd.factorize(data.y)[0]) else None
+    return next(iter(measure_ranking(data.y, answers, data.positive, weights=data.weights)), None)
+
+
+def rank_columns(
+    data: TrainingData, model: Any, parts: Sequence[HeldOut], deadline: float
+) -> dict[str, Any]:
+    """The name of the `score`, and the `falls` in it by column, the largest first.
+
+    There are none if the columns are too many, or if the time runs out.
+    """
+    names = [plan["name"] for plan in model.encoder_.used_plans]
+    most = min(_MOST_ROWS, _PREDICTIONS // len(names))
+    if len(names) < 2 or most < _LEAST_ROWS:
+        return {}
+    chosen = sample_rows(data, np.concatenate([part.rows for part in parts]), most)
+    rows, usual, shuffled = [], [], {name: list[np.ndarray]() for name in names}
+    for part in parts:
+        if not len(own := np.intersect1d(chosen, part.rows)):
+            continue
+        features, blocks = part.model.features(data.take(own).X), _blocks(part.model)
+        others = features[np.random.default_rng(0).permutation(len(own))]
+        rows.append(own)
+        usual.append(_answers(data, part.model, features))
+        for name, answers in shuffled.items():
+            if perf_counter() > deadline:
+                return {}
+            changed = _swapped(features, blocks[name], others) if name in blocks else features
+            answers.append(_answers(data, part.model, changed))
+    scored = data._replace(X=np.empty((len(data.X), 0))).take(np.concatenate(rows))
+    if (whole := _score(scored, np.concatenate(usual))) is None:
+        return {}
+    falls = {
+        name: whole.value - (_score(scored, np.concatenate(answers)) or whole).value
+        for name, answers in shuffled.items()
+    }
+    return {"score": whole.name, "falls": dict(sorted(falls.items(), key=lambda pair: -pair[1]))}
+
+
+def _examples(plan: dict[str, Any], column: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """Rows with typical values of the column, and those values as plain data."""
+    if plan["kind"] == "text":
+        codes, rows = np.unique(encode_categories(column, plan["categories"]), return_index=True)
+        codes, rows = (each[codes >= 0][:_CATEGORIES] for each in (codes, rows))
+        return rows, [plan["categories"][code] for code in codes]
+    known = column.reset_index(drop=True).dropna()
+    known = known[~known.isin(plan.get("fills", ()) if plan["kind"] == "number" else ())]
+    ordered = known.sort_values(kind="stable")
+    places = (_QUANTILES * len(ordered)).astype(int)
+    typical = ordered if ordered.nunique() <= len(places) else ordered.iloc[places]
+    typical = typical.drop_duplicates()
+    values = typical.tolist()
+    return typical.index.to_numpy(), values if plan["kind"] == "number" else [*map(tidy, values)]
+
+
+def _mean_answers(data: TrainingData, model: Any, features: Any) -> dict[str, float]:
+    """The mean prediction, or the mean share of each class that is shown."""
+    if data.task != CLASSIFICATION:
+        return {"": float(_answers(data, model, features).mean())}
+    if hasattr(model, "predict_proba"):
+        shares = model.probabilities(features)
+    else:
+        shares = model.estimator_.predict(features)[:, None] == model.classes_
+    return dict(zip(map(shown, model.classes_.tolist()), shares.mean(axis=0).tolist(), strict=True))
+
+
+def trace_effects(
+    data: TrainingData, model: Any, names: Sequence[Any], deadline: float
+) -> list[dict[str, Any]]:
+    """For the first few columns: the `name`, `kind`, typical `values`, and `curves` along them."""
+    plans = {plan["name"]: plan for plan in model.encoder_.used_plans if plan["kind"] != "prose"}
+    background = np.random.default_rng(0).choice(len(data.X), min(len(data.X), _EFFECT_ROWS), False)
+    features, blocks = model.features(data.X.iloc[background]), _blocks(model)
+    sample = data.take(sample_rows(data, np.arange(len(data.X)), _EXAMPLE_ROWS))
+    lines, effects = [""], []
+    if data.task == CLASSIFICATION:
+        commonest = pd.Series(sample.y).value_counts().index[:_CLASSES].tolist()
+        lines = [*map(shown, commonest if data.positive is None else [data.positive])]
+    for name in [name for name in names if name in plans][:_EFFECTS]:
+        rows, values = _examples(plans[name], sample.X[name])
+        if len(rows) < 2 or perf_counter() > deadline:
+            continue
+        donors = model.features(sample.X.iloc[rows])
+        means = [
+            _mean_answers(
+                data, model, _swapped(features, blocks[name], donors[[j] * features.shape[0]])
+            )
+            for j in range(len(rows))
+        ]
+        curves = {line: [mean[line] for mean in means] for line in lines}
+        effects.append(
+            {"name": name, "kind": plans[name]["kind"], "values": values, "curves": curves}
+        )
+    return effects
