@@ -27,8 +27,8 @@ def info(model: options.ModelPath) -> None:
     from widemargin.tables.preparing.model import PreparedModel
     from widemargin.tables.preparing.targets import OUTLIERS, task_of
     from widemargin.tables.training.margins import inner_estimator
+    from widemargin.tables.training.result import describe_setting
     from widemargin.tables.training.scores import unpack_estimates
-    from widemargin.tables.training.trainer import describe_setting
 
     fitted = load_model(model)
     estimator, task = inner_estimator(fitted), task_of(fitted)
@@ -46,7 +46,9 @@ def info(model: options.ModelPath) -> None:
     if hasattr(estimator, "support_"):
         among = f" of {summary['rows']:,} rows" if summary else ""
         say(f"Support vectors: {len(estimator.support_):,}{among}")
-    if hasattr(estimator, "kkt_violation_"):
+    if hasattr(estimator, "n_cells_"):
+        say(f"Cells: {estimator.n_cells_:,}")
+    if hasattr(estimator, "duality_gap_"):
         say(f"Solution: {describe_certificate(estimator)}")
     say_estimates(unpack_estimates(summary))
     say_importance(summary, _MOST_RANKED, with_effects=True)

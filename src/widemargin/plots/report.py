@@ -37,22 +37,40 @@ def _threshold(model: Any) -> str:
     return f"It predicts {shown(model.positive_)} from a probability of {model.threshold_:.3g}."
 
 
-def _summary(data: TrainingData, result: TrainingResult) -> Iterator[Section]:
-    estimator, shortcoming = result.model.estimator_, result.shortcoming()
-    verdict = "did NOT converge" if estimator.fit_status_ else "is certified"
-    certificate = (
-        f" Its solution {verdict}: the KKT violation is {estimator.kkt_violation_:.2g}, against a "
-        f"tolerance of {estimator.tol:g}."
+def _make_up(model: Any) -> str:
+    estimator, rows = model.estimator_, f"trained on {model.summary_['rows']:,} rows"
+    if not hasattr(estimator, "support_"):
+        return f"The saved model is a {type(estimator).__name__}, {rows}."
+    kind = f"an {type(estimator).__name__}"
+    if hasattr(estimator, "n_cells_"):
+        kind = f"a {type(estimator).__name__} of {estimator.n_cells_:,} cells"
+    return (
+        f"The saved model is {kind} with the {estimator.kernel} kernel, {rows}, of which "
+        f"{len(estimator.support_):,} are support vectors."
     )
-    if np.isnan(estimator.kkt_violation_):
-        certificate = " No time was left to check its solution."
-    elif shortcoming and not estimator.fit_status_:  # the certificate would read as praise
-        certificate = ""
+
+
+def _certificate(estimator: Any, is_useful: bool) -> str:
+    if np.isnan(estimator.duality_gap_):
+        return " No time was left to check its solution."
+    if hasattr(estimator, "relative_gap_"):
+        name, value = "relative duality gap", estimator.relative_gap_
+        failed = value > estimator.tol
+    else:
+        name, value, failed = "KKT violation", estimator.kkt_violation_, estimator.fit_status_
+    if not (failed or is_useful):  # the certificate would read as praise
+        return ""
+    return (
+        f" Its solution {'did NOT converge' if failed else 'is certified'}: the {name} is "
+        f"{value:.2g}, against a tolerance of {estimator.tol:g}."
+    )
+
+
+def _summary(data: TrainingData, result: TrainingResult) -> Iterator[Section]:
+    shortcoming = result.shortcoming()
     lines = [
         f"{shortcoming}." * bool(shortcoming),
-        f"The saved model is an {type(estimator).__name__} with the {estimator.kernel} kernel, "
-        f"trained on all {data.X.shape[0]:,} rows, of which {len(estimator.support_):,} are "
-        f"support vectors.{certificate}",
+        _make_up(result.model) + _certificate(result.model.estimator_, not shortcoming),
         _threshold(result.model),
         "The search was interrupted." * result.interrupted,
     ]
