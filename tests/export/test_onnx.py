@@ -60,6 +60,7 @@ def test_a_precomputed_kernel(exported):
         widemargin.BudgetSVC(budget=40),
         widemargin.SVCCV([1], [1], probability=True),
         LinearSVC(),
+        LinearSVC(probability=True),
     ],
     ids=repr,
 )
@@ -101,7 +102,7 @@ def test_a_gamma_for_each_feature(kernel, exported):
     exported(SVR(kernel=kernel, gamma=[1, 2, 0, 0.1, 3]).fit(DENSE[FIT], QUANTITY[FIT]), DENSE)
 
 
-@pytest.mark.parametrize("model", [SVC(probability=True), LinearSVC()], ids=repr)
+@pytest.mark.parametrize("model", [SVC(probability=True), LinearSVC(probability=True)], ids=repr)
 def test_a_class_without_weight(model, exported):
     exported(model.fit(DENSE, CLASSES, CLASSES != 1), DENSE)
 
@@ -131,6 +132,7 @@ def test_a_model_of_libsvm_text(exported):
     X = SPARSE.toarray() + np.eye(1, 605) * 50
     X[3, 0] = -9999
     exported(FileModel(SVR()).fit(X, QUANTITY * 100), X)
+    exported(FileModel(SVR(), ranks=True).fit(X[FIT], QUANTITY[FIT]), np.r_[X, -X, X * 3])
     exported(FileModel(SVC(probability=True, class_weight="balanced")).fit(X, CLASSES), X)
 
 

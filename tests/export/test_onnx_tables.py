@@ -86,7 +86,9 @@ def test_any_spelling_gets_the_encoders_features(table, features, spellings):
 def test_classes_quantities_and_pipelines(table, exported):
     y, inputs = np.where(table["town"] < "A", "low", table["gene"].str[0]), as_inputs(table)
     classifier = SVC(probability=True, class_weight="balanced")
-    session = exported(TableModel(classifier, make_encoder()).fit(table, y), table, inputs)
+    session = exported(
+        TableModel(classifier, make_encoder(), ranks=True).fit(table, y), table, inputs
+    )
     assert session.run(None, as_inputs(table[:0]))[1].shape == (0, len(set(y)))
     with pytest.raises(Exception, match="the columns differ in length"):
         session.run(None, inputs | {"town": inputs["town"][:5]})

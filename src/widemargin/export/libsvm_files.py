@@ -87,6 +87,10 @@ def _finish(prepared: FileModel, model: Model) -> dict[str, Any]:
     """What `prepared` does to its estimator's answers, as far as a file can."""
     if len(prepared.wild_columns_):
         raise _refusal("the limits at which wild values are clipped")
+    if prepared.ranks_:
+        raise _refusal("the ranks that replace this model's features")
+    if getattr(prepared, "threshold_", None) is not None:
+        raise _refusal("a threshold on the probability")
     if is_regressor(prepared):
         mean, deviation = prepared.target_scale_
         intercepts = model.intercepts * deviation + mean

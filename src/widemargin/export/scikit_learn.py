@@ -6,6 +6,7 @@ every conversion checks that the two estimators give the same answers.
 
 import copy
 import inspect
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -155,6 +156,10 @@ def _to_sklearn(estimator: Any) -> Any:
     result = _same_parameters(estimator, getattr(theirs, name))
     if np.ndim(C := getattr(estimator, "C_", 0.0)) == 0 and C:  # a budget's own price
         result.C = C
+    if name in _LINEAR and hasattr(estimator, "predict_proba"):
+        warnings.warn(
+            "scikit-learn's LinearSVC has no probabilities; to_onnx keeps them.", stacklevel=4
+        )
     if name not in _LINEAR:
         _fill_kernel_estimator(result, estimator)
     _check_agreement(estimator, result)

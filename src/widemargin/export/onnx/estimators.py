@@ -15,7 +15,7 @@ from sklearn.pipeline import Pipeline
 from widemargin.export.onnx.cells import by_cell, route
 from widemargin.export.onnx.decisions import Decisions, vote
 from widemargin.export.onnx.graph import Graph, Tensor
-from widemargin.export.onnx.scalers import file_features, scale
+from widemargin.export.onnx.scalers import file_features, rank, scale
 from widemargin.export.onnx.screening import can_screen, screened
 from widemargin.export.onnx.vectors import Vectors
 from widemargin.export.parts import steps
@@ -118,15 +118,22 @@ def _of_local_estimator(model: LocalSVM, g: Graph, x: Tensor) -> list[Tensor]:
     return by_cell(g, route(g, Tree(*model.tree_), x), x, of_cell, dtypes[:outputs])
 
 
-@answers.register
-def _of_linear_estimator(model: LinearSVM, g: Graph, x: Tensor) -> list[Tensor]:
+@answers.register(LinearSVM)
+def _of_linear_estimator(model: Any, g: Graph, x: Tensor) -> list[Tensor]:
     coef = model.coef_ if sp.issparse(model.coef_) else np.atleast_2d(model.coef_)
     scores = Vectors(g, [coef], None).dots(x) + np.asarray(model.intercept_, float)
     if not is_classifier(model):
         return [scores[:, 0]]
-    if coef.shape[0] == 1:
-        return [(scores[:, 0] > 0.0).astype(np.int64)]
-    return [g.Where(getattr(model, "has_weight_", True), scores, -np.inf).argmax(1)]
+    present, is_pair = getattr(model, "has_weight_", True), coef.shape[0] == 1
+
+    def by_class(values: Tensor) -> Tensor:
+        """Of two classes, the first has a score of zero."""
+        return g.Pad(values, [0, 1, 0, 0]) if is_pair else g.Where(present, values, -np.inf)
+
+    winners = by_class(scores).argmax(1)
+    if not hasattr(model, "predict_proba"):
+        return [winners]
+    return [winners, g.Softmax(by_class(scores * float(model.probA_) + float(model.probB_)))]
 
 
 def _favouring(g: Graph, probabilities: Tensor, chosen: Tensor, classes: int) -> Tensor:
@@ -144,11 +151,19 @@ def _favouring(g: Graph, probabilities: Tensor, chosen: Tensor, classes: int) ->
 def _of_prepared_model(model: PreparedModel, g: Graph, x: Tensor) -> list[Tensor]:
     """For a table, x is what the encoder gave."""
     x = file_features(g, model, x) if isinstance(model, FileModel) else x
+    x = rank(g, model.ranks_, x) if model.ranks_ else x
     predictions, *others = answers(model.estimator_, g, x)
     if is_regressor(model):
         return [predictions * float(model.target_scale_[1]) + float(model.target_scale_[0])]
-    if not others or getattr(model, "class_weight_", None) is None:
-        return [predictions, *others]
-    weighed = others[0] * np.asarray(model.class_weight_, float)
-    probabilities = weighed / weighed.sum(1, keepdims=True)
-    return [predictions, _favouring(g, probabilities, predictions, len(model.classes_))]
+    if not others:
+        return [predictions]
+    probabilities, weights = others[0], getattr(model, "class_weight_", None)
+    if weights is not None:
+        weighed = probabilities * np.asarray(weights, float)
+        probabilities = weighed / weighed.sum(1, keepdims=True)
+    if (threshold := getattr(model, "threshold_", None)) is not None:
+        place = model.classes_.tolist().index(vars(model)["positive_"])
+        predictions = g.Where(probabilities[:, place] >= float(threshold), place, 1 - place)
+    elif weights is not None:
+        probabilities = _favouring(g, probabilities, predictions, len(model.classes_))
+    return [predictions, probabilities]

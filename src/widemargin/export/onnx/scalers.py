@@ -10,6 +10,7 @@ from widemargin.export.onnx.graph import Graph, Tensor
 from widemargin.export.parts import file_scales
 from widemargin.export.refusal import ExportError
 from widemargin.tables.preparing.file_model import FileModel
+from widemargin.tables.preparing.ranks import Ranks
 
 _NO_LENGTH = 10 * np.finfo(float).eps  # scikit-learn leaves a row that is shorter as it is
 
@@ -66,3 +67,26 @@ def file_features(g: Graph, model: FileModel, x: Tensor) -> Tensor:
         x = g.Where(g.Equal(x, 0.0), x, g.Min(g.Max(x, low), high))
     offsets, factors = file_scales(model)
     return (x - offsets) * factors
+
+
+def rank(g: Graph, ranks: Ranks, x: Tensor) -> Tensor:
+    """As `apply_ranks`. A binary search finds the last knot that is not above each value."""
+    halvings = max(len(knots) - 1 for _, knots, _ in ranks).bit_length()
+    knots, (values, slopes) = (
+        np.full((len(ranks), 2**halvings), np.inf),
+        np.zeros((2, len(ranks), 2**halvings)),
+    )
+    for j, (_, own, heights) in enumerate(ranks):
+        knots[j, : len(own)], values[j, : len(own)] = own, heights
+        slopes[j, : len(own) - 1] = np.diff(heights) / np.diff(own)
+    features = np.array([feature for feature, _, _ in ranks], np.int64)
+    numbers = g.Max(x[:, features], knots[:, 0])
+    places = g.Expand(np.arange(len(ranks)) * 2**halvings, g.Shape(numbers))
+
+    def at(table: np.ndarray, places: Tensor) -> Tensor:
+        return g.tensor(table.ravel())[places]
+
+    for step in 2 ** np.arange(halvings)[::-1]:
+        places = g.Where(at(knots, places + step) <= numbers, places + step, places)
+    ranked = at(values, places) + at(slopes, places) * (numbers - at(knots, places))
+    return g.ScatterElements(x, g.Expand(features, g.Shape(ranked)), ranked, axis=1)

@@ -148,6 +148,7 @@ class LinearSVM(Estimator):
         if not hasattr(self, "coef_"):
             check_is_fitted(self)
         coef = self.coef_ if sp.issparse(self.coef_) else np.asarray(self.coef_)
+        X = X.tocsr() if sp.issparse(X) else X
         by_hand = not hasattr(self, "n_features_in_")  # and not by `fit`
         X, normals = check_features(copy.copy(self) if by_hand else self, X, by_hand), coef.T
         if X.shape[1] != normals.shape[0]:
