@@ -18,6 +18,8 @@ SUITES = {
     "search": "search.search",
     "cuda": "cuda.cuda",
     "tables": "tables.tables",
+    "text": "text.text",
+    "reading": "text.reading",
     "head": "fewshot.head",
     "step": "fewshot.step",
     "claims": "fewshot_claims.claims",
@@ -37,6 +39,7 @@ _WITHOUT_SUITE = {
     "classifier",
     "stress",
     "width",
+    "reading",
     "costs",
 }
 _PACKAGES = "widemargin numba numpy scikit-learn scikit-learn-intelex liblinear-multicore"

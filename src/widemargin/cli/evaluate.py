@@ -36,11 +36,18 @@ def _check_classes(model: Any, y: Any, data: Path) -> None:
 
 
 def _ranks(model: Any, X: Any) -> Any:
-    """Of two classes, values that rise towards the second; for any other model, zeros."""
+    """Of two classes, values that rise towards the second; for any other model, zeros.
+
+    Probabilities come first, since each cell of a local model has a scale of its own.
+    """
     import numpy as np
 
-    has_two = len(getattr(model, "classes_", ())) == 2
-    return model.decision_function(X).ravel() if has_two else np.zeros(X.shape[0])
+    if len(getattr(model, "classes_", ())) != 2:
+        return np.zeros(X.shape[0])
+    if not hasattr(model, "predict_proba"):
+        return model.decision_function(X).ravel()
+    is_prepared = hasattr(model, "probabilities")
+    return (model.probabilities(model.features(X)) if is_prepared else model.predict_proba(X))[:, 1]
 
 
 def _two_class_scores(
