@@ -13,6 +13,8 @@ from .libsvm.estimators import load_libsvm as load_libsvm
 from .libsvm.estimators import save_libsvm as save_libsvm
 from .local.estimators import LocalSVC as LocalSVC
 from .local.estimators import LocalSVR as LocalSVR
+from .local.search import LocalSVCCV as LocalSVCCV
+from .local.search import LocalSVRCV as LocalSVRCV
 from .svm.linear.classifier import LinearSVC as LinearSVC
 from .svm.linear.classifier import l1_min_c as l1_min_c
 from .svm.linear.regressor import LinearSVR as LinearSVR

@@ -11,6 +11,7 @@ from widemargin import (
     LinearSVC,
     LinearSVR,
     LocalSVC,
+    LocalSVCCV,
     LocalSVR,
     NuSVC,
     NuSVR,
@@ -26,6 +27,7 @@ KERNEL = [
     OneClassSVM(),
     LocalSVC(cell_size=40),
     LocalSVR(cell_size=40),
+    LocalSVCCV([1, 10], ["scale"]),
     SVCCV([1, 10], ["scale"], cv=2),
     SVRCV([1, 10], ["scale"], cv=2),
 ]

@@ -27,7 +27,7 @@ FORMAT = 1
 _CLASSES = {
     **dict.fromkeys(("SVC", "NuSVC", "BudgetSVC", "SVR", "NuSVR", "OneClassSVM"), "widemargin"),
     **dict.fromkeys(("LinearSVC", "LinearSVR", "SVCCV", "SVRCV"), "widemargin"),
-    **dict.fromkeys(("LocalSVC", "LocalSVR"), "widemargin"),
+    **dict.fromkeys(("LocalSVC", "LocalSVR", "LocalSVCCV", "LocalSVRCV"), "widemargin"),
     "FileModel": "widemargin.tables.preparing.file_model",
     "TableModel": "widemargin.tables.preparing.table_model",
     "TableEncoder": "widemargin.tables.preparing.encoder",
