@@ -22,6 +22,7 @@ from widemargin.tables.preparing.file_model import FileModel
 
 RANDOM = np.random.default_rng(0)
 DENSE = RANDOM.random((160, 5)) * [1, 1, 3, 1, 0]
+DENSE[:, 3] = DENSE[:, 3].round() + 0.5 * (np.arange(160) > 140)  # two values, in training
 SPARSE = sp.hstack([DENSE, sp.random_array((160, 600), density=0.02, rng=0)], "csr")
 CLASSES, QUANTITY = (DENSE[:, 0] * 3 + RANDOM.random(160) * 2).astype(int), DENSE[:, 1] ** 2
 FIT = slice(120)
@@ -136,10 +137,23 @@ def test_a_model_of_libsvm_text(exported):
     exported(FileModel(SVC(probability=True, class_weight="balanced")).fit(X, CLASSES), X)
 
 
+@pytest.mark.parametrize("positive", [0, 1])
+def test_a_threshold(positive, exported):
+    model = FileModel(SVC(probability=True, class_weight="balanced")).fit(DENSE, CLASSES // 3)
+    model.positive_, model.threshold_ = positive, 0.2
+    exported(model, DENSE)
+
+
 def test_a_libsvm_model_settles_ties_in_its_own_order(tmp_path, exported):
     widemargin.save_libsvm(SVC(gamma=30).fit(DENSE, CLASSES), path := tmp_path / "model")
     path.write_text(path.read_text().replace("label 0 1 2 3 4", "label 4 2 0 3 1"))
     exported(widemargin.load(path), RANDOM.random((3000, 4)))
+
+
+@pytest.mark.parametrize("X", [np.eye(4), np.zeros((4, 2))], ids=["flags", "zeros"])
+@pytest.mark.parametrize("kernel", ["laplacian", "matern12", "linear"])
+def test_vectors_with_no_graded_column(kernel, X, exported):
+    exported(SVR(kernel=kernel).fit(X, [0, 1, 2, 4]), X + 0.3)
 
 
 def test_any_number_of_rows_but_no_nan(exported):

@@ -89,7 +89,7 @@ def _finish(prepared: FileModel, model: Model) -> dict[str, Any]:
         raise _refusal("the limits at which wild values are clipped")
     if prepared.ranks_:
         raise _refusal("the ranks that replace this model's features")
-    if getattr(prepared, "threshold_", None) is not None:
+    if prepared.threshold_ is not None:
         raise _refusal("a threshold on the probability")
     if is_regressor(prepared):
         mean, deviation = prepared.target_scale_

@@ -32,7 +32,7 @@ def route(g: Graph, tree: Tree, x: Tensor) -> Tensor:
 
         return [-1 - g.loop(_depth(tree.children), descend, g.full(0, rows.length(), 1))[0][:, 0]]
 
-    return g.in_pieces(x.length(), normals.entries(termwise=False), cells)[0]
+    return g.in_pieces(x.length(), normals.entries, cells)[0]
 
 
 def by_cell(

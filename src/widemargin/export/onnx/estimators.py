@@ -161,9 +161,9 @@ def _of_prepared_model(model: PreparedModel, g: Graph, x: Tensor) -> list[Tensor
     if weights is not None:
         weighed = probabilities * np.asarray(weights, float)
         probabilities = weighed / weighed.sum(1, keepdims=True)
-    if (threshold := getattr(model, "threshold_", None)) is not None:
-        place = model.classes_.tolist().index(vars(model)["positive_"])
-        predictions = g.Where(probabilities[:, place] >= float(threshold), place, 1 - place)
+    if model.threshold_ is not None:
+        place = model.classes_.tolist().index(model.positive_)
+        predictions = g.Where(probabilities[:, place] >= float(model.threshold_), place, 1 - place)
     elif weights is not None:
         probabilities = _favouring(g, probabilities, predictions, len(model.classes_))
     return [predictions, probabilities]

@@ -195,12 +195,14 @@ class Graph:
         entries: float,
         compute: Callable[[Tensor], Sequence[Tensor]],
         room: int = _PIECE_ENTRIES,
+        few: int = _FEW_ROWS,
     ) -> list[Tensor]:
         """`compute(row numbers)` for one piece of the rows after another, to bound the memory.
 
-        A row takes so many `entries`. The pieces are of one size, so the last repeats a few rows.
+        A row takes so many `entries`. A piece fills the `room`, or has a `few` rows if those fit
+        in `_MOST_ENTRIES`. All are of one size, so the last repeats some rows.
         """
-        most = int(max(1, room / entries, min(_FEW_ROWS, _MOST_ENTRIES / entries)))
+        most = int(max(1, room / entries, min(few, _MOST_ENTRIES / entries)))
         pieces = (rows + (most - 1)) // most
         size = (rows + pieces - 1) // self.Max(pieces, 1)
 

@@ -49,14 +49,14 @@ class KernelValues:
 
     def _dots(self, matrices: Sequence[Matrix]) -> Callable[[Tensor], Tensor]:
         vectors = Vectors(self.g, matrices, self._which)
-        self.entries = max(self.entries, vectors.entries(termwise=False))
+        self.entries = max(self.entries, vectors.entries)
         return vectors.dots
 
     def _sums(
         self, matrices: Sequence[Matrix], term: Term, dense: bool = False
     ) -> Callable[[Tensor], Tensor]:
         vectors = Vectors(self.g, matrices, self._which, dense)
-        self.entries = max(self.entries, vectors.entries(termwise=True))
+        self.entries = max(self.entries, vectors.entries)
         return partial(vectors.sums, term=term)
 
     def _scaled(self, scales: np.ndarray) -> list[sp.csr_array]:

@@ -18,6 +18,7 @@ from widemargin.kernels.layout import keep_columns
 Term = Callable[[Any, Any], Any]  # of a feature's two values: symmetric, and zero at (0, 0)
 
 _RARE_SHARE = 0.05  # of the rows; an entry in a list costs hundreds of times one in a product
+_CACHED_ENTRIES = 1 << 15
 _FEW_RARE = 256  # columns, which cost less in the product than any lists would
 
 
@@ -26,10 +27,14 @@ class _Split(NamedTuple):
 
     common: np.ndarray
     block: np.ndarray  # by common column and row
+    is_flag: np.ndarray  # by common column, whether it holds at most two values
     rare: np.ndarray
     starts: np.ndarray  # of each rare column's list
     rows: np.ndarray
     values: np.ndarray
+
+
+Choice = Callable[[_Split], Any]  # of some common columns
 
 
 def _split(matrix: Matrix, share: float) -> _Split:
@@ -41,13 +46,15 @@ def _split(matrix: Matrix, share: float) -> _Split:
     common, rare = columns[~is_rare], columns[is_rare]
     block, lists = keep_columns(matrix, common).toarray().T, keep_columns(matrix, rare).tocsc()
     starts, rows = lists.indptr.astype(np.int64), lists.indices.astype(np.int32)
-    return _Split(common, block, rare, starts, rows, lists.data)
+    ends = block.min(axis=1, keepdims=True), block.max(axis=1, keepdims=True)
+    is_flag = ((block == ends[0]) | (block == ends[1])).all(axis=1)
+    return _Split(common, block, is_flag, rare, starts, rows, lists.data)
 
 
 class Vectors:
     """The rows of `matrices[which]`. Results are by new row and stored row.
 
-    With `dense`, no column has a list, so that `sums` subtracts nothing and loses no digits.
+    With `dense`, `sums` takes every term by itself, so it subtracts nothing and loses no digits.
     """
 
     def __init__(
@@ -55,15 +62,16 @@ class Vectors:
     ) -> None:
         self._g, self._which, self._width = g, which, matrices[0].shape[1]
         self._splits = [_split(matrix, 0 if dense else _RARE_SHARE) for matrix in matrices]
+        self._dense = dense
         self._has_lists = any(len(split.rare) for split in self._splits)
 
-    def entries(self, termwise: bool) -> float:
+    @property
+    def entries(self) -> float:
         """About how many values a new row takes at once, if it is like the stored ones."""
 
         def of(split: _Split) -> float:
-            common, height = split.block.shape
-            visited = (np.diff(split.starts) ** 2.0).sum() / max(1, height)
-            return max(height * (max(1, common) if termwise else 1), visited, self._width)
+            height = split.block.shape[1]
+            return max(height, (np.diff(split.starts) ** 2.0).sum() / height, self._width)
 
         return max(map(of, self._splits))
 
@@ -103,9 +111,37 @@ class Vectors:
         totals = self._common(x) @ self._pick(lambda split: split.block)
         return self._add_listed(totals, x, lambda a, b: a * b) if self._has_lists else totals
 
+    def _graded_sums(self, x: Tensor, term: Term, chosen: Choice) -> Tensor:
+        """Over some common columns, a term at a time, in pieces that stay in the cache."""
+        x, block = (
+            x[:, self._pick(lambda s: s.common[chosen(s)])],
+            self._pick(lambda s: s.block[chosen(s)]),
+        )
+        entries = max(split.block[chosen(split)].size for split in self._splits)
+
+        def piece(rows: Tensor) -> list[Tensor]:
+            return [term(x[rows][:, :, None], block).sum(1)]
+
+        return self._g.in_pieces(x.length(), max(1, entries), piece, _CACHED_ENTRIES, few=1)[0]
+
+    def _flag_sums(self, x: Tensor, term: Term) -> Tensor:
+        """Over the common columns that hold two values, as one-hot ones do. That is a product."""
+
+        def flags(split: _Split) -> np.ndarray:
+            return split.block[split.is_flag]
+
+        x = x[:, self._pick(lambda split: split.common[split.is_flag])]
+        low = term(x, self._pick(lambda split: flags(split).min(axis=1)))
+        high = term(x, self._pick(lambda split: flags(split).max(axis=1)))
+        is_high = self._pick(lambda split: flags(split) > flags(split).min(axis=1, keepdims=True))
+        return (high - low) @ is_high.astype(float) + low.sum(1, keepdims=True)
+
     def sums(self, x: Tensor, term: Term) -> Tensor:
         """The sum of `term` over the features. It must work on arrays too."""
-        totals = term(self._common(x)[:, :, None], self._pick(lambda split: split.block)).sum(1)
+        if self._dense or not any(split.is_flag.any() for split in self._splits):
+            totals = self._graded_sums(x, term, lambda split: slice(None))
+        else:
+            totals = self._graded_sums(x, term, lambda s: ~s.is_flag) + self._flag_sums(x, term)
         if all(len(split.common) == self._width for split in self._splits):
             return totals
 
