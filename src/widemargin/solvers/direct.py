@@ -3,7 +3,9 @@
 import numpy as np
 
 from widemargin.kernels.gram import tile_width
+from widemargin.runtime import costs
 from widemargin.runtime.jit import compiled, helper
+from widemargin.runtime.threads import ThreadPool, take_ticket
 from widemargin.solvers.certificate import summarise
 from widemargin.solvers.problem import TARGET, B, G, Limits, Problems
 from widemargin.solvers.report import REPORT_COLUMNS, STEPS
@@ -12,6 +14,7 @@ from widemargin.solvers.smo import WORK_ROWS, smo
 MAX_ROWS = 400  # up to which a whole tile costs less than the driver's rounds
 MAX_SHARED_ROWS = 1600  # for a batch whose problems overlap, as folds and small class pairs do
 _STEPS_PER_VARIABLE = 50  # a problem that needs more is ill-conditioned, and SMO alone is slow
+_LEAST_STEP = 400  # variables' worth of time that a step takes, however few it has
 _MOST_WORK = 8_000_000  # steps x variables; beyond it, shrinking would pay
 
 
@@ -40,8 +43,12 @@ def _solve_each(
     b: np.ndarray,
     product: np.ndarray,
     report: np.ndarray,
+    tickets: np.ndarray,
 ) -> None:
-    for p in range(len(report)):
+    while True:
+        p = take_ticket(tickets)
+        if p >= len(report):
+            return
         first, count = problems.starts[p], problems.starts[p + 1] - problems.starts[p]
         members = problems.members[first : first + count]
         # A problem that has most of the rows, once each, is solved on the shared tile. The
@@ -94,7 +101,11 @@ def suits(problems: Problems) -> bool:
 
 
 def solve_directly(
-    shared: np.ndarray, problems: Problems, limits: Limits, product: np.ndarray | None
+    shared: np.ndarray,
+    problems: Problems,
+    limits: Limits,
+    product: np.ndarray | None,
+    pool: ThreadPool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Give each problem a bounded number of steps. Returns b, Kb and the reports.
 
@@ -103,15 +114,22 @@ def solve_directly(
     """
     longest = max(1, int((problems.starts[1:] - problems.starts[:-1]).max()))
     size = max(len(problems.rows), longest)
-    space = (
-        np.empty((longest, tile_width(longest, np.float64))),
-        np.empty((len(problems.state), size)),
-        np.empty(WORK_ROWS * tile_width(size, np.float64)),
-        np.empty(size, np.intp),
-    )
     b = np.empty(len(problems.members))
     report = np.zeros((len(problems.starts) - 1, REPORT_COLUMNS))
     tol = limits.tol * (1e-6 if limits.polish and len(problems.rows) <= MAX_ROWS else 1)
     carries, product = product is not None, np.empty(len(b)) if product is None else product
-    _solve_each(shared, problems, tol, limits.max_steps, *space, carries, b, product, report)
+
+    def work(tickets: np.ndarray) -> None:
+        space = (
+            np.empty((longest, tile_width(longest, np.float64))),
+            np.empty((len(problems.state), size)),
+            np.empty(WORK_ROWS * tile_width(size, np.float64)),
+            np.empty(size, np.intp),
+        )
+        outputs = b, product, report
+        _solve_each(shared, problems, tol, limits.max_steps, *space, carries, *outputs, tickets)
+
+    # About a step a variable. Each thread needs a tile of its own, so large problems get one.
+    seconds = (len(b) - longest) * (longest + _LEAST_STEP) * costs.SMO_VARIABLE
+    pool.share(work, seconds if longest <= MAX_ROWS else 0.0)
     return b, product, report

@@ -111,7 +111,9 @@ class Solver:
             tile = gram.tile(problems.rows, np.float64, self.pool)
             values = gram.tile_values(problems.rows)
         known = known if known and known.error < NEGLIGIBLE * limits.tol else None
-        b, product, report = direct.solve_directly(tile, problems, limits, known and known.values)
+        b, product, report = direct.solve_directly(
+            tile, problems, limits, known and known.values, self.pool
+        )
         if not path:
             return Solutions(b, report, values, {}), None
         path.tile, error = tile, rounding(gram.magnitudes[problems.rows].max(), b, np.float64)
