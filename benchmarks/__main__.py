@@ -10,6 +10,7 @@ from pathlib import Path
 SUITES = {
     "fit": "kernel.fit",
     "family": "kernel.family",
+    "kernels": "kernels.kernels",
     "linear": "linear.linear",
     "linear-kernel": "linear.linear_kernel",
     "small": "small.small",

@@ -12,9 +12,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 import widemargin
 from benchmarks import stress_checks as checks
+from benchmarks.definitions import BEYOND_LIBSVM, NON_NEGATIVE
 from benchmarks.timing import print_header, print_row
 
 SMALL, LARGE = 10_000, 270  # problems; the seeds of the large ones follow those of the small
+OTHER_KERNELS = 3000  # small problems again, after those, with kernels that LIBSVM lacks
 SECONDS = 60  # of processor time, for a fit
 KINDS = "SVC", "hard", "NuSVC", "BudgetSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR"
 _FILL_VALUES = -9999, 1e10, 1e20, -9.96921e36, 1e99
@@ -77,14 +79,34 @@ def _estimator(kind, random, most_digits):
     )
 
 
+def _with_another_kernel(model, X, random):
+    """Set the model's kernel and gamma, and return data to suit them."""
+    model.kernel = str(random.choice(["rbf", *BEYOND_LIBSVM]))
+    if len(X) == 150 and random.random() < 0.5:  # wide enough for the sparse layout
+        X = np.c_[X, random.random((20, 300))[random.integers(20, size=len(X))] < 0.03]
+    if random.random() < 0.3:  # near copies
+        X[1::2] = X[:-1:2] * (1 + 10 ** random.uniform(-14, -2) * random.random(X[1::2].shape))
+    if model.kernel == "rbf" or random.random() < 0.3:
+        spreads = np.where(X.std(axis=0) > 0, X.std(axis=0), 1) ** random.integers(3)
+        model.gamma = random.choice([0, 0.1, 1], X.shape[1]) / spreads
+    return abs(X) if model.kernel in NON_NEGATIVE else X
+
+
+def _size(seed):
+    return "small" if seed < SMALL else "large" if seed < SMALL + LARGE else "kernels"
+
+
 def _problem(seed):
-    random, kind = np.random.default_rng(seed), KINDS[seed % len(KINDS)]
-    X, labels, quantity, weights = (_data if seed < SMALL else _large_data)(random)
-    model = _estimator(kind, random, 5 if seed < SMALL else 2)
+    random, size = np.random.default_rng(seed), _size(seed)
+    kinds = [kind for kind in KINDS if size != "kernels" or not kind.startswith("Linear")]
+    kind, large = kinds[seed % len(kinds)], size == "large"
+    X, labels, quantity, weights = (_large_data if large else _data)(random)
+    model = _estimator(kind, random, 2 if large else 5)
+    X = _with_another_kernel(model, X, random) if size == "kernels" else X
     given = sp.csr_array(X) if random.random() < 0.2 else X
     if random.random() < 0.2:
         quantity[random.integers(len(X), size=1 + len(X) // 100)] = random.choice(_FILL_VALUES)
-    if kind == "BudgetSVC" and seed >= SMALL:
+    if kind == "BudgetSVC" and large:
         model.budget *= len(X) / 100
     return kind, model, given, X, quantity if kind.endswith("SVR") else labels, weights
 
@@ -132,11 +154,11 @@ def _give_up(*_):
 
 
 def stress(folder, wanted):
-    """`--cases` takes seeds, "small" or "large". Exits with status 1 on any fault."""
+    """`--cases` takes seeds, "small", "large" or "kernels". Exits with status 1 on any fault."""
     counts, slowest = Counter(), Counter()
     signal.signal(signal.SIGPROF, _give_up)
-    for seed in range(SMALL + LARGE):
-        size = "small" if seed < SMALL else "large"
+    for seed in range(SMALL + LARGE + OTHER_KERNELS):
+        size = _size(seed)
         if not (wanted(str(seed)) or wanted(size)):
             continue
         signal.setitimer(signal.ITIMER_PROF, SECONDS)

@@ -19,6 +19,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 import widemargin
 from benchmarks import evaluator
+from benchmarks.definitions import BEYOND_LIBSVM, kernel_matrix
+from widemargin.svm.inputs import resolve_gamma
 
 FEW_ROWS = 1000
 _EXPORTED_ROWS = 30
@@ -26,8 +28,8 @@ _EXPORTED_ROWS = 30
 
 def _kernel(model, A, B, gamma):
     A, B = A.astype(np.longdouble), B.astype(np.longdouble)
-    if model.kernel == "rbf":
-        return np.exp(-gamma * sum((a[:, None] - b) ** 2 for a, b in zip(A.T, B.T, strict=True)))
+    if model.kernel in ("rbf", *BEYOND_LIBSVM):
+        return kernel_matrix(model.kernel, A, B, gamma, np.longdouble)
     if model.kernel == "linear":
         return A @ B.T
     inner = gamma * (A @ B.T) + model.coef0
@@ -35,7 +37,7 @@ def _kernel(model, A, B, gamma):
 
 
 def _gamma(model, X):
-    return model.gamma if model.gamma != "scale" else 1 / (X.shape[1] * X.var() or 1)
+    return resolve_gamma(model.gamma, X, model.kernel)
 
 
 def decisions(model, X):
@@ -135,6 +137,8 @@ def export_fault(model, X, certified):
         if not (decisions(widemargin.load(path), X) == ours).all():
             return "the reloaded model gives other answers"
         if not certified or not hasattr(model, "kernel"):
+            return None
+        if model.kernel in BEYOND_LIBSVM or np.ndim(model.gamma_):
             return None
         widemargin.save_libsvm(model, path)
         again, theirs = widemargin.load_libsvm(path), svmutil.svm_load_model(str(path))

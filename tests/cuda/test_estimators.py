@@ -46,7 +46,7 @@ def outputs(model, X):
     [
         SVC(C=0.03, kernel="poly", degree=2, decision_function_shape="ovo"),
         NuSVC(decision_function_shape="ovo"),
-        SVR(),
+        SVR(gamma=[0.3, 0, 0.1, 1]),
         NuSVR(C=0.1),
         OneClassSVM(),
     ],

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.metrics import pairwise
 
-from tests.kernel_reference import BEYOND_LIBSVM, DECAYING, NON_NEGATIVE, kernel_matrix
+from benchmarks.definitions import BEYOND_LIBSVM, DECAYING, NON_NEGATIVE, kernel_matrix
 from widemargin.kernels.choice import make_expansion, make_gram
 from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.gram import SparseWeights

@@ -22,6 +22,7 @@ KERNEL = [
     SVC(),
     SVC(probability=True, random_state=0),
     NuSVC(),
+    SVC(kernel="chi2"),
     SVR(),
     NuSVR(),
     OneClassSVM(),

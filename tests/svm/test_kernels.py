@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.utils.estimator_checks import check_positive_only_tag_during_fit
 
 import widemargin as wm
-from tests.kernel_reference import BEYOND_LIBSVM, DECAYING, NON_NEGATIVE, kernel_matrix
+from benchmarks.definitions import BEYOND_LIBSVM, DECAYING, NON_NEGATIVE, kernel_matrix
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,18 @@
 import pytest
 
-from benchmarks.stress import attempt
+from benchmarks.stress import LARGE, SMALL, attempt
 
 
 def test_the_first_stress_problems_are_right_or_say_that_they_are_not():
     endings = [attempt(seed)[1] for seed in range(90)]
     assert set(endings) <= {"confirmed", "warned", "refused"}
     assert endings.count("confirmed") > 60
+
+
+def test_so_are_the_first_with_other_kernels():
+    endings = [attempt(SMALL + LARGE + seed)[1] for seed in range(60)]
+    assert set(endings) <= {"confirmed", "warned", "refused"}
+    assert endings.count("confirmed") > 40
 
 
 @pytest.mark.parametrize(

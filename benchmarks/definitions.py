@@ -29,6 +29,6 @@ def _row(kind, x, Z, gamma):
     return {"matern12": 1, "matern32": 1 + r, "matern52": 1 + r + r * r / 3}[kind] * np.exp(-r)
 
 
-def kernel_matrix(kind, A, B, gamma=1.0):
+def kernel_matrix(kind, A, B, gamma=1.0, dtype=np.float64):
     A, B = np.asarray(A, np.longdouble), np.asarray(B, np.longdouble)
-    return np.array([_row(kind, x, B, gamma) for x in A], np.float64)
+    return np.array([_row(kind, x, B, gamma) for x in A], dtype).reshape(len(A), len(B))
