@@ -22,7 +22,7 @@ KERNEL = [
     SVC(),
     SVC(probability=True, random_state=0),
     NuSVC(),
-    SVC(kernel="chi2"),
+    SVC(kernel="laplacian"),
     SVR(),
     NuSVR(),
     OneClassSVM(),

@@ -9,6 +9,7 @@ from sklearn.utils.estimator_checks import check_positive_only_tag_during_fit
 
 import widemargin as wm
 from benchmarks.definitions import BEYOND_LIBSVM, DECAYING, NON_NEGATIVE, kernel_matrix
+from benchmarks.stress_checks import kernel_fault
 
 
 @pytest.fixture(scope="module")
@@ -79,3 +80,25 @@ def test_libsvm_files_refuse_what_they_cannot_hold(setting, words, counts, tmp_p
     with pytest.raises((TypeError, ValueError), match=words):
         wm.save_libsvm(wm.SVC(**setting).fit(*counts), tmp_path / "model")
     assert not (tmp_path / "model").exists()
+
+
+@pytest.mark.parametrize(
+    ("kind", "width"), [("matern12", 3), ("matern12", 60), ("laplacian", 60), ("chi2", 3)]
+)
+def test_the_certificate_is_true_among_near_copies_and_timestamps(kind, width):
+    """With rows enough for float32 descent. The wide cases take the sparse layout."""
+    random = np.random.default_rng(0)
+    X = random.random((900, width)) * (random.random((900, width)) < 3 / width)
+    X[:, 0] = 1.7e9 + random.integers(20, size=900)
+    y = X[:, 1::2].sum(axis=1) + random.normal(size=900) / 5 > 0.6
+    X[450:, 1:] = X[:450, 1:] * (1 + 10 ** random.uniform(-9, -2, (450, 1)))
+    X[450:, 0] = X[:450, 0]
+    model = wm.SVC(kernel=kind, gamma=0.5, C=30).fit(X, y)
+    assert kernel_fault(model, X, y, np.ones(900)) is None
+
+
+def test_many_small_pairs_give_one_model_on_any_number_of_threads(digits):
+    X, y = digits[0][:600], np.arange(600) % 40
+    one, two = (wm.SVC(kernel="intersection", n_jobs=n).fit(X, y) for n in (1, 2))
+    np.testing.assert_array_equal(one.dual_coef_, two.dual_coef_)
+    np.testing.assert_array_equal(one.intercept_, two.intercept_)

@@ -22,6 +22,7 @@ def test_so_are_the_first_with_other_kernels():
         pytest.param(1376, id="running scores drift below the true objective"),
         pytest.param(7996, id="the objective falls too slowly to arrive"),
         pytest.param(9581, id="the sum of the coefficients drifts"),
+        pytest.param(10_732, id="beside far-out columns, the others still round"),
     ],
 )
 def test_problems_that_must_end_without_a_fault(seed):

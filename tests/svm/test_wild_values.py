@@ -78,7 +78,7 @@ def test_a_hard_margin_with_kernel_values_below_float32():
 def test_rbf_with_far_out_values(container, far, monkeypatch):
     random = np.random.default_rng(0)
     X = random.normal(size=(300, 200)) * (random.random((300, 200)) < 0.1)
-    y, widths, distances = X[:, :50].sum(axis=1) > 0, [], differences._distances
+    y, widths, real = X[:, :50].sum(axis=1) > 0, [], differences._separations
     match far:
         case "one value":
             X[3, 5] = 1e7
@@ -88,8 +88,8 @@ def test_rbf_with_far_out_values(container, far, monkeypatch):
             X[:, 5] += 1e9 * random.integers(4, size=300)
         case "all":
             X += 1e8 * (np.arange(300) % 3)[:, None]
-    spy = lambda part, count: widths.append(part.shape[1]) or distances(part, count)  # noqa: E731
-    monkeypatch.setattr(differences, "_distances", spy)
+    spy = lambda *given: widths.append(given[1].shape[1]) or real(*given)  # noqa: E731
+    monkeypatch.setattr(differences, "_separations", spy)
     K = np.exp(-0.03 * cdist(X, X, "sqeuclidean"))
     expected = svm.SVC(kernel="precomputed", tol=1e-6).fit(K, y).decision_function(K)
     found = SVC(gamma=0.03, tol=1e-6).fit(container(X), y).decision_function(container(X))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels.differences import careful_values
+from widemargin.kernels.differences import careful_gram, careful_values
 from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.fused import FusedExpansion, FusedGram
 from widemargin.kernels.gram import Expansion, Gram, SparseWeights
@@ -47,7 +47,7 @@ def make_gram(function: KernelFunction, X: Any, memory: float) -> Gram:
     fused = LinearGram if function.record.is_linear or function.record.unit_rows else FusedGram
     gram = StoredGram(X) if function.kind == "precomputed" else fused(function, X)
     if _too_spread(function, gram.magnitudes):
-        return FunctionGram(partial(careful_values, function), X)
+        return careful_gram(function, X, gram)
     if not gram.magnitudes.max() <= _MAX_MAGNITUDE:
         raise OverflowingKernelError(
             f"The {function.kind} kernel overflows on this data. Scale the features, for example "

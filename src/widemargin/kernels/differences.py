@@ -12,15 +12,17 @@ import scipy.sparse as sp
 from widemargin.kernels.catalogue import HARMONIC, MINIMUM
 from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.fused import FusedGram
-from widemargin.kernels.gram import Matrix, tile_width
+from widemargin.kernels.gram import Gram, Matrix, tile_width
 from widemargin.kernels.layout import Layout, frozen, keep_columns
 from widemargin.kernels.panels import SparseRows, next_pair
 from widemargin.kernels.preparation import by_column, check_domain
+from widemargin.kernels.supplied import FunctionGram
 from widemargin.runtime.jit import compiled, helper
 from widemargin.runtime.scratch import aligned_zeros
 from widemargin.runtime.threads import ThreadPool
 
 _FAR = 1e3  # gamma |x - median| ** power; even a thousand such columns leave nine digits
+_FEW_ROWS = 0.25  # a share; half of all pairs then have a far row
 
 
 @helper
@@ -86,19 +88,56 @@ def _keep(X: Matrix, columns: np.ndarray) -> Matrix:
     return keep_columns(X, columns) if sp.issparse(X) else X.take(columns, axis=1)
 
 
+def _rectangle(gram: Gram, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    width = tile_width(len(right), np.float64)
+    out = aligned_zeros(len(left) * width, np.float64).reshape(-1, width)
+    gram.rectangle(right, left, out, ThreadPool())
+    return out[:, : len(right)]
+
+
+class _Pairs:
+    """The kernel's values between two lists of X's rows, given by their numbers."""
+
+    def __init__(self, function: KernelFunction, X: Matrix) -> None:
+        check_domain(function.kind, X)
+        with np.errstate(over="ignore", invalid="ignore"):
+            near, far = _split(function, X)
+        self._function, self._far, self._gammas = function, _keep(X, far), _gammas(function, far)
+        self._near, self.magnitudes = None, np.ones(X.shape[0])
+        if len(near):
+            gamma = _gammas(function, near) if function.by_feature else function.gamma
+            self._near = FusedGram(replace(function, gamma=gamma, bare=True), _keep(X, near))
+            self.magnitudes += self._near.magnitudes
+
+    def __call__(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        function, far = self._function, self._far[np.concatenate((left, right))]
+        sums = _separations(function.formula.term, far, self._gammas, len(left))
+        if self._near is not None:
+            sums += _rectangle(self._near, left, right) / function.slope
+        with np.errstate(over="ignore"):
+            return function.profile(sums)
+
+
+def careful_gram(function: KernelFunction, X: Matrix, usual: Gram) -> FunctionGram:
+    """Where few rows are far out, the `usual` Gram serves between the others."""
+    pairs, far = _Pairs(function, X), ~(usual.magnitudes <= _FAR)
+    if far.mean() > _FEW_ROWS:
+        return FunctionGram(pairs, np.arange(len(far)), pairs.magnitudes)
+
+    def values(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        out = _rectangle(usual, left, right)
+        if far[left].any():
+            out[far[left]] = pairs(left[far[left]], right)
+        if far[right].any():
+            out[:, far[right]] = pairs(left, right[far[right]])
+        return out
+
+    magnitudes = np.maximum(pairs.magnitudes, np.where(far, 0, usual.magnitudes))
+    return FunctionGram(values, np.arange(len(far)), magnitudes)
+
+
 def careful_values(function: KernelFunction, A: Matrix, B: Matrix) -> np.ndarray:
     """K(A, B)"""
     count, sparse = A.shape[0], sp.issparse(A) or sp.issparse(B)
     X = sp.vstack([sp.csr_array(A), sp.csr_array(B)], "csr") if sparse else np.vstack([A, B])
-    check_domain(function.kind, X)
-    with np.errstate(over="ignore", invalid="ignore"):
-        near, far = _split(function, X)
-        sums = _separations(function.formula.term, _keep(X, far), _gammas(function, far), count)
-        if len(near):
-            width, rows = tile_width(B.shape[0], np.float64), np.arange(X.shape[0])
-            others = aligned_zeros(count * width, np.float64).reshape(count, width)
-            gamma = _gammas(function, near) if function.by_feature else function.gamma
-            gram = FusedGram(replace(function, gamma=gamma, bare=True), _keep(X, near))
-            gram.rectangle(rows[count:], rows[:count], others, ThreadPool())
-            sums += others[:, : B.shape[0]] / function.slope
-        return function.profile(sums)
+    return _Pairs(function, X)(np.arange(count), np.arange(count, X.shape[0]))

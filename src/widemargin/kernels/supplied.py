@@ -90,12 +90,15 @@ class FunctionGram(Gram):
 
     row_group = _SIDE
 
-    def __init__(self, function: PairFunction, X: Any) -> None:
+    def __init__(
+        self, function: PairFunction, X: Any, magnitudes: np.ndarray | None = None
+    ) -> None:
         self._function, self._X = function, X
         self.start_precision, self.seconds_per_value = np.float32, costs.CALLABLE_VALUE
-        n = count_rows(X)
-        pieces = (take(X, slice(i, i + 128)) for i in range(0, n, 128))
-        self.magnitudes = np.concatenate([abs(call(function, A, A)).max(axis=1) for A in pieces])
+        if magnitudes is None:
+            pieces = (take(X, slice(i, i + 128)) for i in range(0, count_rows(X), 128))
+            magnitudes = np.concatenate([abs(call(function, A, A)).max(axis=1) for A in pieces])
+        self.magnitudes = magnitudes
 
     def storing_pays(self, seconds: float) -> bool:
         return self.seconds_per_value > seconds
