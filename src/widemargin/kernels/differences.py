@@ -113,9 +113,10 @@ class _Pairs:
         function, far = self._function, self._far[np.concatenate((left, right))]
         sums = _separations(function.formula.term, far, self._gammas, len(left))
         if self._near is not None:
-            sums += _rectangle(self._near, left, right) / function.slope
-        with np.errstate(over="ignore"):
-            return function.profile(sums)
+            arguments = _rectangle(self._near, left, right)
+            arguments *= 1 / function.slope
+            sums += arguments
+        return function.profile(sums)
 
 
 def careful_gram(function: KernelFunction, X: Matrix, usual: Gram) -> FunctionGram:

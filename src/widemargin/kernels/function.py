@@ -1,6 +1,5 @@
 """A kernel with values for its parameters."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from widemargin.kernels.catalogue import EXP2, POWER, PRODUCT, Formula, Kernel, describe
+
+_VANISHED = 1e6  # a separation at which every Matern value is zero, and its polynomial finite
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +66,9 @@ class KernelFunction:
 
     def profile(self, separations: np.ndarray) -> np.ndarray:
         """The values of a kernel that decays. See `Kernel` for what a separation is."""
-        exponents = np.minimum(separations * (-self.slope * math.log(2)), 1e6)
         if self.formula.function == EXP2:
-            return np.exp(-exponents)
-        r = np.sqrt(np.maximum(exponents, 0) * math.log(2))
+            return np.exp(-separations)
+        r = np.sqrt((2 * self.formula.degree + 1) * np.clip(separations, 0, _VANISHED))
         return np.polyval([1 / 3, 1, 1][2 - self.formula.degree :], r) * np.exp(-r)
 
     def biases(self, norms: Any) -> Any:
