@@ -4,6 +4,7 @@ A full search for each would take many times as long, and gain little. With scal
 kernel has a width that is nearly always good, and the learned scales matter more than the rest.
 """
 
+import copy
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -30,12 +31,16 @@ from widemargin.tuning.study import KernelSetting, LearnedGamma, Setting, Study
 from widemargin.tuning.trials import Trials
 
 _GROWTH = 4  # of the rows, for the finalists
+_NEARLY_ALL = 1.5  # times a sample's rows, up to which all the rows take its place
 _FINALISTS = 2
 _SCORED_ROWS = 2400  # folds are added until they score so many
 _ROUGH_TOL = 10  # times the estimator's; scores hardly change, and fits are quicker
 _STEP = 4.0  # the factor between neighbouring values of C
 _MOST_STEPS = 4  # of one climb
-_GAIN = 2e-4  # of score; a smaller one is not worth a further step
+_TUBE_STEP = 4.0
+_NOISY = 0.8  # R squared, below which a wider tube is tried
+_HOPELESS = 0.015  # of score, behind the leader
+_GAIN = 5e-4  # of score; a smaller one is not worth a further step
 
 
 class Candidate(NamedTuple):
@@ -54,6 +59,7 @@ class Entrant:
         self.candidate, self._pool, self._ends = candidate, pool, ends
         self.stages: list[Trials] = []
         self.record = describe(candidate.kernel)
+        self.others: dict[str, float] = {}  # parameters that it has tuned, besides C and gamma
 
     def enter(self, study: Study, unit_C: float) -> None:
         """Go on to these rows."""
@@ -66,8 +72,11 @@ class Entrant:
             self.best = Setting(KernelSetting(kind, None, own), C)
         for stage in self.stages:
             stage.release()
-        trials = LinearTrials if self.record.is_linear else Trials
-        self.stages.append(trials(study, self._pool, self._ends))
+        self.stages.append(self._open(study, self.others))
+
+    def _open(self, study: Study, others: dict[str, float]) -> Trials:
+        study = replace(study, template=copy.copy(study.template).set_params(**others))
+        return (LinearTrials if self.record.is_linear else Trials)(study, self._pool, self._ends)
 
     def _score(self, setting: Setting) -> float:
         scores = self.stages[-1].scores()
@@ -84,6 +93,13 @@ class Entrant:
         top = max(settings, key=self._score)
         self.best = max(self.best, top, key=self._score)
         return top
+
+    def start(self) -> None:
+        """A larger C is slow, and can wait for the scales."""
+        if self.record.decays:
+            self._try(self.best.kernel, [self.best.C, self.best.C / _STEP])
+        else:
+            self.climb_C()
 
     def climb_C(self, kernel: KernelSetting | None = None) -> None:
         kernel, C = kernel or self.best.kernel, self.best.C
@@ -104,6 +120,16 @@ class Entrant:
                     if taken:
                         return
                     break
+
+    def climb_epsilon(self) -> None:
+        """A wide tube suits noisy targets, and a narrow one precise targets."""
+        last, before = self.stages[-1], self.score
+        factor = _TUBE_STEP if before < _NOISY else 1 / _TUBE_STEP
+        others = {"epsilon": factor * last.study.template.epsilon}
+        trials = self._open(last.study, others)
+        trials.run([self.best], lambda _: None)
+        if any(scores.mean() > before + _GAIN for scores in trials.scores().values()):
+            self.stages[-1], self.others = trials, others
 
     def rescale(self, columns: np.ndarray) -> None:
         if self.record.decays and not self.stages[-1].out_of_time:
@@ -138,7 +164,7 @@ class Race:
 
     def _sample(self, study: Study, rows: int) -> Study:
         """With a fold's training rows among its own in any larger sample, for the scales' sake."""
-        if rows < len(study):
+        if _NEARLY_ALL * rows < len(study):
             [chosen] = sample_rows(study, [rows / len(study)], np.random.RandomState(0))
             sample = study.sample(chosen)
             study = sample if len(sample.splits) == len(study.splits) else study
@@ -148,12 +174,14 @@ class Race:
     def _round(self, step: Callable[[Entrant], None], count: int, share: float) -> None:
         """The first `count` entrants take a step, which is `share` of the race."""
         running = self.standings[:count]
+        if count <= _FINALISTS:
+            running = [each for each in running if each.score >= running[0].score - _HOPELESS]
         alone = cluster.workers() or self._search.get_params()["device"] != "cpu"
         try:
             self._pool.map(step, running, 1 if alone else count)
         finally:
             if all(entrant.score > -math.inf for entrant in running) or count > _FINALISTS:
-                self.standings[:count] = sorted(running, key=lambda entrant: -entrant.score)
+                self.standings[: len(running)] = sorted(running, key=lambda entrant: -entrant.score)
         self._progress.advance(share)
 
     def _rescale(self, entrant: Entrant) -> None:
@@ -166,9 +194,11 @@ class Race:
         share = 0.1 if grows else 0.25
         for entrant in self.standings:
             entrant.enter(first, unit_C)
-        self._round(Entrant.climb_C, everyone, share)
+        self._round(Entrant.start, everyone, share)
         self._round(self._rescale, everyone, share)
         self._round(self._rescale, _FINALISTS, share)
+        if self._search.get_params().get("epsilon", 0) is None and whole.scorer is None:
+            self._round(Entrant.climb_epsilon, _FINALISTS, 0)
         self._round(Entrant.climb_gamma, _FINALISTS, share)
         if grows:
             larger = self._sample(whole, _GROWTH * self._rows)

@@ -16,7 +16,7 @@ Ranks = list[tuple[int, np.ndarray, np.ndarray]]  # a feature, rising knots, and
 _KNOTS = 65
 _MOST_ROWS = 20_000  # from which quantiles are taken
 _UNIT = math.sqrt(12)  # gives evenly spread ranks a variance of 1
-_BLEND = 0.0
+_BLEND = 0.5  # the share of the standardised value; with none, the rare values of a tail merge
 
 
 def fit_ranks(X: Matrix, features: np.ndarray) -> Ranks:

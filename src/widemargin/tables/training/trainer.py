@@ -25,7 +25,7 @@ __all__ = ["TableTrainer", "TrainingResult", "describe_setting"]
 
 # Up to this many rows, a fifth of them is too few for a good estimate, and searching is cheap.
 NESTED_ROWS = 2500
-_INNER_FOLDS = 2  # that a race within the estimate scores; it then chooses a little less well
+_INNER_ROWS = 150  # that a race within the estimate scores; it then chooses a little less well
 _TIMED_HELD_ROWS = 20_000  # enough for an estimate, where they may never be trained on
 _SEARCH_SHARE = 0.4  # of the time that is left
 _FIT_SHARE = 0.8  # a fit may overrun by a tenth, and its model must then predict or be saved
@@ -103,7 +103,7 @@ class TableTrainer:
         self.say(f"Chose {self._choice.describe()}")
 
     def _choose_within(self, rows: np.ndarray) -> Choice:
-        folds = _INNER_FOLDS if self.tuner.races else None
+        folds = math.ceil(FOLDS * _INNER_ROWS / len(rows)) if self.tuner.races else None
         return self.tuner.choose(rows, self.relations, folds=folds)
 
     def _estimate(
