@@ -20,7 +20,7 @@ from widemargin.svm.parameters import SEARCH_RULES, Rule, listed
 from widemargin.tuning.base import SearchCV
 from widemargin.tuning.estimators import SVCCV, SVRCV
 from widemargin.tuning.grid import Family, Search, _leaders
-from widemargin.tuning.study import KernelSetting, Split, Study
+from widemargin.tuning.study import KernelSetting, Setting, Split, Study
 
 # Rows that the pilots train on. The first takes the whole grid, and the last has some 6,000 held
 # rows, on which two settings can be told apart to about a fifth of a point.
