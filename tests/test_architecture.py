@@ -78,7 +78,8 @@ def test_a_wrapped_gram_keeps_every_fast_path(kernel, shape, classes, monkeypatc
 
 @pytest.mark.parametrize("name", ON_FEATURES)
 def test_each_kernel_heeds_just_the_parameters_in_its_record(name, iris):
-    X, y = iris[0] - iris[0].mean(axis=0), iris[1]
+    X, y = iris
+    X = X if KERNELS[name].non_negative else X - X.mean(axis=0)
     plain = SVC(kernel=name).fit(X, y).decision_function(X)
     for parameter, value in {"gamma": 0.01, "degree": 2, "coef0": 0.5}.items():
         other = SVC(kernel=name, **{parameter: value}).fit(X, y).decision_function(X)

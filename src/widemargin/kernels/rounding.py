@@ -23,8 +23,8 @@ def magnitudes(
     formula = function.formula
     # Errors add at random along a sum. LIBSVM's kernels leave this to the solvers' margins.
     growth = 1.0 if function.record.libsvm else 1 + math.sqrt(terms) / 4
-    if function.record.unit_rows:
-        return np.full(len(norms), growth)
+    if function.record.unit_rows:  # rows of bits give equal terms, which all round one way
+        return np.full(len(norms), growth + terms / 8)
     with np.errstate(over="ignore", invalid="ignore"):
         sizes = norms * formula.scale**function.record.power + 2 * abs(formula.bias)
         if formula.term == TANIMOTO:  # a ratio, so size matters only where it leaves the range
