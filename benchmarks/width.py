@@ -12,12 +12,17 @@ import joblib
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from sklearn import svm
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file, make_classification
 from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import widemargin
-from benchmarks.timing import MODULES, best_of, print_header, print_mean, print_row
+from benchmarks.timing import MODULES, best_of, figure, print_header, print_mean, print_row
 from widemargin.io.libsvm_data import read_libsvm
+from widemargin.tables import TableModel
 
 SIZES = 100, 1000, 10_000
 # Label: estimator, settings, and how the data differs from 20 dense features in two classes.
@@ -107,6 +112,27 @@ def _file_ratios(folder):
     return zip(("read LIBSVM text", "save", "load"), np.transpose(ratios), strict=True)
 
 
+def _one_row_times():
+    """Seconds to predict one row, ours and scikit-learn's, for models of equal weights."""
+    for features, classes in (100, 2), (50_000, 2), (50_000, 20):
+        X = sp.random_array((1000, features), density=20 / features, format="csr", rng=0)
+        for name, settings in ("LinearSVC", {}), ("LinearSVR", {}), ("SVC", {"kernel": "linear"}):
+            peer = getattr(svm, name)(**settings).fit(X, np.arange(1000) % classes)
+            models = widemargin.from_sklearn(peer), peer
+            label = f"{name}, sparse, {features:,} features, {classes} classes"
+            yield label, *(_time(partial(model.predict, X[:1])) for model in models)
+    X, y, _ = _data(1000)
+    table = pd.DataFrame(X).add_prefix("x")
+    words = table.columns[:5]
+    table[words] = np.array(list("abcdefgh"))[(abs(X[:, :5]) * 4).astype(int) % 8]
+    encode = make_column_transformer((OneHotEncoder(), words), remainder=StandardScaler())
+    ours, peer = TableModel(widemargin.SVC()), make_pipeline(encode, svm.SVC())
+    ours.fit(table, y), peer.fit(table, y)
+    theirs = _time(partial(peer.predict, table[:1]))
+    for label, row in ("a dict", table.iloc[0].to_dict()), ("a frame", table[:1]):
+        yield f"a table of 20 columns, {label}", _time(partial(ours.predict, row)), theirs
+
+
 def width(folder, wanted):
     warnings.simplefilter("ignore")
     sizes, ratios = " / ".join(f"{rows:,}" for rows in SIZES), []
@@ -123,4 +149,9 @@ def width(folder, wanted):
         with tempfile.TemporaryDirectory() as scratch:
             for label, row in _file_ratios(scratch):
                 print_row(label, *cells(row), "-")
-    print_mean("All of these", ratios)
+    if ratios:
+        print_mean("All of these", ratios)
+    if wanted("one row"):
+        print_header("one row", "ours, µs", "scikit-learn", "times as fast")
+        for label, ours, theirs in _one_row_times():
+            print_row(label, figure(1e6 * ours), figure(1e6 * theirs), f"{theirs / ours:.1f}")

@@ -9,6 +9,7 @@ from sklearn.preprocessing import scale
 
 # Idle threads that spin would starve those of the other test process.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 if not shutil.which("nvidia-smi"):  # Triton reads this when it is imported
     os.environ["TRITON_INTERPRET"] = "1"
 

@@ -129,6 +129,13 @@ def test_every_scaler(columns, exported):
         exported(make_pipeline(step, widemargin.LinearSVR()).fit(X[FIT], QUANTITY[FIT]), X * 2)
 
 
+def test_a_scaler_before_a_kernel_that_takes_no_negative_values(exported, raw_cancer):
+    X, y = raw_cancer[0][:40, :29], raw_cancer[1][:40]
+    session = exported(make_pipeline(preprocessing.MinMaxScaler(), SVC(kernel="chi2")).fit(X, y), X)
+    with pytest.raises(Exception, match="takes no negative values"):
+        session.run(None, {"X": -X})
+
+
 def test_a_model_of_libsvm_text(exported):
     X = SPARSE.toarray() + np.eye(1, 605) * 50
     X[3, 0] = -9999

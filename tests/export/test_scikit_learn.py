@@ -83,6 +83,15 @@ def test_refusals(iris, monkeypatch):
     X, y = iris
     with pytest.raises(ExportError, match="no weight"):
         to_sklearn(widemargin.LinearSVC().fit(X, y, y > 0))
+    for model in (
+        widemargin.LocalSVC(),
+        widemargin.SVC(kernel="chi2"),
+        widemargin.SVC(gamma=[1] * 4),
+    ):
+        with pytest.raises(ExportError, match=r"LocalSVC|chi2|gamma for each"):
+            to_sklearn(model.fit(X, y))
+    with pytest.warns(UserWarning, match="no probabilities"):
+        to_sklearn(widemargin.LinearSVC(probability=True).fit(X, y))
     with pytest.raises(TypeError, match="StandardScaler"):
         from_sklearn(StandardScaler().fit(X))
     with pytest.raises(ValueError, match="not fitted"):

@@ -22,6 +22,7 @@ from widemargin.tables.training.margins import inner_estimator
 TOLERANCE = 1e-6  # of probabilities; and of quantities, over the largest if that is above 1
 _ROWS, _MOST_ENTRIES = 200, 1 << 22
 _TIED_SHARE = 0.02  # of made-up rows, which may lie on a boundary, where rounding picks the class
+_MARGIN = 1e-9  # above zero, which a scaler's rounding would pass, and some kernels forbid
 _GAP_SHARE, _WORDS, _SOME_DAYS = 0.1, 8, 100.0
 
 
@@ -43,7 +44,8 @@ def _matrix(model: Any, shape: tuple[int, int], random: np.random.Generator) -> 
         return random.random(shape)
     ends = (vectors[random.integers(vectors.shape[0], size=shape[0])] for _ in range(2))
     first, second = (end.toarray() if sp.issparse(end) else end for end in ends)
-    return first + random.random((shape[0], 1)) ** 3 * (second - first)
+    between = first + random.random((shape[0], 1)) ** 3 * (second - first)
+    return between + _MARGIN
 
 
 def _column(plan: Plan, rows: int, signed: bool, random: np.random.Generator) -> np.ndarray:

@@ -134,7 +134,10 @@ class Tuner:
             raise
 
     def _adopt(self, winner: Entrant, model: Any) -> None:
-        setting, ranks = winner.best.parameters() | winner.others, winner.candidate.prepare is not None
+        setting, ranks = (
+            winner.best.parameters() | winner.others,
+            winner.candidate.prepare is not None,
+        )
         primal = winner.record.is_linear
         self.so_far = Choice(model.name_gammas(setting), winner.results(), ranks, primal)
 
