@@ -37,6 +37,10 @@ from widemargin.tuning.study import (
 )
 from widemargin.tuning.trials import Trials
 
+# A pilot grows until its held rows outside the commonest class are this share of its nominal size.
+_MINORITY_SHARE = 0.01
+_MOST_GROWTH = 16  # cells in which nearly all rows have one class are quick to fit
+
 
 @dataclass(frozen=True, kw_only=True)
 class Pilot(Study):
@@ -92,10 +96,14 @@ def make_pilots(
     cells = {k: np.concatenate(found[k][:2]) for k in dict.fromkeys(routes.tolist())}
     order = sorted(cells, key=lambda k: not np.ptp(data.targets[cells[k]]))
     totals, pilots = np.cumsum([len(cells[k]) for k in order]), []
+    uncommon = labels[held] != np.bincount(labels[held]).argmax()
+    minority = np.bincount(routes, uncommon)[order].cumsum()
     fields = vars(replace(study, data=study.data._replace(class_weights=data.class_weights)))
     for size in sizes:
-        chosen = {k: cells[k] for k in order[: totals.searchsorted(size) + 1]}
-        if totals[0] > size and size < sizes[-1]:
+        enough = minority.searchsorted(min(_MINORITY_SHARE * size, minority[-1]))
+        last = np.clip(enough, *totals.searchsorted([size, _MOST_GROWTH * size]))
+        chosen = {k: cells[k] for k in order[: last + 1]}
+        if last == 0 and totals[0] > size and size < sizes[-1]:
             chosen[order[0]] = np.sort(random.choice(cells[order[0]], size, replace=False))
         parts = _parts(held[np.isin(routes, [*chosen])], labels, random)
         fields["splits"] = [(train, part) for part in parts]
