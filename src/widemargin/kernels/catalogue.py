@@ -15,6 +15,11 @@ EXP2 = 1  # 2 ** x
 TANH = 2  # tanh(x / (2 log2(e)))
 
 MATERN = 3  # exp(-r) times the first 1 + degree terms of 1 + r + r^2 / 3, at r = sqrt(-x) / log2(e)
+CUT_EXP2 = 4  # 2 ** x, but zero where x is under the cut for its precision; see `narrow`
+
+# The first cut is about the rounding of a narrow kernel's large values in float32, which descent
+# bears anyway. The second is under float64's unit, so that predictions lose nothing.
+CUT32, CUT64 = -20.0, -55.0
 
 # What a `Formula` sums over the features. The last two go with L1 norms, and the rest with squared.
 PRODUCT = 0  # u v

@@ -10,6 +10,7 @@ from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.fused import FusedExpansion, FusedGram
 from widemargin.kernels.gram import Expansion, Gram, SparseWeights
 from widemargin.kernels.linear import CosineExpansion, LinearExpansion, LinearGram, primal_weights
+from widemargin.kernels.narrow import NarrowExpansion, NarrowGram
 from widemargin.kernels.supplied import (
     FunctionExpansion,
     FunctionGram,
@@ -23,6 +24,7 @@ from widemargin.kernels.supplied import (
 # Beyond this magnitude, the values of a kernel that decays keep under nine digits.
 _MAX_SPREAD = 1e7
 _MAX_MAGNITUDE = 1e140  # squares of sums of kernel values must stay finite
+_MANY_VECTORS = 4096  # with fewer, a row's values cost less than finding those to skip
 
 
 class OverflowingKernelError(ValueError):
@@ -54,7 +56,7 @@ def make_gram(function: KernelFunction, X: Any, memory: float) -> Gram:
             "with StandardScaler"
             + (", or lower degree or gamma." if "degree" in function.record.parameters else ".")
         )
-    return gram
+    return NarrowGram.if_it_pays(function, X, gram) if function.record.decays else gram
 
 
 def make_expansion(
@@ -72,7 +74,8 @@ def make_expansion(
         return LinearExpansion(primal_weights(vectors, weights))
     if function.record.unit_rows:
         return CosineExpansion(vectors, weights)
-    expansion = FusedExpansion(function, vectors, weights)
+    may_skip = function.record.decays and len(support) >= _MANY_VECTORS
+    expansion = (NarrowExpansion if may_skip else FusedExpansion)(function, vectors, weights)
     if _too_spread(function, expansion.magnitudes):
         exact = partial(careful_values, function)
         return FunctionExpansion(exact, vectors, np.arange(len(support)), weights.matrix())

@@ -39,7 +39,13 @@ _BAND = 160  # sparse features, about as many as the nearest cache holds vectors
 _BAND_COST = 64  # the least work in a column's band that repays taking it up
 _HARMONIC_ENTRY = 5.0  # a term with a division, in multiply-adds
 _ROOT = 8  # a square root, likewise
+_EVERY_RUN = np.zeros((0, 0), bool)
 _ORIGIN = DenseRows(frozen(np.zeros((1, 1))), frozen(np.zeros(1)))
+
+
+def panel_rows(source: Rows, precision: Precision) -> int:
+    size = WIDE_BYTES if isinstance(source, SparseRows) else VECTOR_BYTES
+    return size // np.dtype(precision).itemsize
 
 
 class _Sweeper:
@@ -91,8 +97,7 @@ class _Sweeper:
         self, source: Rows, precision: Precision
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """This thread's run, panel and slots."""
-        size = WIDE_BYTES if isinstance(source, SparseRows) else VECTOR_BYTES
-        width, get = size // np.dtype(precision).itemsize, self._scratch.get
+        width, get = panel_rows(source, precision), self._scratch.get
         return (
             get("run", RUN * width, precision).reshape(RUN, width),
             # A sparse panel touches only as many pages as its rows have features.
@@ -109,23 +114,25 @@ class _Sweeper:
         weights: np.ndarray | SparseWeights,
         out: np.ndarray,
         pool: ThreadPool,
+        wanted: np.ndarray = _EVERY_RUN,
     ) -> None:
-        """Add K(rows, columns) @ weights to out[vector, output, lane], in bounded pieces."""
+        """As `sweep_product`, in bounded pieces."""
         precision, width = columns.biases.dtype.type, out.shape[2]
         vector_seconds = LANES[np.float32] * (count + 32) * self.seconds_per_value
         step = 16 * max(1, int(costs.LONGEST_CALL / vector_seconds) // 16)
         if isinstance(weights, np.ndarray):
             weights = weights.astype(precision, copy=False)
+
+        def work(part: np.ndarray, runs: np.ndarray, sums: np.ndarray, tickets: np.ndarray) -> None:
+            space = self._space(source, precision)
+            sweep_product(
+                self._formula, source, part, columns, count, weights, runs, sums, *space, tickets
+            )
+
         for first in range(0, len(out), step):
             part, sums = rows[first * width : (first + step) * width], out[first : first + step]
-
-            def work(tickets: np.ndarray, part: np.ndarray = part, sums: np.ndarray = sums) -> None:
-                space = self._space(source, precision)
-                sweep_product(
-                    self._formula, source, part, columns, count, weights, sums, *space, tickets
-                )
-
-            pool.share(work, len(sums) * vector_seconds)
+            runs = wanted[first * width // panel_rows(source, precision) :] if first else wanted
+            pool.share(partial(work, part, runs, sums), len(sums) * vector_seconds)
 
 
 class FusedGram(_Sweeper, Gram):

@@ -34,6 +34,11 @@ def tile_width(count: int, precision: Precision) -> int:
     return (-(-count // LANES[precision]) | 1) * LANES[precision]
 
 
+def slowdown(precision: Precision) -> int:
+    """The cost of work in this precision, over its cost in float32."""
+    return 2 if precision is np.float64 else 1
+
+
 class Accelerator(Protocol):
     """A device that runs SMO where its kernel values lie. Calls from many threads are merged."""
 
@@ -111,9 +116,21 @@ class Gram(Protocol):
         """How many values `tile` computes."""
         return len(rows) ** 2
 
-    def product_seconds(self, rows: int, columns: int) -> float:
-        """The cost of a float32 `product` of this shape."""
-        return rows * columns * self.seconds_per_value
+    def product_seconds(self, rows: int, columns: int, precision: Precision = np.float32) -> float:
+        """The cost of a `product` of this shape."""
+        return rows * columns * self.seconds_per_value * slowdown(precision)
+
+    def negligible(self, precision: Precision) -> float:
+        """The largest value that it may take as zero."""
+        return 0.0
+
+    def values_skipped(self) -> int:
+        """How many values the calling thread's products have so far not had to compute."""
+        return 0
+
+    def cells(self, rows: np.ndarray, size: int, pool: ThreadPool) -> list[np.ndarray]:
+        """Places in `rows`, cut into cells of at most `size` that hardly interact; or none."""
+        return []
 
     def symmetric_product(
         self, rows: np.ndarray, weights: np.ndarray, precision: Precision, pool: ThreadPool

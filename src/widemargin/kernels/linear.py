@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.fused import FusedGram
-from widemargin.kernels.gram import Matrix, Precision, SparseWeights
+from widemargin.kernels.gram import Matrix, Precision, SparseWeights, slowdown
 from widemargin.kernels.layout import Layout, keep_columns, place_columns
 from widemargin.kernels.preparation import row_lengths
 from widemargin.runtime.threads import ThreadPool
@@ -27,8 +27,9 @@ class LinearGram(FusedGram):
     def storing_pays(self, seconds: float) -> bool:
         return False  # products need no kernel values
 
-    def product_seconds(self, rows: int, columns: int) -> float:
-        return (rows + columns) * self._design.seconds_per_row / 2 if rows and columns else 0.0
+    def product_seconds(self, rows: int, columns: int, precision: Precision = np.float32) -> float:
+        seconds = (rows + columns) * self._design.seconds_per_row / 2 * slowdown(precision)
+        return seconds if rows and columns else 0.0
 
     def product(
         self,

@@ -15,6 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.kernels.catalogue import (
+    CUT32,
+    CUT64,
+    CUT_EXP2,
     DIFFERENCE,
     EXP2,
     HARMONIC,
@@ -84,6 +87,8 @@ def finish(formula: Formula, x: Any, like: np.ndarray) -> Any:
     """The outer function of a vector of arguments, in the precision of the array `like`."""
     if formula.function == EXP2:
         return exp2(x)
+    if formula.function == CUT_EXP2:
+        return if_greater(CUT32 if like.itemsize == 4 else CUT64, x, 0.0, exp2(x))
     if formula.function == MATERN:  # the bound keeps the polynomial finite, and takes NaN as far
         r = sqrt(maximum(0.0 - maximum(x, -250_000.0), 0.0))
         decay, second = exp2(0.0 - r), _LN_2 * _LN_2 / 3 if formula.degree > 1 else 0.0

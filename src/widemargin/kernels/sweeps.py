@@ -133,13 +133,17 @@ def sweep_product(
     columns: DenseColumns | SparseColumns,
     count: int,
     weights: np.ndarray | SparseWeights,
+    wanted: np.ndarray,
     out: np.ndarray,
     run: np.ndarray,
     panel: np.ndarray,
     slots: np.ndarray,
     tickets: np.ndarray,
 ) -> None:
-    """Add K(rows, the first `count` columns) @ weights to out[vector, output, lane]."""
+    """Add K(rows, the first `count` columns) @ weights to out[vector, output, lane].
+
+    Unless it is empty, `wanted` says by panel and run which values to compute.
+    """
     width = run.shape[1]
     while True:
         start = take_ticket(tickets) * width
@@ -148,6 +152,8 @@ def sweep_product(
         part = rows[start : start + width]
         fill_panel((source, formula, part, panel, slots))
         for first in range(0, count, RUN):
+            if len(wanted) and not wanted[start // width, first // RUN]:
+                continue
             last = first + RUN if first + RUN < count else count
             evaluate((columns, formula, source, part, panel, slots, first, last, run))
             for lane in range(0, len(part), lanes(run)):

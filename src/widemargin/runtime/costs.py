@@ -18,6 +18,7 @@ TILE_ENTRY = 5e-11  # to store a value in a tile, beyond computing it
 SMO_VARIABLE = 2.5e-10  # one SMO step, for each variable of its block
 ROUND = 1e-4  # the Python in one round of the driver
 THREAD_START = 1e-4  # until an idle thread begins on work that it is handed
+NEAR_ROW = 1e-8  # in a product that skips values, to find those that a row needs
 SPARSE_ENTRY = 3.3  # not seconds: a stored entry of a sparse row, in entries of a dense one
 
 
@@ -29,6 +30,11 @@ def kernel_value(entries: float) -> float:
 def cuda_value(features: int) -> float:
     """The same on a GPU. An estimate, which has never been timed."""
     return 2e-12 + 2e-14 * features
+
+
+def sorting(rows: int) -> float:
+    """Finding which rows are near to which: a k-d tree, its table, and a sorted copy."""
+    return 2e-3 + 1e-6 * rows
 
 
 def block_newton(free: int) -> float:
@@ -66,6 +72,8 @@ WORTH_COPYING = 1e-9  # a value: twice `STORED_VALUE`, so whole squares are wort
 WORTH_CACHING = 3e-9  # a value: more, since cached columns are computed for rows not yet in play
 CHEAP_TILE = 6 * ROUND  # one round on a tile of everything then beats several on small ones
 WORTH_FORECAST = 0.02  # for all of K; below it, the sample's own rounds cost more than they save
+WORTH_SORTING = 8  # times its cost, in the values to come; it may turn out to spare none
+WORTH_SKIPPING = 0.5  # of a product's cost; the driver's blocks are more scattered than its trial's
 POLISH = 3 * ROUND  # spent on digits beyond tol, in a fit so small that calls dominate
 WORTH_FLOAT32 = 5e-5  # a prediction; below it, a second pass for the close rows costs more
 WHOLE_MATRIX = 2e-5  # all of K; below it, that is quicker than setting up a prediction

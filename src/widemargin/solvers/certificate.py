@@ -75,17 +75,18 @@ def _exact_summary(run: Run, rows: np.ndarray, state: np.ndarray) -> np.ndarray:
 
     A variable that rests at its bound by far more than g's error adds exactly nothing to the
     violation or the gap, so only those in a band around the multiplier are recomputed. The error
-    is estimated beforehand and measured on those; the band widens until it covers both.
+    is estimated beforehand and measured on those; the band widens until it covers both, and
+    all that the values taken as zero could add.
     """
     b, g, magnitudes, precision = state[B], state[G], run.gram.magnitudes[rows], run.gram.precision
     own = UNIT[precision] * math.sqrt(dot(b, b)) * magnitudes
     estimates = rounding(magnitudes, b, precision) + own
-    inexact, measured = np.ones(len(rows), bool), 0.0
+    inexact, measured, dropped = np.ones(len(rows), bool), 0.0, run.gram.dropped(b, precision)
     while True:
         report = summary(state, run.groups)
         excess = g - np.where(state[GROUP], report[MULTIPLIER + 1], report[MULTIPLIER])
         slack = min(2 * report[VIOLATION], run.limits.tol)  # by which the multiplier may yet move
-        band = _ESTIMATES * estimates + (_MEASURES * measured + slack)
+        band = _ESTIMATES * estimates + (_MEASURES * measured + dropped + slack)
         near = ((excess > -band) & (b < state[HIGH])) | ((excess < band) & (b > state[LOW]))
         which = np.flatnonzero(near & inexact)
         if not len(which):
@@ -104,6 +105,9 @@ def certify(run: Run, rows: np.ndarray, state: np.ndarray) -> np.ndarray:
         return report
     report = _exact_summary(run, rows, state)
     error = worst_rounding(run.gram.magnitudes[rows], state[B])
+    if dropped := run.gram.dropped(state[B], np.float64):
+        report[VIOLATION] += 2 * dropped  # it is a difference of two entries of g
+        report[GAP] += dropped * float((state[HIGH] - state[LOW]).sum())
     widen_gap(report, error)
     if error > run.limits.tol:
         if report[VIOLATION] <= 4 * error or run.gram.precision is np.float64:

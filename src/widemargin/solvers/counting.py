@@ -36,8 +36,12 @@ class CountingGram:
     def product_seconds(
         self, rows: int, columns: int | np.integer, precision: Precision | None = None
     ) -> float:
-        double = (precision or self.precision) is np.float64
-        return self.source.product_seconds(rows, int(columns)) * (2 if double else 1)
+        return self.source.product_seconds(rows, int(columns), precision or self.precision)
+
+    def dropped(self, b: np.ndarray, precision: Precision) -> float:
+        """The most that the values taken as zero could add to an entry of Kb."""
+        largest = self.source.negligible(precision)
+        return largest and largest * float(abs(b).sum())
 
     def tile_seconds(self, rows: np.ndarray) -> float:
         computed = self.source.tile_values(rows) * self.source.seconds_per_value
@@ -75,7 +79,9 @@ class CountingGram:
             self.seconds += fresh * self.source.seconds_per_value
             columns, weights = columns[left], weights[left]
         self._count(len(distinct), len(columns), precision)
+        skipped = self.source.values_skipped()
         sums = sums + self.source.product(distinct, columns, weights, precision, self.pool)
+        self.kernel_values -= self.source.values_skipped() - skipped
         return sums if new_row is None else sums[np.cumsum(new_row) - 1]
 
     def _square_product(

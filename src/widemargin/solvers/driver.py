@@ -17,6 +17,7 @@ from widemargin.runtime import costs
 from widemargin.runtime.threads import ThreadPool
 from widemargin.solvers import warm_start
 from widemargin.solvers.block import first_block_size, solve_block
+from widemargin.solvers.cells import start_from_cells
 from widemargin.solvers.certificate import certify, summary
 from widemargin.solvers.conjugate import stepper_for
 from widemargin.solvers.counting import CountingGram
@@ -139,11 +140,12 @@ def solve(
             return report, known, 0
     precision = gram.start_precision if float32_serves(magnitudes, targets) else np.float64
     counted = CountingGram(gram, rows, precision, limits, pool)
-    if known is None or known.error > limits.tol / 4:
-        known = None
-        counted.recompute(rows, state)
     resolution = Resolution.at_start(limits.tol, targets)
     run = Run(counted, groups, limits, watch, resolution, first_block_size(counted, rows, limits))
+    if known is None or known.error > limits.tol / 4:
+        known = None
+        start_from_cells(run, rows, state, descend)
+        counted.recompute(rows, state)
     report = _descend_and_certify(run, rows, state, sums)
     error = rounding(magnitudes, state[B], counted.precision) + (known.error if known else 0)
     return report, KnownProduct(targets - state[G], error), counted.kernel_values
