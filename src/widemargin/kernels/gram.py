@@ -87,6 +87,9 @@ class Gram(Protocol):
 
     accelerator: Accelerator | None = None
 
+    typical_value: float = 1.0
+    """A row's root mean square, if it is known to be small. Rounding errors shrink with it."""
+
     skips_squares: bool = False
     """Whether `tile` saves work when it is given a `corner`."""
 

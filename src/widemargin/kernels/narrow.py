@@ -59,6 +59,7 @@ class NarrowGram(FusedGram):
         super().__init__(function, X[self._order])
         self._formula = self._formula._replace(function=CUT_EXP2)
         self.magnitudes, self._tally = self.magnitudes[self._places], _Tally()
+        self.typical_value = self._densest_row()
         self._counts = np.geomspace(RUN, max(RUN, len(self._order) // _THINNING), 4).astype(int)
         self._shares = {p: [self._share(count, p) for count in self._counts] for p in CUTS}
 
@@ -66,13 +67,20 @@ class NarrowGram(FusedGram):
     def if_it_pays(cls, function: KernelFunction, X: Matrix, plain: Gram) -> Gram:
         """The better of this and the `plain` Gram matrix of X."""
         n = len(plain.magnitudes)
-        if plain.product_seconds(n, n) < costs.WORTH_SORTING * costs.sorting(n):
+        if plain.product_seconds(n, n) < costs.WORTH_SORTING * costs.sorting(*X.shape):
             return plain
         if not _is_narrow(function, X, np.float32):
             return plain
         narrow = cls(function, X)
         seconds = [gram.product_seconds(n, n // _THINNING) for gram in (narrow, plain)]
         return narrow if seconds[0] < costs.WORTH_SKIPPING * seconds[1] else plain
+
+    def _densest_row(self) -> float:
+        """Among a few rows, a bound on the root mean square of their values."""
+        n = len(self._order)
+        rows, columns = (self._order[_spread(k, n)] for k in (_PROBE_ROWS, MOST_COLUMNS))
+        sums = self.product(rows, columns, np.ones(len(columns)), np.float64, ThreadPool())
+        return math.sqrt(sums.max() / len(columns))
 
     def _share(self, count: int, precision: Precision) -> float:
         """Of the values in a product with so many scattered columns, those that are computed."""
@@ -150,7 +158,8 @@ class NarrowExpansion(FusedExpansion):
         """Of the vectors and then X, if it is the quicker way to the sums."""
         n, vectors = X.shape[0], self._vectors
         plain = n * self._count * self.seconds_per_value * slowdown(np.float64)
-        if plain < costs.WORTH_SORTING * costs.sorting(n + self._count) or not self._narrow:
+        sorting = costs.sorting(n + self._count, X.shape[1])
+        if plain < costs.WORTH_SORTING * sorting or not self._narrow:
             return None
         sparse = sp.issparse(X) or sp.issparse(vectors)
         both = sp.vstack([*map(sp.csr_array, (vectors, X))]) if sparse else np.vstack([vectors, X])

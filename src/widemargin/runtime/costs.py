@@ -32,9 +32,9 @@ def cuda_value(features: int) -> float:
     return 2e-12 + 2e-14 * features
 
 
-def sorting(rows: int) -> float:
+def sorting(rows: int, features: int) -> float:
     """Finding which rows are near to which: a k-d tree, its table, and a sorted copy."""
-    return 2e-3 + 1e-6 * rows
+    return 2e-3 + rows * (2e-7 + 4e-8 * features)
 
 
 def block_newton(free: int) -> float:
@@ -72,7 +72,7 @@ WORTH_COPYING = 1e-9  # a value: twice `STORED_VALUE`, so whole squares are wort
 WORTH_CACHING = 3e-9  # a value: more, since cached columns are computed for rows not yet in play
 CHEAP_TILE = 6 * ROUND  # one round on a tile of everything then beats several on small ones
 WORTH_FORECAST = 0.02  # for all of K; below it, the sample's own rounds cost more than they save
-WORTH_SORTING = 8  # times its cost, in the values to come; it may turn out to spare none
+WORTH_SORTING = 5  # times its cost, in the values to come; it may turn out to spare none
 WORTH_SKIPPING = 0.5  # of a product's cost; the driver's blocks are more scattered than its trial's
 POLISH = 3 * ROUND  # spent on digits beyond tol, in a fit so small that calls dominate
 WORTH_FLOAT32 = 5e-5  # a prediction; below it, a second pass for the close rows costs more

@@ -70,26 +70,36 @@ def summary(state: np.ndarray, groups: int) -> np.ndarray:
     return report
 
 
+def _expected_band(run: Run, rows: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """By row, room for the error of Kb in descent: its rounding, and the values taken as zero."""
+    magnitudes, precision = run.gram.magnitudes[rows], run.gram.precision
+    own = UNIT[precision] * math.sqrt(dot(b, b)) * magnitudes
+    estimates = rounding(magnitudes, b, precision) + own
+    return _ESTIMATES * estimates + run.gram.dropped(b, precision)
+
+
 def _exact_summary(run: Run, rows: np.ndarray, state: np.ndarray) -> np.ndarray:
     """A report for which g is recomputed in float64 wherever its rounding could matter.
 
     A variable that rests at its bound by far more than g's error adds exactly nothing to the
     violation or the gap, so only those in a band around the multiplier are recomputed. The error
-    is estimated beforehand and measured on those; the band widens until it covers both, and
-    all that the values taken as zero could add.
+    is estimated beforehand and measured on those; the band widens until it covers both.
     """
-    b, g, magnitudes, precision = state[B], state[G], run.gram.magnitudes[rows], run.gram.precision
-    own = UNIT[precision] * math.sqrt(dot(b, b)) * magnitudes
-    estimates = rounding(magnitudes, b, precision) + own
-    inexact, measured, dropped = np.ones(len(rows), bool), 0.0, run.gram.dropped(b, precision)
+    b, g = state[B], state[G]
+    expected = _expected_band(run, rows, b)
+    if run.certified is not None:  # an exact g has since gathered the errors of the changes alone
+        b0, exact = run.certified
+        expected = np.where(exact, _expected_band(run, rows, b - b0), expected)
+    inexact, measured = np.ones(len(rows), bool), 0.0
     while True:
         report = summary(state, run.groups)
         excess = g - np.where(state[GROUP], report[MULTIPLIER + 1], report[MULTIPLIER])
         slack = min(2 * report[VIOLATION], run.limits.tol)  # by which the multiplier may yet move
-        band = _ESTIMATES * estimates + (_MEASURES * measured + dropped + slack)
+        band = expected + (_MEASURES * measured + slack)
         near = ((excess > -band) & (b < state[HIGH])) | ((excess < band) & (b > state[LOW]))
         which = np.flatnonzero(near & inexact)
         if not len(which):
+            run.certified = b.copy(), ~inexact
             return report
         before = g[which]
         run.gram.recompute(rows, state, which, np.float64)

@@ -140,7 +140,7 @@ def solve(
             return report, known, 0
     precision = gram.start_precision if float32_serves(magnitudes, targets) else np.float64
     counted = CountingGram(gram, rows, precision, limits, pool)
-    resolution = Resolution.at_start(limits.tol, targets)
+    resolution = Resolution.at_start(limits.tol, targets, gram.typical_value)
     run = Run(counted, groups, limits, watch, resolution, first_block_size(counted, rows, limits))
     if known is None or known.error > limits.tol / 4:
         known = None

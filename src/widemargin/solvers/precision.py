@@ -44,9 +44,12 @@ class Resolution(NamedTuple):
     lost: bool = False  # whether the error has passed `useless_error`
 
     @classmethod
-    def at_start(cls, tol: float, targets: np.ndarray) -> "Resolution":
-        """It aims a little below tol, since the certificate will find some rounding."""
-        return cls(0.9 * tol, max(_USELESS * float(np.ptp(targets)), 100 * tol))
+    def at_start(cls, tol: float, targets: np.ndarray, typical_value: float) -> "Resolution":
+        """It aims a little below tol, since the certificate will find some rounding.
+
+        `rounding` takes every kernel value to be large, so a small `typical_value` allows more.
+        """
+        return cls(0.9 * tol, max(_USELESS * float(np.ptp(targets)), 100 * tol) / typical_value)
 
     def at(
         self,

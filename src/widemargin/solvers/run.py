@@ -24,6 +24,7 @@ class Run:
     rounds: int = 0
     steps: int = 0
     halted: Status | None = None  # by a limit, a stall or the certificate
+    certified: tuple[np.ndarray, np.ndarray] | None = None  # b then, and a mask of the exact g
 
     @property
     def stopped(self) -> Status | None:
