@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
+from benchmarks.definitions import kernel_matrix
 from benchmarks.evaluator import judge
-from tests.kernel_reference import kernel_matrix
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from widemargin.kernels import choice, neighbourhoods
 from widemargin.kernels.choice import make_gram
@@ -60,7 +60,9 @@ def test_a_product_misses_no_more_than_it_admits(
 
     expected = kernel_matrix(kind, X[rows[:60]], X[columns], gamma) @ weights
     rounding = 16 * np.finfo(precision).eps * gram.magnitudes.max() * expected
-    assert (abs(sums[:60] - expected) <= rounding + gram.negligible(precision) * weights.sum()).all()
+    assert (
+        abs(sums[:60] - expected) <= rounding + gram.negligible(precision) * weights.sum()
+    ).all()
     assert (gram.product(rows[::7], columns, weights, precision, pool) == sums[::7]).all()
 
 
@@ -76,7 +78,8 @@ def test_skipping_changes_no_sum(monkeypatch):
             sums.append(gram.product(rows, rows, weights, precision, ThreadPool()))
             skipped.append((gram.values_skipped() - before) / len(X) ** 2)
         assert (sums[0] == sums[1]).all()
-        assert skipped[0] > 0.7 and skipped[1] == 0
+        assert skipped[0] > 0.7
+        assert skipped[1] == 0
 
 
 def test_only_a_narrow_kernel_on_many_rows_skips():
@@ -140,7 +143,9 @@ def test_cells_count_towards_max_iter(at_any_size):
 @pytest.mark.parametrize("far", [0.0, 1e9])
 def test_a_large_batch_gets_the_decisions_that_small_ones_do(at_any_size, monkeypatch, form, far):
     X, y = islands(2500, 8)
-    model = SVC(gamma=30, decision_function_shape="ovo").fit(X[:1000], np.digitize(y[:1000], [0, 1]))
+    model = SVC(gamma=30, decision_function_shape="ovo").fit(
+        X[:1000], np.digitize(y[:1000], [0, 1])
+    )
     X[1500:, 0] += far  # they would move the centre, and cost the others their digits
     sorted_into_leaves = model.decision_function(form(X[1000:]))
     monkeypatch.setattr(costs, "WORTH_SORTING", math.inf)

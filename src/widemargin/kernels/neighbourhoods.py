@@ -20,6 +20,7 @@ CUTS: dict[Precision, float] = {np.float32: CUT32, np.float64: CUT64}
 MOST_COLUMNS = 64 * RUN  # at a time, so that one word has a bit for each run
 _SMALLEST_LEAF = 96  # rows; a panel of 64 would span several smaller ones
 _LEAVES, _MOST_LEAVES = 1500, 4096  # if all were full, and at most; the table has their square
+_GRID = 1 / 32  # of the kernel's width; rounding to it bounds the depth of the tree
 _MARGIN = 1.0  # in the exponent: far more than its rounding, so a skipped value is one that is cut
 
 
@@ -60,15 +61,17 @@ class Neighbourhoods:
         X = Preparation(function, X)(X)
         points = X.astype(np.float64).toarray() if sp.issparse(X) else X.astype(np.float64)
         points -= points[0].copy()
-        points *= function.formula.scale
-        members = _leaves(points)
+        points *= function.formula.scale / _GRID
+        members = _leaves(np.rint(points, out=points))
         self.leaves = np.empty(len(points), np.uint16)  # which NumPy sorts by radix
         low, high = np.empty((2, len(members), points.shape[1]))
         for leaf, rows in enumerate(members):
             inside = points[rows]
             self.leaves[rows], low[leaf], high[leaf] = leaf, inside.min(axis=0), inside.max(axis=0)
         exponents = np.full((len(low), len(low) + -len(low) % 64), -np.inf, np.float32)
-        _bound_exponents(low, high, function.record.power, exponents)
+        _bound_exponents(
+            (low - 0.5) * _GRID, (high + 0.5) * _GRID, function.record.power, exponents
+        )
         self._near = {  # by precision and leaf, a bit for each leaf
             precision: np.packbits(exponents > cut - _MARGIN, axis=1).view(np.uint64)
             for precision, cut in CUTS.items()
