@@ -52,7 +52,7 @@ def test_the_definitions_are_scikit_learns(kind, peer):
 @pytest.mark.parametrize("kind", BEYOND_LIBSVM)
 @settings(max_examples=12)
 @given(
-    shape=st.sampled_from([(1, 1, 1), (70, 7, 1), (30, 200, 1), (70, 480, 0.03), (50, 700, 0.2)]),
+    shape=st.sampled_from([(1, 1, 1), (70, 7, 1), (30, 200, 1), (70, 480, 0.03), (40, 1400, 0.13)]),
     container=st.sampled_from([np.asarray, sp.csr_array]),
     by_feature=st.booleans(),
     sharpness=st.sampled_from([0.01, 1, 30]),
@@ -120,6 +120,16 @@ def test_column_scales_stand_for_a_gamma_by_feature(kind):
     X, function = rows_for(kind, random, 30, 3), KernelFunction(kind, np.array([0.3, 0, 2]))
     scaled = whole(KernelFunction(kind), X * function.column_scales())
     np.testing.assert_allclose(whole(function, X), scaled, atol=1e-12)
+
+
+def test_matern12_goes_dense_where_most_pairs_of_sparse_rows_are_near():
+    X = np.eye(100)[np.random.default_rng(0).integers([2, 4, 4], [4, 100, 100], (500, 3))].sum(
+        axis=1
+    )
+    X[::3] = 0
+    even, lopsided = np.ones(100), np.where(np.arange(100) < 4, 1, 1e-6)
+    assert make_gram(KernelFunction("matern12", even), X, 0)._layout.sparse
+    assert not make_gram(KernelFunction("matern12", lopsided), X, 0)._layout.sparse
 
 
 def test_a_kept_matrix_serves_one_kernel_after_another():

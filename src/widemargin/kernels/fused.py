@@ -6,8 +6,8 @@ from functools import cached_property, partial
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.kernels import duplicates, symmetric
-from widemargin.kernels.catalogue import HARMONIC, MATERN, MINIMUM, PRODUCT
+from widemargin.kernels import duplicates, symmetric, term_costs
+from widemargin.kernels.catalogue import MINIMUM, PRODUCT
 from widemargin.kernels.design import Design
 from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.gram import Gram, Matrix, Precision, SparseWeights, tile_width
@@ -37,8 +37,6 @@ _MIN_COLUMNS = 512  # fewer would not repay filling the panels
 _DENSE_ENTRIES = 1 << 22  # of sparse rows that are made dense at a time
 _BAND = 160  # sparse features, about as many as the nearest cache holds vectors
 _BAND_COST = 64  # the least work in a column's band that repays taking it up
-_HARMONIC_ENTRY = 5.0  # a term with a division, in multiply-adds
-_ROOT = 8  # a square root, likewise
 _EVERY_RUN = np.zeros((0, 0), bool)
 _ORIGIN = DenseRows(frozen(np.zeros((1, 1))), frozen(np.zeros(1)))
 
@@ -53,17 +51,14 @@ class _Sweeper:
 
     def __init__(self, function: KernelFunction, X: Matrix) -> None:
         self._formula, self._prepare = function.formula, Preparation(function, X)
-        term = self._formula.term
-        each = _HARMONIC_ENTRY if term == HARMONIC else 1.0
-        entry = (costs.SPARSE_ENTRY + each - 1) / each
-        self._design = Design(self._prepare(X), function.centred, entry)
+        X, term = self._prepare(X), self._formula.term
+        self._design = Design(X, function.centred, term_costs.sparse_entry(self._formula, X))
         self._layout, self._unit_rows = self._design.layout, function.record.unit_rows
         self._splits_signs = term == MINIMUM and function.centred and self._layout.sparse
         self._width = self._layout.width * (2 if self._splits_signs else 1)
         self._source = self._design.source = self._adapt(self._design.source)
         self._scratch = Scratch()
-        root = _ROOT if self._formula.function == MATERN else 0
-        self.seconds_per_value = costs.kernel_value(each * self._layout.cost + root)
+        self.seconds_per_value = term_costs.seconds_per_value(self._formula, self._layout)
         with np.errstate(over="ignore"):
             norms = self._design.norms if function.record.power == 2 else l1_norms(self._source)
         self.magnitudes = magnitudes(function, norms, self._design.entries, self._layout.sparse)
