@@ -14,8 +14,9 @@ from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.fused import FusedGram
 from widemargin.kernels.gram import Gram, Matrix, tile_width
 from widemargin.kernels.layout import Layout, frozen, keep_columns
-from widemargin.kernels.panels import SparseRows, next_pair
+from widemargin.kernels.panels import SparseRows
 from widemargin.kernels.preparation import by_column, check_domain
+from widemargin.kernels.sparse_panels import next_pair
 from widemargin.kernels.supplied import FunctionGram
 from widemargin.runtime.jit import compiled, helper
 from widemargin.runtime.scratch import aligned_zeros

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from widemargin.kernels import duplicates, symmetric, term_costs
 from widemargin.kernels.catalogue import MINIMUM, PRODUCT
+from widemargin.kernels.dense_panels import pack_dense
 from widemargin.kernels.design import Design
 from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.gram import Gram, Matrix, Precision, SparseWeights, tile_width
@@ -18,11 +19,10 @@ from widemargin.kernels.panels import (
     DenseRows,
     SparseColumns,
     SparseRows,
-    pack_dense,
-    pack_sparse,
 )
 from widemargin.kernels.preparation import Preparation, split_signs, unit_rows
 from widemargin.kernels.rounding import magnitudes
+from widemargin.kernels.sparse_panels import pack_sparse
 from widemargin.kernels.sweeps import NOT_SQUARE, RUN, sweep_product, sweep_tile
 from widemargin.runtime import costs
 from widemargin.runtime.scratch import Scratch

@@ -8,6 +8,7 @@ so it is the same whichever thread, panel or lane computes it. The kernel functi
 import numpy as np
 
 from widemargin.kernels.catalogue import Formula
+from widemargin.kernels.dense_panels import clear_dense, evaluate_dense, fill_dense
 from widemargin.kernels.gram import SparseWeights
 from widemargin.kernels.panels import (
     GROUP,
@@ -15,17 +16,19 @@ from widemargin.kernels.panels import (
     DenseRows,
     SparseColumns,
     SparseRows,
-    clear_panel,
-    evaluate,
-    fill_panel,
     finish,
 )
+from widemargin.kernels.sparse_panels import clear_sparse, evaluate_sparse, fill_sparse
 from widemargin.runtime.jit import by_type, compiled, helper
 from widemargin.runtime.simd import SQUARE_BYTES, add_into, full, lanes, load, store, transpose
 from widemargin.runtime.threads import take_ticket
 
 RUN = 8 * GROUP  # columns that are evaluated, and summed in the working precision, at a time
 NOT_SQUARE = -1
+
+fill_panel = by_type({DenseRows: fill_dense, SparseRows: fill_sparse})
+clear_panel = by_type({DenseRows: clear_dense, SparseRows: clear_sparse})
+evaluate = by_type({DenseColumns: evaluate_dense, SparseColumns: evaluate_sparse})
 
 
 @compiled
