@@ -5,6 +5,8 @@ import signal
 import time
 
 import cloudpickle
+import dask
+import dask.array as da
 import joblib
 import numpy as np
 import pytest
@@ -12,8 +14,9 @@ from distributed import Client, LocalCluster
 from sklearn.base import clone
 from sklearn.metrics.pairwise import rbf_kernel
 
-from widemargin import SVC, SVCCV, SVR
+from widemargin import SVC, SVCCV, SVR, LocalSVC
 from widemargin.fitting import shared_gram
+from widemargin.local import regions
 from widemargin.runtime import cluster, costs
 from widemargin.runtime.replicas import Replicas
 
@@ -37,6 +40,10 @@ def client(workers):
 def on_dask(fit, *data):
     with joblib.parallel_config(backend="dask"):
         return fit(*data)
+
+
+def tasks_run(client):
+    return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
 
 
 def assert_same_model(there, here, names=("support_", "dual_coef_", "intercept_")):
@@ -72,7 +79,7 @@ def calls(monkeypatch):
 def test_class_pairs_on_a_cluster_give_the_same_model(client, digits):
     here = SVC(probability=True, random_state=0).fit(*digits)
     there = on_dask(SVC(probability=True, random_state=0).fit, *digits)
-    assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) >= 6
+    assert tasks_run(client) >= 6
     assert_same_model(there, here, ("support_", "dual_coef_", "intercept_", "probA_"))
     assert_nothing_is_left(client)
 
@@ -116,6 +123,36 @@ def test_an_exact_fit_survives_the_death_of_a_worker(client, calls, rings, monke
     with pytest.warns(UserWarning, match="goes on without"):
         there = on_dask(SVC(n_jobs=1).fit, *rings)
     assert_same_model(there, SVC().fit(*rings))
+    assert_nothing_is_left(client)
+
+
+def test_cells_in_memory_give_the_same_model(client, rings):
+    estimator = LocalSVC(cell_size=200, probability=True, random_state=0)
+    X, y = rings[0][::3], rings[1][::3]
+    before = tasks_run(client)
+    there = on_dask(clone(estimator).fit, X, y)
+    assert tasks_run(client) - before >= there.n_cells_
+    np.testing.assert_array_equal(there.predict_proba(X), estimator.fit(X, y).predict_proba(X))
+
+
+def test_a_dask_array_survives_the_death_of_a_worker(client, rings, tmp_path, monkeypatch):
+    monkeypatch.setattr(regions, "_REGION_BYTES", 30_000)
+    X, y = da.from_array(rings[0], 1000), da.from_array(rings[1], 1000)
+    home, fit_region = os.getpid(), regions._fit_region
+
+    def fatal(plan, frame):
+        if frame.index[0] == 3 and os.getpid() != home and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return fit_region(plan, frame)
+
+    with dask.config.set({"scheduler": "sync", "dataframe.shuffle.method": "tasks"}):
+        here = LocalSVC(cell_size=300).fit(X, y)
+    monkeypatch.setattr(regions, "_fit_region", fatal)
+    there = LocalSVC(cell_size=300).fit(X, y)
+    assert (tmp_path / "died").exists()
+    assert_same_model(there, here, ["support_"])
+    np.testing.assert_array_equal(there.decision_function(X), here.decision_function(rings[0]))
     assert_nothing_is_left(client)
 
 

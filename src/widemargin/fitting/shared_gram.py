@@ -97,10 +97,6 @@ class SharedGram:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._gram, name)
 
-    def _seconds(self, rows: int, columns: float, precision: Precision) -> float:
-        double = precision is np.float64
-        return self._gram.product_seconds(rows, int(columns)) * (2 if double else 1)
-
     def _team(self, seconds: float, rows: int, columns: int, pool: ThreadPool) -> list[Replica]:
         """The workers that should compute a product; none if it is done sooner here."""
         if seconds <= costs.ROUND_TRIP * pool.size:
@@ -147,7 +143,7 @@ class SharedGram:
 
         items, whole = (
             range(0, len(rows), self._unit),
-            self._seconds(len(rows), len(columns), precision),
+            self._gram.product_seconds(len(rows), len(columns), precision),
         )
         seconds = np.full(len(items), whole / max(1, len(items)))
         return np.concatenate([*self._share(call_for, items, seconds, len(columns), pool)])
@@ -162,7 +158,7 @@ class SharedGram:
             return self.product(rows, rows, weights, precision, pool)
         items = range(0, n, symmetric.SIDE)
         pieces = np.arange(1, len(items) + 1)  # by strip
-        seconds = pieces / pieces.sum() * self._seconds(n, columns, precision)
+        seconds = pieces / pieces.sum() * self._gram.product_seconds(n, int(columns), precision)
         runs = self._share(
             lambda run: partial(_strips, rows, weights, run, precision), items, seconds, n, pool
         )

@@ -174,7 +174,7 @@ class _Splitter(NamedTuple):
 
 def partition(
     X: Matrix,
-    rows: np.ndarray,
+    rows: np.ndarray | Cell,
     size: int,
     pool: ThreadPool,
     overlap: float = 0.0,
@@ -183,7 +183,7 @@ def partition(
     """Split these rows of X into cells of at most `size`. The result does not depend on `pool`.
 
     A cell has `overlap` times as many neighbours as rows. Distances are Euclidean, once each
-    column is multiplied by its entry in `factors`.
+    column is multiplied by its entry in `factors`. The `rows` may be a cell of a larger partition.
     """
     design = Design(X, centre=False)
     columns = design.layout.sparse_row(np.arange(design.width) < design.width - 1).indices
@@ -208,7 +208,7 @@ def partition(
             pool.checkpoint()
             stack += grow(*stack.pop())
 
-    level = [("", Cell(rows, rows[:0], np.zeros(0)))]
+    level = [("", rows if isinstance(rows, Cell) else Cell(rows, rows[:0], np.zeros(0)))]
     while 0 < len(level) < _SUBTREES * pool.size:
         level = [*chain(*pool.map(lambda node: grow(*node), level, pool.size))]
     pool.map(finish, [[level.pop()] for _ in range(len(level))], pool.size)

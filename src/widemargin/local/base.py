@@ -1,10 +1,15 @@
 """What the local estimators share: fitting cell by cell, and routing rows to predict."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.base import is_classifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,8 +20,13 @@ from widemargin.fitting.time_limit import TimeLimit
 from widemargin.kernels.catalogue import ON_FEATURES
 from widemargin.kernels.gram import Matrix
 from widemargin.kernels.partition import Cell, Tree, partition
+from widemargin.local.blocks import is_collection
+from widemargin.local.blockwise import score_blocks
 from widemargin.local.cells import CellFit, CellModel, fit_cell, share_vectors
+from widemargin.local.lots import CellTask, fit_in_lots
+from widemargin.local.regions import fit_collection
 from widemargin.local.sizing import choose_cell_size
+from widemargin.runtime import cluster
 from widemargin.runtime.threads import OutOfTimeError, ThreadPool
 from widemargin.solvers.report import GAP, STATUS, STEPS, VIOLATION, Status
 from widemargin.svm import parameters
@@ -50,21 +60,54 @@ class LocalSVM(KernelSVM):
     )
 
     def _check_input(self, X: Any, reset: bool) -> Matrix:
+        if is_collection(X):
+            raise TypeError(
+                "This would bring a whole Dask collection into memory. LocalSVC and LocalSVR can "
+                "fit, predict and score one; for anything else, pass a part of it, computed."
+            )
         return check_features(self, self._on_host(X), reset)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> Self:
+        if not is_collection(X):
+            return super()._fit(X, y, sample_weight, groups)
+        with self._fitting():
+            self._forget()
+            fit_collection(self, X, y, sample_weight, groups)
+        advice = self.__dict__.pop("_advice")
+        self.fit_status_ = int(advice is not None)
+        if advice is not None:
+            warnings.warn(advice, ConvergenceWarning, stacklevel=3)
+        return self
+
+    def _for_tasks(self) -> Self:
+        """A copy for one thread of a worker: quiet, and without the cells."""
+        light = copy(self)
+        light.n_jobs, light.verbose = 1, False
+        for name in ("tree_", "cells_", "support_", "support_vectors_"):
+            light.__dict__.pop(name, None)
+        return light
 
     def _pool(self, cutoff: float = math.inf) -> ThreadPool:
         """A user's kernel may not be safe in threads."""
         return ThreadPool(self.n_jobs or (1 if callable(self.kernel) else None), cutoff)
 
-    def _partition(self, data: TrainingSet, pool: ThreadPool) -> tuple[Tree, list[Cell]]:
-        """Of the rows that have weight, by the kernel's own distance. Sets `cell_size_`."""
-        X, rows, function = data.X, np.flatnonzero(data.costs), self._function()
-        factors = function.column_scales() if function.by_feature else None
+    def _factors(self) -> np.ndarray | None:
+        """By which the columns are multiplied in the kernel's own distance, if they differ."""
+        function = self._function()
+        return function.column_scales() if function.by_feature else None
+
+    def _size_cells(self, X: Matrix, rows: np.ndarray, total: int) -> None:
+        """Set `cell_size_` for `total` rows, of which these are all or a sample."""
         if isinstance(self.cell_size, str):
-            self.cell_size_ = choose_cell_size(X, rows, factors, self.overlap)
+            self.cell_size_ = choose_cell_size(X, rows, self._factors(), self.overlap, total)
         else:
             self.cell_size_ = int(self.cell_size)
-        return partition(X, rows, self.cell_size_, pool, self.overlap, factors)
+
+    def _partition(self, data: TrainingSet, pool: ThreadPool) -> tuple[Tree, list[Cell]]:
+        """Of the rows that have weight, by the kernel's own distance. Sets `cell_size_`."""
+        rows = np.flatnonzero(data.costs)
+        self._size_cells(data.X, rows, len(rows))
+        return partition(data.X, rows, self.cell_size_, pool, self.overlap, self._factors())
 
     def _start(self) -> Any:
         return self.support_, [CellModel(*cell) for cell in self.cells_]
@@ -81,17 +124,24 @@ class LocalSVM(KernelSVM):
     def _fit_cells(
         self, data: TrainingSet, cells: list[Cell], start: Any, limit: TimeLimit, pool: ThreadPool
     ) -> list[CellFit]:
+        """On the `pool`, or on the workers of a joblib backend if one is in use."""
         random = check_random_state(vars(self).get("random_state", 0))
         seeds, progress = random.randint(2**31 - 1, size=len(cells)), Progress(self._label())
 
-        def fit(number: int) -> CellFit:
+        def task_for(number: int) -> CellTask:
             rows = np.concatenate(cells[number][:2])
-            own, earlier = data.sample(rows, False), self._cell_start(start, number, rows)
-            fitted = fit_cell(self, own, rows, int(seeds[number]), limit, pool, earlier)
+            return CellTask(rows, int(seeds[number]), self._cell_start(start, number, rows))
+
+        def fit(number: int) -> CellFit:
+            rows, seed, earlier = task_for(number)
+            fitted = fit_cell(self, data.sample(rows, False), rows, seed, limit, pool, earlier)
             progress.advance(1 / len(cells))
             return fitted
 
         try:
+            if len(cells) > 1 and cluster.workers():
+                light = self._for_tasks()
+                return fit_in_lots(light, data, task_for, len(cells), limit, progress.advance)
             return pool.map(fit, range(len(cells)), pool.size)
         finally:
             progress.close()
@@ -139,21 +189,29 @@ class LocalSVM(KernelSVM):
     def _altered(self) -> ValueError:
         return ValueError(f"The internal representation of {type(self).__name__} was altered")
 
-    def _cell_model(self, number: int) -> Model:
+    def _checked_cell(self, number: int) -> CellModel:
         cell, vectors = CellModel(*self.cells_[number]), self.__dict__["support_vectors_"]
         if not cell.is_consistent(vectors, len(getattr(self, "classes_", ()))):
             raise self._altered()
-        return cell.model(self._function(), vectors, self.device)
+        return cell
+
+    def _cell_model(self, number: int) -> Model:
+        vectors = self.__dict__["support_vectors_"]
+        return self._checked_cell(number).model(self._function(), vectors, self.device)
+
+    def _checked_tree(self, width: int) -> Tree:
+        """For rows with so many features."""
+        tree, vectors = Tree(*self.tree_), self.__dict__["support_vectors_"]
+        fits = width == vectors.shape[1] and np.shape(self.gamma_) in ((), (width,))
+        if not (fits and tree.is_consistent(len(self.cells_), width)):
+            raise self._altered()
+        return tree
 
     def _route(self, X: Any) -> tuple[Matrix, np.ndarray]:
         check_is_fitted(self)
         check_values(type(self).__name__, self.__dict__, self._rules)
-        X, tree = self._check_input(X, reset=False), Tree(*self.tree_)
-        width = self.__dict__["support_vectors_"].shape[1]
-        fits = width == X.shape[1] and np.shape(self.gamma_) in ((), (width,))
-        if not (fits and tree.is_consistent(len(self.cells_), width)):
-            raise self._altered()
-        return X, tree.route(X)
+        X = self._check_input(X, reset=False)
+        return X, self._checked_tree(X.shape[1]).route(X)
 
     def apply(self, X: Any) -> np.ndarray:
         """The number of the cell that answers for each row."""
@@ -173,6 +231,14 @@ class LocalSVM(KernelSVM):
             answers = np.concatenate(pool.map(serve, groups, len(groups)))
         answers[order] = answers.copy()
         return answers
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows that `predict` gets right, or for a regressor its R squared."""
+        metric = accuracy_score if is_classifier(self) else r2_score
+        if is_collection(X):
+            return score_blocks(self, metric, X, y, sample_weight)
+        weights = self._on_host(sample_weight)
+        return metric(self._on_host(y), self.predict(X), sample_weight=weights)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "cells_" in vars(self)

@@ -10,6 +10,7 @@ from widemargin.fitting.model import Model
 from widemargin.fitting.slots import pair_number
 from widemargin.kernels.gram import Matrix
 from widemargin.local.base import LocalSVM
+from widemargin.local.blockwise import blockwise
 from widemargin.runtime.threads import ThreadPool
 from widemargin.svm.classifier import KernelClassifier, calibrated
 from widemargin.svm.parameters import Gamma
@@ -61,6 +62,7 @@ class LocalSVC(LocalSVM, KernelClassifier):
 
     C: float
     _formulation = SVC._formulation
+    predict = blockwise(KernelClassifier.predict)
 
     def __init__(
         self,
@@ -102,6 +104,7 @@ class LocalSVC(LocalSVM, KernelClassifier):
             return -decisions[:, 0]
         return self._one_vs_rest(decisions) if self.decision_function_shape == "ovr" else decisions
 
+    @blockwise
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores by row: one for two classes, else one a class or, for "ovo", one a pair."""
         check_is_fitted(self)
@@ -113,6 +116,7 @@ class LocalSVC(LocalSVM, KernelClassifier):
 
         return self._by_cell(X, vote)
 
+    @blockwise
     def _probabilities(self, X: Any) -> np.ndarray:
         def couple(model: Model, X: Matrix, pool: ThreadPool) -> np.ndarray:
             unseen, result = self.has_weight_.copy(), np.zeros((X.shape[0], len(self.classes_)))
@@ -158,6 +162,7 @@ class LocalSVR(LocalSVM, KernelRegressor):
     ) -> None:
         self._keep(locals())
 
+    @blockwise
     def predict(self, X: Any) -> np.ndarray:
         """The value that the SVM of its cell gives each row."""
         return self._by_cell(X, lambda model, X, pool: model.decide(X, np.ravel, pool))

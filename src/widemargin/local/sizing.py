@@ -34,14 +34,20 @@ def intrinsic_dimension(X: Matrix) -> float:
     return nearest[:, :-1].size / max(growth, 1e-9)
 
 
-def choose_cell_size(X: Matrix, rows: np.ndarray, factors: Any, overlap: float) -> int:
-    """For these rows of X, with the columns multiplied by `factors` if there are any."""
-    if len(rows) <= (1 + overlap) * _SMALLEST:
-        return len(rows)
+def choose_cell_size(
+    X: Matrix, rows: np.ndarray, factors: Any, overlap: float, total: int = 0
+) -> int:
+    """For these rows of X, with the columns multiplied by `factors` if there are any.
+
+    If the rows are a sample, `total` is the number that they were drawn from.
+    """
+    total = total or len(rows)
+    if total <= (1 + overlap) * _SMALLEST:
+        return total
     sample = X[np.random.default_rng(0).choice(rows, min(len(rows), _SAMPLE), replace=False)]
     if factors is not None:
         sample = sample @ sp.diags_array(factors) if sp.issparse(X) else sample * factors
     with np.errstate(over="ignore", invalid="ignore"):
         doublings = np.clip((intrinsic_dimension(sample) - _LOW_DIMENSION) / _DOUBLING, 0, 10)
     size = min(int(round(_SMALLEST * 2**doublings, -2)), _LARGEST)
-    return size if len(rows) > (1 + overlap) * size else len(rows)  # or each would see all rows
+    return size if total > (1 + overlap) * size else total  # or each would see all rows
