@@ -55,7 +55,7 @@ class _Sweeper:
         self._design = Design(X, function.centred, term_costs.sparse_entry(self._formula, X))
         self._layout, self._unit_rows = self._design.layout, function.record.unit_rows
         self._splits_signs = term == MINIMUM and function.centred and self._layout.sparse
-        self._width = self._layout.width * (2 if self._splits_signs else 1)
+        self._width = self._design.width = self._layout.width * (2 if self._splits_signs else 1)
         self._source = self._design.source = self._adapt(self._design.source)
         self._scratch = Scratch()
         self.seconds_per_value = term_costs.seconds_per_value(self._formula, self._layout)

@@ -29,7 +29,9 @@ def start_from_cells(
     if n < _FEWEST_CELLS * _CELL_SIZE or is_free(state).sum() > 2 * run.groups:
         return
     cells = gram.source.cells(rows, _CELL_SIZE, gram.pool)
-    limits = run.limits._replace(max_steps=run.limits.max_steps // (len(cells) + 1))
+    # Every thread holds a tile, so they are no larger than a block.
+    side, steps = min(run.limits.block, run.limits.max_block), run.limits.max_steps
+    limits = run.limits._replace(max_block=side, max_steps=steps // (len(cells) + 1))
     pending_seconds = gram.product_seconds(n, n // _LIKELY_TO_MOVE)
 
     def solve(cell: np.ndarray) -> Run:
