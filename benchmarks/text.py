@@ -31,9 +31,9 @@ from widemargin.tables.training.data import ColumnRoles, ReadOptions, load_data
 def peak(): return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
 before, began = peak(), time.perf_counter()
 data = load_data(sys.argv[1], ColumnRoles(), None, True, ReadOptions())
-read = time.perf_counter()
+read, size = time.perf_counter(), 8 * (data.X.size + data.y.size)
 data.model.fit_features(data.X)
-print(len(data.X), read - began, time.perf_counter() - read, (peak() - before) / (8 * data.X.size))
+print(len(data.X), read - began, time.perf_counter() - read, (peak() - before) / size)
 """
 
 

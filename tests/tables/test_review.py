@@ -139,3 +139,13 @@ def test_a_leak_is_pointed_out(train, way):
     }[way]
     assert not train(X.assign(y=y), estimator)[1].model.summary_["leak"]
     assert train(X.assign(late=late, y=y), estimator)[1].model.summary_["leak"].startswith("'late'")
+
+
+def test_the_words_that_decide_are_named(train):
+    random, words = np.random.default_rng(0), [a + b for a in "bdklm" for b in "aeiouy"]
+    texts = pd.Series([*map(" ".join, random.choice(words, (200, 5)))])
+    frame = pd.DataFrame(
+        {"text": texts, "y": texts.str.contains("ku").map({True: "a", False: "b"})}
+    )
+    model = train(frame, SVC(kernel="linear", probability=True, random_state=0))[1].model
+    assert model.summary_["words"]["text"]["a"][0] == "ku"

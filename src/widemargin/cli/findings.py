@@ -75,5 +75,9 @@ def say_importance(summary: Mapping[str, Any], most: int, with_effects: bool) ->
         falls = list(ranking["falls"].items())[:most]
         say(f"{ranking['score']} on held-out rows falls by these points if a column is shuffled:")
         say_table((name, f"{100 * fall:5.1f}", texts.get(name, "")) for name, fall in falls)
+    for name, sides in summary.get("words", {}).items():
+        if sides and with_effects:
+            say(f"The most telling words in {name!r}:")
+            say_table((side, ", ".join(words)) for side, words in sides.items())
     if summary.get("leak"):
         say(summary["leak"])

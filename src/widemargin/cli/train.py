@@ -18,6 +18,7 @@ from widemargin.extras import require
 from widemargin.kernels.catalogue import KERNELS, ON_FEATURES
 
 _MOST_COLUMNS, _MOST_RANKED = 60, 5
+_AMPLE_ROWS = 5000  # of each class; the fifth of them that is held out can then set a threshold
 
 
 KernelName = StrEnum("KernelName", ON_FEATURES)  # type: ignore[misc]
@@ -85,6 +86,10 @@ def _threshold_rule(given: dict[str, Any], has_two_classes: bool) -> float | str
     if lacks and (lacks[0] == "proba" or isinstance(rule, str)):
         raise ValueError(f"--threshold {rule} and --no-{lacks[0]} contradict each other")
     return rule
+
+
+def _rarer_rows(loaded: Any) -> int:
+    return min(int((loaded.y == label).sum()) for label in loaded.classes)
 
 
 def _advice(loaded: Any, balanced: bool, has_threshold: bool) -> str:
@@ -248,7 +253,8 @@ def train(
         _describe(loaded, *trainer.tuner.whole)
     with _cluster(scheduler):
         wanted = thorough or report is not None if estimate is None else estimate
-        result = trainer.run(wanted, every_row=report is not None or isinstance(rule, str))
+        is_scarce = isinstance(rule, str) and _rarer_rows(loaded) < _AMPLE_ROWS
+        result = trainer.run(wanted, every_row=report is not None or is_scarce)
     scores = review(trainer, result, rule)
 
     _make_portable(result.model)

@@ -90,6 +90,13 @@ def _reasons(data: TrainingData, model: Any) -> Iterator[Section]:
     summary = model.summary_
     if summary.get("leak"):
         yield Section("A possible leak", f"{summary['leak']}.")
+    for name, sides in summary.get("words", {}).items():
+        if sides:
+            yield Section(
+                f"The most telling words in {shown(name)}",
+                "Of the common words, those that move the prediction furthest by themselves.",
+                table=pd.DataFrame({"towards": [*sides], "words": map(", ".join, sides.values())}),
+            )
     if not (ranking := summary.get("importance")):
         return
     height = 1 + 0.26 * min(MOST_BARS, len(ranking["falls"]))

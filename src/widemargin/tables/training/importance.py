@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from widemargin.tables.cells import shown, tidy
+from widemargin.tables.cells import tidy
 from widemargin.tables.preparing.categories import encode_categories
 from widemargin.tables.preparing.targets import CLASSIFICATION, REGRESSION
 from widemargin.tables.training.data import TrainingData
@@ -26,7 +26,8 @@ _LEAST_ROWS, _MOST_ROWS = 100, 2000  # for each column; fewer would rank them by
 _EFFECTS, _EFFECT_ROWS = 4, 150
 _EXAMPLE_ROWS = 600  # so few that the values of a rare class are among the typical ones
 _QUANTILES = np.linspace(0.02, 0.98, 13)
-_CATEGORIES, _CLASSES = 12, 6  # the commonest, as many as a figure can show
+_CATEGORIES, _CURVES = 12, 6  # the commonest, as many as a figure can show
+_COMMON_WORDS, _WORDS, _CLASSES_WITH_WORDS = 1000, 8, 20
 
 
 def sample_rows(data: TrainingData, rows: np.ndarray, most: int) -> np.ndarray:
@@ -123,15 +124,19 @@ def _examples(plan: dict[str, Any], column: pd.Series) -> tuple[np.ndarray, list
     return typical.index.to_numpy(), values if plan["kind"] == "number" else [*map(tidy, values)]
 
 
-def _mean_answers(data: TrainingData, model: Any, features: Any) -> dict[str, float]:
-    """The mean prediction, or the mean share of each class that is shown."""
+def _outputs(data: TrainingData, model: Any, features: Any) -> pd.DataFrame:
+    """By row: the prediction, under no name; or the probability of each class, under its own."""
     if data.task != CLASSIFICATION:
-        return {"": float(_answers(data, model, features).mean())}
+        return pd.DataFrame({"": _answers(data, model, features)})
     if hasattr(model, "predict_proba"):
         shares = model.probabilities(features)
     else:
         shares = model.estimator_.predict(features)[:, None] == model.classes_
-    return dict(zip(map(shown, model.classes_.tolist()), shares.mean(axis=0).tolist(), strict=True))
+    return pd.DataFrame(shares, columns=[*map(tidy, model.classes_.tolist())])
+
+
+def _commonest_classes(y: Any, most: int) -> list[str]:
+    return [*map(tidy, pd.Series(y).value_counts().index[:most].tolist())]
 
 
 def trace_effects(
@@ -139,26 +144,37 @@ def trace_effects(
 ) -> list[dict[str, Any]]:
     """For the first few columns: the `name`, `kind`, typical `values`, and `curves` along them."""
     plans = {plan["name"]: plan for plan in model.encoder_.used_plans if plan["kind"] != "prose"}
-    background = np.random.default_rng(0).choice(len(data.X), min(len(data.X), _EFFECT_ROWS), False)
-    features, blocks = model.features(data.X.iloc[background]), _blocks(model)
+    count = min(len(data.X), _EFFECT_ROWS)
+    features = model.features(
+        data.X.iloc[np.random.default_rng(0).choice(len(data.X), count, False)]
+    )
     sample = data.take(sample_rows(data, np.arange(len(data.X)), _EXAMPLE_ROWS))
-    lines, effects = [""], []
+    lines, blocks, effects = [""], _blocks(model), []
     if data.task == CLASSIFICATION:
-        commonest = pd.Series(sample.y).value_counts().index[:_CLASSES].tolist()
-        lines = [*map(shown, commonest if data.positive is None else [data.positive])]
+        lines = _commonest_classes(sample.y if data.positive is None else [data.positive], _CURVES)
     for name in [name for name in names if name in plans][:_EFFECTS]:
         rows, values = _examples(plans[name], sample.X[name])
         if len(rows) < 2 or perf_counter() > deadline:
             continue
         donors = model.features(sample.X.iloc[rows])
-        means = [
-            _mean_answers(
-                data, model, _swapped(features, blocks[name], donors[[j] * features.shape[0]])
-            )
-            for j in range(len(rows))
-        ]
-        curves = {line: [mean[line] for mean in means] for line in lines}
-        effects.append(
-            {"name": name, "kind": plans[name]["kind"], "values": values, "curves": curves}
-        )
+        changed = (_swapped(features, blocks[name], donors[[j] * count]) for j in range(len(rows)))
+        means = pd.DataFrame([_outputs(data, model, each)[lines].mean() for each in changed])
+        effect = {"name": name, "kind": plans[name]["kind"], "values": values}
+        effects.append(effect | {"curves": means.to_dict("list")})
     return effects
+
+
+def find_telling_words(data: TrainingData, model: Any, name: Any) -> dict[str, list[str]]:
+    """By class, or "higher" and "lower": the common words that do most for it as a whole text."""
+    [plan] = [plan for plan in model.encoder_.used_plans if plan["name"] == name]
+    words = [word for word in plan["words"] if word.isalpha()][:_COMMON_WORDS]
+    if not words or (data.task == CLASSIFICATION and not hasattr(model, "predict_proba")):
+        return {}
+    rows = data.X.iloc[[0] * len(words)].copy()
+    rows[name] = words
+    outputs = _outputs(data, model, model.features(rows)).set_axis(words)
+    if data.task == CLASSIFICATION:
+        outputs = outputs[_commonest_classes(data.y, _CLASSES_WITH_WORDS)]
+    else:
+        outputs = pd.DataFrame({"higher": outputs[""], "lower": -outputs[""]})
+    return {side: column.nlargest(_WORDS).index.tolist() for side, column in outputs.items()}
