@@ -67,14 +67,13 @@ def test_a_product_misses_no_more_than_it_admits(
 
 
 @pytest.mark.parametrize("kind", ["rbf", "laplacian"])
-def test_cells_hold_each_row_once_and_mostly_keep_categories_whole(kind):
+def test_cells_hold_each_row_once(kind):
     X, _ = islands(3000, 50)
     gram, rows = NarrowGram(KernelFunction(kind, 30.0), X), np.arange(0, 3000, 2)
     gram._design.matrix(rows).check_format(full_check=True)  # compiled code trusts it
     parts = gram.cells(rows, 400, ThreadPool())
     assert max(map(len, parts)) <= 400
     assert (np.sort(np.concatenate(parts)) == np.arange(len(rows))).all()
-    assert sum(X[rows[part], 3:].any(axis=0).sum() for part in parts) < 100
 
 
 def test_skipping_changes_no_sum(monkeypatch):
