@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from widemargin import SVC, load, save
-from widemargin.tables import TableEncoder, TableModel
+from widemargin.tables import TableEncoder, TableModel, read_table
 from widemargin.tables.preparing.prose import Vectoriser, learn_terms, tokens
 from widemargin.tables.reading.options import ReadOptions
 from widemargin.tables.training.data import ColumnRoles, load_data
@@ -100,3 +100,12 @@ def test_a_category_with_a_long_tail_of_values_counts():
     assert model.score(X.iloc[held_out], y[held_out]) == 1
     assert sp.issparse(features := model.encoder_.transform(X))
     assert features.shape[1] == 1200
+
+
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(st.sets(st.integers(0, 39), max_size=6))
+def test_a_stray_quote_between_tabs_swallows_no_rows(tmp_path_factory, quoted):
+    texts = ['"' * (j in quoted) + text for j, text in enumerate(phrases(40, 4))]
+    path = tmp_path_factory.mktemp("tabs") / "data"
+    path.write_text("label\ttext\n" + "".join(f"{'ab'[j % 2]}\t{t}\n" for j, t in enumerate(texts)))
+    assert read_table(path)["text"].tolist() == texts

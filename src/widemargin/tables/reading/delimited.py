@@ -90,6 +90,22 @@ class DelimitedText:
         self._separator, self._line = separator, 1
         self._pending: deque[str] = deque()  # the lines left of a block that goes row by row
 
+    def _check_quotes(self, cells: list[str], lines: list[str]) -> list[str]:
+        """A row of several lines has a line break in a cell, or a stray quote that swallows rows.
+
+        Text between tabs is often written without quoting. There the quote is just a character,
+        and all but the first of the `lines` are put back.
+        """
+        try:
+            next(_split(lines, self._separator, strict=True))
+        except csv.Error:
+            if self._separator != "\t":
+                raise
+            self._pending.extendleft(filter(None, lines[:0:-1]))
+            del lines[1:]
+            return lines[0].removesuffix("\n").split("\t")
+        return cells
+
     def rows(self) -> Iterator[Row]:
         taken: list[str] = []
 
@@ -103,9 +119,11 @@ class DelimitedText:
                 yield taken[-1]
 
         try:
-            for cells in _split(lines(), self._separator):
-                if len(taken) > 1:  # a line break in a cell, or a stray quote that swallows rows
-                    next(_split(taken, self._separator, strict=True))
+            reader = _split(lines(), self._separator)
+            while (cells := next(reader, None)) is not None:
+                if len(taken) > 1:
+                    cells = self._check_quotes(cells, taken)
+                    reader = _split(lines(), self._separator)  # the last may have met the end
                 line, self._line = self._line, self._line + len(taken)
                 taken.clear()
                 yield line, cells

@@ -217,6 +217,8 @@ def _from_table(
         data = _with_targets(data, table, cells[target], task)
     elif target is not None:
         data = data._replace(X=data.X.drop(columns=[target]))
+    if not data.X.shape[1]:
+        raise ValueError(f"the table has no column but the target, {shown(target)}")
     del cells  # which may be as large as the values
     data = _with_groups(_with_times(data, time), kinds, group)
     # Every new row would be an outlier in elapsed time.
