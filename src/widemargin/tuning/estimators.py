@@ -8,6 +8,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from widemargin.cuda import to_host
 from widemargin.fitting.data import TrainingSet
+from widemargin.fitting.wild_targets import find_fill_values
 from widemargin.kernels.catalogue import describe
 from widemargin.svm.parameters import listed
 from widemargin.svm.svc import SVC
@@ -120,7 +121,8 @@ class SVRCV(RegressorMixin, SearchCV):
     C, `epsilon` and `tol` are in the units of y. When the search finds its own values of C, it
     measures C, `tol` and the default `epsilon` in standard deviations of y instead, and
     `best_params_` has all three. Fill values, such as a few of 1e20, count neither in that
-    deviation nor in the default score. They are those that `widemargin train` would leave out.
+    deviation nor in the default score. A far target that `widemargin train` would keep, because
+    it recurs or the features predict it, is data here too.
     """
 
     all_rows: bool
@@ -153,10 +155,11 @@ class SVRCV(RegressorMixin, SearchCV):
         self._keep(locals())
 
     def _fill_values(self, data: TrainingSet) -> np.ndarray:
-        if self.all_rows or self.Cs is not None:
+        if self.all_rows or self.Cs is not None or not (far := find_fill_values(data.targets)).any():
             return super()._fill_values(data)
         has_features = all(describe(kind).formula for kind in listed(self.kernel))
-        return find_wild_targets(data.targets, (lambda: to_host(data.X)) if has_features else None)
+        features = (lambda: to_host(data.X)) if has_features else None
+        return far & find_wild_targets(data.targets, features)
 
     def _prepare(self, template: Any, data: TrainingSet) -> float:
         unit = (float(data.targets[data.weights > 0].std()) or 1.0) if self.Cs is None else 1.0

@@ -78,7 +78,10 @@ class TableTrainer:
         """For so many more like the last, and then for one to all the rows."""
         return perf_counter() + (fits + _REFIT_COST) * self._fit_seconds < self.deadline
 
-    def _hold_out(self, split: Split, choice: Choice, probability: bool = False) -> HeldOut:
+    def _hold_out(self, split: Split, choice: Choice, may_be_saved: bool = False) -> HeldOut:
+        """Decision values of other settings, or of other cells, compare only as probabilities."""
+        differs = choice is not self._choice or bool(self.tuner.local)
+        probability = may_be_saved or (differs and self.data.positive is not None)
         model, (X, y, task, *_) = self._fit(choice, split[0], probability), self.data.take(split[1])
         predicted = model.predict(X)
         if task == CLASSIFICATION:
@@ -109,12 +112,10 @@ class TableTrainer:
     def _estimate(
         self, result: TrainingResult, splits: list[Split], nested: bool, every: bool
     ) -> None:
-        """A model needs probabilities if it may be saved, or to rank its rows among others'."""
         searches, parts = nested and self.searches, []
-        pooled = searches and self.data.positive is not None
         for split in splits if nested else splits[:1]:
             choice = self._choose_within(split[0]) if searches else self._choice
-            parts.append(self._hold_out(split, choice, pooled or self.deadline < math.inf))
+            parts.append(self._hold_out(split, choice, self.deadline < math.inf))
         if nested:
             each = ", each with a search of its own" * searches
             method = f"all # rows, held out in {len(splits)} folds{each}"
@@ -123,8 +124,7 @@ class TableTrainer:
             method = f"# rows held out of the preparation and the {last}"
         result.estimates.append(self._score(parts, method))
         if every and self._has_time(len(splits) - len(parts)):
-            others, timed = splits[len(parts) :], self.deadline < math.inf
-            parts = parts + [self._hold_out(split, self._choice, timed) for split in others]
+            parts = parts + [self._hold_out(split, self._choice) for split in splits[len(parts) :]]
         result.held_out, (_, *fields) = parts, zip(*parts, strict=True)
         result.rows, result.predicted, result.margins = map(np.concatenate, fields)
 
