@@ -23,7 +23,7 @@ class Progress:
         if label is not None:
             from tqdm.auto import tqdm
 
-            layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
+            layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
             self._bar = tqdm(total=1.0, desc=label, bar_format=layout, miniters=0)
             self._lock = threading.Lock()
 

@@ -155,7 +155,11 @@ class SVRCV(RegressorMixin, SearchCV):
         self._keep(locals())
 
     def _fill_values(self, data: TrainingSet) -> np.ndarray:
-        if self.all_rows or self.Cs is not None or not (far := find_fill_values(data.targets)).any():
+        if (
+            self.all_rows
+            or self.Cs is not None
+            or not (far := find_fill_values(data.targets)).any()
+        ):
             return super()._fill_values(data)
         has_features = all(describe(kind).formula for kind in listed(self.kernel))
         features = (lambda: to_host(data.X)) if has_features else None

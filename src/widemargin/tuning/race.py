@@ -140,7 +140,8 @@ class Entrant:
         """As `cv_results_`, for the settings that have the best one's scales."""
         scales = self.best.kernel.scales
         tried = [s for stage in self.stages for s in stage.scores() if s.kernel.scales is scales]
-        return tabulate(self.stages, [*dict.fromkeys(tried)], {"C", "gamma"}, {}) if tried else None
+        stages = [stage for stage in self.stages if stage.scores().keys() & set(tried)]
+        return tabulate(stages, [*dict.fromkeys(tried)], {"C", "gamma"}, {}) if tried else None
 
 
 class Race:

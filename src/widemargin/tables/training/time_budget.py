@@ -1,6 +1,10 @@
 """Sharing the time of `train --max-time`. A deadline is a moment of `time.perf_counter`."""
 
 import math
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import perf_counter
 
 import numpy as np
@@ -28,15 +32,35 @@ def seconds_until(deadline: float, share: float = 1.0) -> float | None:
     return None if left == math.inf else max(round(left, 2), _LEAST_SECONDS)
 
 
+@contextmanager
+def naming_the_option() -> Iterator[None]:
+    """A warning about an estimator's `max_time` would name seconds that the user never gave."""
+    with warnings.catch_warnings(record=True) as caught:
+        yield
+    for warning in caught:
+        text = re.sub(r"max_time=\S+ s\b", "its share of max_time", str(warning.message))
+        warnings.warn(text.replace("max_time", "--max-time"), warning.category, stacklevel=3)
+
+
 def affordable_rows(data: TrainingData, deadline: float) -> TrainingData:
     """All the rows, unless preparing them would leave too little time to learn from them."""
     count = data.X.shape[0]
     if deadline == math.inf or count <= 2 * _TRIAL_ROWS:
         return data
     labels = pd.factorize(data.y)[0] if data.task == CLASSIFICATION else np.zeros(count, np.intp)
-    order, began = sampling_order(labels, np.ones(count)), perf_counter()
-    clone(data.model).fit_features(data.take(np.sort(order[:_TRIAL_ROWS])).X)
-    each = _PREPARATIONS * (perf_counter() - began) / _TRIAL_ROWS
+    order = sampling_order(labels, np.ones(count))
+
+    def seconds(rows: int) -> float:
+        began = perf_counter()
+        clone(data.model).fit_features(data.take(np.sort(order[:rows])).X)
+        return perf_counter() - began
+
+    try:
+        larger, smaller = seconds(_TRIAL_ROWS), seconds(_TRIAL_ROWS // 2)
+    except ValueError:  # these rows have no usable column, though all of them may
+        return data
+    larger = min(larger, seconds(_TRIAL_ROWS))  # the first call loads libraries
+    each = _PREPARATIONS * max(2 * (larger - smaller), larger / 10) / _TRIAL_ROWS
     kept = max(_TRIAL_ROWS, int(_PREPARING_SHARE * (deadline - perf_counter()) / each))
     unwanted = np.zeros(count, bool)
     unwanted[order[kept:]] = True

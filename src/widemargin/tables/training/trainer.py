@@ -18,7 +18,7 @@ from widemargin.tables.training.margins import signed_margins
 from widemargin.tables.training.result import TrainingResult, describe_setting
 from widemargin.tables.training.scores import Estimate, HeldOut, measure, pack_estimates
 from widemargin.tables.training.splits import RowRelations, Split
-from widemargin.tables.training.time_budget import seconds_until, share_of
+from widemargin.tables.training.time_budget import naming_the_option, seconds_until, share_of
 from widemargin.tables.training.tuner import Choice, Tuner
 
 __all__ = ["TableTrainer", "TrainingResult", "describe_setting"]
@@ -28,7 +28,7 @@ NESTED_ROWS = 2500
 _INNER_ROWS = 150  # that a race within the estimate scores; it then chooses a little less well
 _TIMED_HELD_ROWS = 20_000  # enough for an estimate, where they may never be trained on
 _SEARCH_SHARE = 0.4  # of the time that is left
-_FIT_SHARE = 0.8  # a fit may overrun by a tenth, and its model must then predict or be saved
+_FIT_SHARE = 0.65  # a fit may overrun by a tenth, and its model must then score rows and be saved
 _REFIT_COST = 1.6  # fits to the rows that were not held out
 
 
@@ -68,7 +68,8 @@ class TableTrainer:
         if not probability and self.data.task == CLASSIFICATION:
             model.estimator.set_params(probability=False)
         model.estimator.set_params(max_time=seconds_until(self.deadline, _FIT_SHARE))
-        model.fit_estimator(features, part.y, part.groups, sample_weight=part.weights)
+        with naming_the_option():
+            model.fit_estimator(features, part.y, part.groups, sample_weight=part.weights)
         for estimator in (model.estimator, model.estimator_):
             estimator.set_params(max_time=None)
         self._fit_seconds = perf_counter() - began
@@ -197,9 +198,7 @@ class TableTrainer:
         count = len(self.everything)
         if result.held_out and not self._has_time(0):
             result.model, count = result.held_out[0].model, count - len(result.held_out[0].rows)
-            self.say(
-                f"No time is left to train on the held-out rows too, so the model has {count:,}"
-            )
+            self.say("No time is left to train on the held-out rows too")
         else:
             result.model = self._fit(self._choice, self.everything)
         result.seconds = self._fit_seconds

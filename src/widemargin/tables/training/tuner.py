@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone, is_classifier
+from sklearn.exceptions import ConvergenceWarning
 
 import widemargin
 from widemargin.runtime.threads import thread_count
@@ -18,7 +19,7 @@ from widemargin.tables.training import candidates
 from widemargin.tables.training.data import TrainingData
 from widemargin.tables.training.result import describe_setting
 from widemargin.tables.training.splits import RowRelations
-from widemargin.tables.training.time_budget import seconds_until
+from widemargin.tables.training.time_budget import naming_the_option, seconds_until
 from widemargin.tuning import SearchInterrupted
 from widemargin.tuning.linear_trials import linear_like
 from widemargin.tuning.race import Entrant, Race
@@ -27,7 +28,8 @@ from widemargin.tuning.race import Entrant, Race
 _BY_CLASS = {name: f"{name}_macro" for name in ("f1", "precision", "recall", "jaccard")}
 _BY_CLASS |= {"roc_auc": "roc_auc_ovr", "average_precision": "average_precision"}
 _MOST_WEIGHTS = 1 << 27  # features times classes; the race keeps arrays of that size
-_RACE_SHARE = 0.3  # of the time, if a search on cells follows
+_CLOSE = 0.005  # of score
+_RACE_SHARE = 0.5  # of the time, if a search on cells follows
 _FITS = 4  # that a time limit must allow for the model to be exact
 
 
@@ -51,7 +53,8 @@ def as_local(estimator: Any) -> Any:
 
 
 def _describe(race: Race) -> str:
-    names = [e.candidate.kernel + " on ranks" * bool(e.candidate.prepare) for e in race.standings]
+    tried = [entrant.candidate for entrant in race.standings if entrant.results() is not None]
+    names = [each.kernel + " on ranks" * bool(each.prepare) for each in tried] or ["none"]
     return f"Tried, best first: {', '.join(names)}" + "; time cut that short" * race.cut_short
 
 
@@ -98,12 +101,12 @@ class Tuner:
             return
         seconds, threads = candidates.exact_seconds(X), thread_count(self._estimator.n_jobs)
         allowed = threads * (seconds_until(deadline, 1 / _FITS) or math.inf)
-        self.local = seconds > min(allowed, candidates.LONGEST_EXACT)
+        self.local = seconds > min(allowed, candidates.LONGEST_EXACT) and candidates.cells_pay(X)
         cost = f"One exact fit would take roughly {float(f'{seconds / threads:.1g}'):,g} s"
         if self.local:
             say(f"{cost}, so the model is local: an SVM for each cell of the rows; see --exact")
         else:
-            say(f"{cost}, so the model is exact; see --local")
+            say(f"{cost}, and cells would save little, so the model is exact; see --local")
 
     def adapt_scorer(self, say: Callable[[str], None]) -> None:
         """scikit-learn's scorers take the class 1 for the positive one, and need two classes."""
@@ -144,14 +147,30 @@ class Tuner:
     def _run_race(self, search: Any, model: Any, X: Any, *arguments: Any) -> Race:
         entered = candidates.choose_candidates(model, X, search.device != "cpu")
         race = Race(search, entered, candidates.scale_labels(model), candidates.race_rows(X))
+        # Cells tell kernels apart at full density, but only more rows can test a linear model.
+        grows = not self.local or entered[0].kernel == "linear"
         try:
-            race.run(X, *arguments, grows=not self.local)
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                race.run(X, *arguments, grows=grows)
         except KeyboardInterrupt:
             if race.standings and race.standings[0].score > -math.inf:
                 self._adopt(race.standings[0], model)
             raise
         self._adopt(race.standings[0], model)
         return race
+
+    def _hand_over(self, race: Race, search: Any, model: Any, X: Any) -> Any:
+        """Set up the search on cells, and return its features.
+
+        A thin sample cannot tell close kernels apart, so they all go on.
+        """
+        least = race.standings[0].score - _CLOSE
+        close = [e.candidate for e in race.standings if e.score >= least and e.record.decays]
+        labels, ranks = candidates.scale_labels(model), any(each.prepare for each in close)
+        search.set_params(kernel=[each.kernel for each in close])
+        search.set_params(learn_scales=False if labels is None else labels)
+        self.so_far = self.so_far._replace(ranks=ranks)
+        return model.with_ranks(X, ranks)
 
     def choose(
         self,
@@ -173,19 +192,16 @@ class Tuner:
         with warnings.catch_warnings():  # of folds that lack a rare class
             warnings.filterwarnings("ignore", module="sklearn.metrics")
             if races:
-                seconds = seconds_until(deadline, _RACE_SHARE if self.local else 1)
-                say(
-                    _describe(
-                        self._run_race(search.set_params(max_time=seconds), model, X, *arguments)
-                    )
+                search.set_params(
+                    max_time=seconds_until(deadline, _RACE_SHARE if self.local else 1)
                 )
-                if self.so_far.primal or not self.local:
+                race = self._run_race(search, model, X, *arguments)
+                say(_describe(race))
+                if self.so_far.primal or race.cut_short or not self.local:
                     return self.so_far
-                X = model.with_ranks(X, self.so_far.ranks)
-                labels, kernel = candidates.scale_labels(model), self.so_far.setting["kernel"]
-                search.set_params(kernel=kernel, learn_scales=False if labels is None else labels)
+                X = self._hand_over(race, search, model, X)
             search = as_local(search) if self.local else search
-            self._run_search(
-                search.set_params(max_time=seconds_until(deadline)), model, X, *arguments
-            )
+            search.set_params(max_time=seconds_until(deadline))
+            with naming_the_option():
+                self._run_search(search, model, X, *arguments)
         return self.so_far
