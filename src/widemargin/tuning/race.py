@@ -86,6 +86,12 @@ class Entrant:
     def score(self) -> float:
         return self._score(self.best) if self.stages else -math.inf
 
+    @property
+    def first_score(self) -> float:
+        """The best on the first rows, where all the entrants met."""
+        scores = self.stages[0].scores().values() if self.stages else ()
+        return max((float(each.mean()) for each in scores), default=-math.inf)
+
     def _try(self, kernel: KernelSetting, Cs: Sequence[float]) -> Setting:
         """The best of these; among equals, the first."""
         settings = [Setting(kernel, C) for C in Cs]

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from time import perf_counter
+from time import perf_counter, process_time
 
 import numpy as np
 import pandas as pd
@@ -51,9 +51,9 @@ def affordable_rows(data: TrainingData, deadline: float) -> TrainingData:
     order = sampling_order(labels, np.ones(count))
 
     def seconds(rows: int) -> float:
-        began = perf_counter()
+        began = process_time()  # steadier than the clock, over so short a span
         clone(data.model).fit_features(data.take(np.sort(order[:rows])).X)
-        return perf_counter() - began
+        return process_time() - began
 
     try:
         larger, smaller = seconds(_TRIAL_ROWS), seconds(_TRIAL_ROWS // 2)

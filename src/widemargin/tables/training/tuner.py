@@ -52,6 +52,18 @@ def as_local(estimator: Any) -> Any:
     return local.set_params(**{name: getattr(estimator, name) for name in shared})
 
 
+def _close(race: Race) -> list[Entrant]:
+    """The leader, and those that did about as well on the first rows."""
+    least = race.standings[0].first_score - _CLOSE
+    return [entrant for entrant in race.standings if entrant.first_score >= least]
+
+
+def _winner(race: Race) -> Entrant:
+    """If time is short, a linear model can still learn from every row, and a kernel cannot."""
+    linear = [entrant for entrant in _close(race) if entrant.record.is_linear]
+    return linear[0] if linear and race.cut_short else race.standings[0]
+
+
 def _describe(race: Race) -> str:
     tried = [entrant.candidate for entrant in race.standings if entrant.results() is not None]
     names = [each.kernel + " on ranks" * bool(each.prepare) for each in tried] or ["none"]
@@ -153,10 +165,10 @@ class Tuner:
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 race.run(X, *arguments, grows=grows)
         except KeyboardInterrupt:
-            if race.standings and race.standings[0].score > -math.inf:
+            if race.standings and race.standings[0].first_score > -math.inf:
                 self._adopt(race.standings[0], model)
             raise
-        self._adopt(race.standings[0], model)
+        self._adopt(_winner(race), model)
         return race
 
     def _hand_over(self, race: Race, search: Any, model: Any, X: Any) -> Any:
@@ -164,8 +176,7 @@ class Tuner:
 
         A thin sample cannot tell close kernels apart, so they all go on.
         """
-        least = race.standings[0].score - _CLOSE
-        close = [e.candidate for e in race.standings if e.score >= least and e.record.decays]
+        close = [entrant.candidate for entrant in _close(race) if entrant.record.decays]
         labels, ranks = candidates.scale_labels(model), any(each.prepare for each in close)
         search.set_params(kernel=[each.kernel for each in close])
         search.set_params(learn_scales=False if labels is None else labels)
