@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.metrics import r2_score
 
 from widemargin.svm.linear.classifier import LinearSVC
 from widemargin.svm.linear.regressor import LinearSVR
-from widemargin.tuning.margin_study import MarginStudy
+from widemargin.tuning.race_study import RaceStudy
 from widemargin.tuning.study import SCORE, Setting, apply_scorer
 from widemargin.tuning.trials import Trials
 
@@ -37,7 +36,7 @@ def _margins(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
 class LinearTrials(Trials):
     """Each setting and fold is a fit of its own, on this machine."""
 
-    study: MarginStudy
+    study: RaceStudy
 
     def _score(self, C: float, fold: int) -> float:
         study, data, held = self.study, self.study.training(fold), self.study.splits[fold][1]
@@ -51,7 +50,7 @@ class LinearTrials(Trials):
         if study.scorer is not None:
             return apply_scorer(study.scorer, model, X, y[held], weights)
         if not len(data.classes):
-            return r2_score(y[held], model.predict(X), sample_weight=weights)
+            return study.score_values(model.predict(X)[:, None], fold)[0]
         margins = _margins(model.decision_function(X), data.targets[held])
         return study.score_margins(margins[:, None], fold)[0]
 

@@ -23,7 +23,7 @@ from widemargin.runtime.threads import OutOfTimeError, ThreadPool
 from widemargin.tuning.base import SearchCV
 from widemargin.tuning.grid import sample_rows
 from widemargin.tuning.linear_trials import LinearTrials
-from widemargin.tuning.margin_study import MarginStudy
+from widemargin.tuning.race_study import RaceStudy
 from widemargin.tuning.rescaling import learn_scales
 from widemargin.tuning.results import tabulate
 from widemargin.tuning.scales import spreads
@@ -37,7 +37,7 @@ _SCORED_ROWS = 2400  # folds are added until they score so many
 _ROUGH_TOL = 10  # times the estimator's; scores hardly change, and fits are quicker
 _STEP = 4.0  # the factor between neighbouring values of C
 _MOST_STEPS = 4  # of one climb
-_TUBE_STEP = 4.0
+_WIDER, _NARROWER = (4.0, 2.0), (0.25,)  # the factors by which epsilon may change, in turn
 _NOISY = 0.8  # R squared, below which a wider tube is tried
 _HOPELESS = 0.015  # of score, behind the leader
 _GAIN = 5e-4  # of score; a smaller one is not worth a further step
@@ -129,12 +129,13 @@ class Entrant:
 
     def climb_epsilon(self) -> None:
         """A wide tube suits noisy targets, and a narrow one precise targets."""
-        last, before = self.stages[-1], self.score
-        factor = _TUBE_STEP if before < _NOISY else 1 / _TUBE_STEP
-        others = {"epsilon": factor * last.study.template.epsilon}
-        trials = self._open(last.study, others)
-        trials.run([self.best], lambda _: None)
-        if any(scores.mean() > before + _GAIN for scores in trials.scores().values()):
+        for factor in _WIDER if self.score < _NOISY else _NARROWER:
+            study, before = self.stages[-1].study, self.score
+            others = {"epsilon": factor * study.template.epsilon}
+            trials = self._open(study, others)
+            trials.run([self.best], lambda _: None)
+            if not any(scores.mean() > before + _GAIN for scores in trials.scores().values()):
+                return
             self.stages[-1], self.others = trials, others
 
     def rescale(self, columns: np.ndarray) -> None:
@@ -227,7 +228,7 @@ class Race:
         self._progress = Progress("Race" if search.verbose else None)
         try:
             with suppress(OutOfTimeError), self._pool:
-                self._run(MarginStudy(**vars(study)), family.Cs.unit, grows)
+                self._run(RaceStudy(**vars(study)), family.Cs.unit, grows)
         finally:
             self._progress.close()
         self.cut_short = time.time() > ends

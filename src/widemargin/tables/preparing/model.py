@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 from widemargin.tables.preparing.ranks import Ranks, apply_ranks, fit_ranks
 from widemargin.tuning.wild_values import find_wild_targets
 
+_BIAS_ROWS = 10_000  # whose mean error is within a hundredth of a deviation
 _LEAD = 1e-6  # of the predicted class's probability, where it would not have been the greatest
 
 
@@ -151,6 +152,16 @@ class PreparedModel(BaseEstimator, ABC):
             fitted = getattr(self.estimator_, "best_estimator_", self.estimator_)
             self.class_weight_ = getattr(fitted, "class_weight_", None)
         return self
+
+    def remove_bias(self, features: Any, y: np.ndarray, weights: np.ndarray | None) -> None:
+        """Shift a regression's predictions, so that its errors on these rows average zero.
+
+        An SVR follows the median, which for a skewed target, such as a wage, lies below the mean.
+        """
+        rows = np.random.default_rng(0).permutation(len(y))[:_BIAS_ROWS]
+        (mean, deviation), own = self.target_scale_, None if weights is None else weights[rows]
+        errors = y[rows] - mean - deviation * self.estimator_.predict(features[rows])
+        self.target_scale_ = mean + float(np.average(errors, weights=own)), deviation
 
     def _apply(self, method: str, X: Any) -> np.ndarray:
         check_is_fitted(self, "estimator_")

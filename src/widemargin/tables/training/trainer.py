@@ -70,6 +70,8 @@ class TableTrainer:
         model.estimator.set_params(max_time=seconds_until(self.deadline, _FIT_SHARE))
         with naming_the_option():
             model.fit_estimator(features, part.y, part.groups, sample_weight=part.weights)
+        if self.tuner.aims_at_mean:
+            model.remove_bias(features, part.y, part.weights)
         for estimator in (model.estimator, model.estimator_):
             estimator.set_params(max_time=None)
         self._fit_seconds = perf_counter() - began

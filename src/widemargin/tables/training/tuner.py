@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 import widemargin
 from widemargin.runtime.threads import thread_count
 from widemargin.tables.cells import shown
-from widemargin.tables.preparing.targets import CLASSIFICATION, positive_class
+from widemargin.tables.preparing.targets import CLASSIFICATION, REGRESSION, positive_class
 from widemargin.tables.training import candidates
 from widemargin.tables.training.data import TrainingData
 from widemargin.tables.training.result import describe_setting
@@ -83,6 +83,11 @@ class Tuner:
         self._y: Any = data.y
         self.races, self.local = races, local
         self.so_far = Choice({})  # of the search that is running, or of the last
+
+    @property
+    def aims_at_mean(self) -> bool:
+        """Whether the model is a regression that is chosen for its squared errors."""
+        return self.races and self._data.task == REGRESSION and self._search.scoring is None
 
     def _fit_encoding(self, X: Any) -> tuple[Any, Any]:
         model = clone(self._data.model).set_params(estimator=self._estimator)
