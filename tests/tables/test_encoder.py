@@ -146,3 +146,9 @@ def test_examples_from_a_table_and_from_libsvm_text(tmp_path, iris):
     np.testing.assert_allclose(
         read_examples(tmp_path / "table")[0], StandardScaler().fit_transform(X)
     )
+
+
+def test_a_number_is_described_and_scaled_by_its_own_range():
+    frame = pd.DataFrame({"size": [-7.5, 2, 11, None, 3.25], "flag": [10, 30, 30, 10, 10]})
+    assert notes(frame)["size"].startswith("a number from -7.5 to 11,")
+    np.testing.assert_allclose(np.ptp(TableEncoder().fit_transform(frame)[:, -1]), 1)

@@ -66,7 +66,7 @@ def _summarise(values: np.ndarray) -> list[_Summary]:
     ordered, columns = np.array(values, order="F"), np.arange(values.shape[1])
     ordered.sort(axis=0)  # gaps come last
     known = np.count_nonzero(~np.isnan(ordered), axis=0)
-    least, greatest = ordered[0], ordered[known - 1, columns]
+    least, greatest = ordered[0].copy(), ordered[known - 1, columns]
     median = (ordered[(known - 1) // 2, columns] + ordered[known // 2, columns]) / 2
     is_whole = ~(ordered > (scratch := np.floor(ordered))).any(axis=0)
     steps = np.subtract(ordered[1:], ordered[:-1], out=scratch[1:])
