@@ -60,21 +60,20 @@ def find_categories(g: Graph, cells: Tensor, plans: list[Plan], marks: Collectio
     codes = strings.look_up(g, keys, exact, _UNKNOWN)
     others = g.NonZero(g.Equal(codes, _UNKNOWN))[0]
 
-    def with_others() -> Tensor:
-        different, _, places = g.Unique(texts[others], sorted=False, outputs=3)
-
-        def spellings(some: Tensor) -> list[Tensor]:
-            tidied = strings.tidy(g, different[some], alphabet)
-            return [tidied, _loose_keys(g, tidied, alphabet)]
-
-        both = g.in_pieces(different.length(), _CELL_ENTRIES, spellings)
-        (tidied, folded), own = (each[places] for each in both), prefixes[others]
+    def search(places: Tensor) -> list[Tensor]:
+        tidied, own = strings.tidy(g, texts[places], alphabet), prefixes[places]
         found = strings.look_up(g, g.StringConcat(own, tidied), exact, _UNKNOWN)
         for later in (
             strings.look_up(g, tidied, gaps, _UNKNOWN),
-            strings.look_up(g, g.StringConcat(own, folded), loose, NEW),
+            strings.look_up(g, g.StringConcat(own, _loose_keys(g, tidied, alphabet)), loose, NEW),
         ):
             found = g.Where(g.Equal(found, _UNKNOWN), later, found)
-        return g.ScatterElements(codes, others, found)
+        return [found]
+
+    def with_others() -> Tensor:
+        _, firsts, copies = g.Unique(keys[others], sorted=False, outputs=3)
+        different = others[firsts]
+        [found] = g.in_pieces(firsts.length(), _CELL_ENTRIES, lambda some: search(different[some]))
+        return g.ScatterElements(codes, others, found[copies])
 
     return g.Reshape(g.branch(others.length() > 0, with_others, codes), g.Shape(cells))

@@ -200,7 +200,8 @@ class Graph:
         """`compute(row numbers)` for one piece of the rows after another, to bound the memory.
 
         A row takes so many `entries`. A piece fills the `room`, or has a `few` rows if those fit
-        in `_MOST_ENTRIES`. All are of one size, so the last repeats some rows.
+        in `_MOST_ENTRIES`. All are of one size, so the last repeats some rows. The results must
+        not be strings, which older runtimes cannot stack.
         """
         most = int(max(1, room / entries, min(few, _MOST_ENTRIES / entries)))
         pieces = (rows + (most - 1)) // most

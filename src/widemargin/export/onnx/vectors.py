@@ -44,6 +44,8 @@ def _split(matrix: Matrix, share: float) -> _Split:
     is_rare = counts < share * matrix.shape[0]
     is_rare &= np.count_nonzero(is_rare) > _FEW_RARE
     common, rare = columns[~is_rare], columns[is_rare]
+    if not len(common):  # runtimes differ on empty products
+        common, rare = np.zeros(1, np.int64), rare[rare > 0]
     block, lists = keep_columns(matrix, common).toarray().T, keep_columns(matrix, rare).tocsc()
     starts, rows = lists.indptr.astype(np.int64), lists.indices.astype(np.int32)
     ends = block.min(axis=1, keepdims=True), block.max(axis=1, keepdims=True)
