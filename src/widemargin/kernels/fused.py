@@ -37,7 +37,7 @@ _MIN_COLUMNS = 512  # fewer would not repay filling the panels
 _DENSE_ENTRIES = 1 << 22  # of sparse rows that are made dense at a time
 _BAND = 160  # sparse features, about as many as the nearest cache holds vectors
 _BAND_COST = 64  # the least work in a column's band that repays taking it up
-_EVERY_RUN = np.zeros((0, 0), bool)
+_EVERY_VALUE = np.zeros((0, 0), bool)
 _ORIGIN = DenseRows(frozen(np.zeros((1, 1))), frozen(np.zeros(1)))
 
 
@@ -109,7 +109,7 @@ class _Sweeper:
         weights: np.ndarray | SparseWeights,
         out: np.ndarray,
         pool: ThreadPool,
-        wanted: np.ndarray = _EVERY_RUN,
+        wanted: np.ndarray = _EVERY_VALUE,
     ) -> None:
         """As `sweep_product`, in bounded pieces."""
         precision, width = columns.biases.dtype.type, out.shape[2]
@@ -118,16 +118,16 @@ class _Sweeper:
         if isinstance(weights, np.ndarray):
             weights = weights.astype(precision, copy=False)
 
-        def work(part: np.ndarray, runs: np.ndarray, sums: np.ndarray, tickets: np.ndarray) -> None:
+        def work(part: np.ndarray, some: np.ndarray, sums: np.ndarray, tickets: np.ndarray) -> None:
             space = self._space(source, precision)
             sweep_product(
-                self._formula, source, part, columns, count, weights, runs, sums, *space, tickets
+                self._formula, source, part, columns, count, weights, some, sums, *space, tickets
             )
 
         for first in range(0, len(out), step):
             part, sums = rows[first * width : (first + step) * width], out[first : first + step]
-            runs = wanted[first * width // panel_rows(source, precision) :] if first else wanted
-            pool.share(partial(work, part, runs, sums), len(sums) * vector_seconds)
+            some = wanted[first * width // panel_rows(source, precision) :] if first else wanted
+            pool.share(partial(work, part, some, sums), len(sums) * vector_seconds)
 
 
 class FusedGram(_Sweeper, Gram):

@@ -16,13 +16,14 @@ from widemargin.kernels.catalogue import CUT_EXP2, EXP2
 from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.fused import FusedExpansion, FusedGram, panel_rows
 from widemargin.kernels.gram import Gram, Matrix, Precision, SparseWeights, slowdown
-from widemargin.kernels.neighbourhoods import CUTS, MOST_COLUMNS, Neighbourhoods
+from widemargin.kernels.neighbourhoods import CUTS, Neighbourhoods
 from widemargin.kernels.partition import partition
-from widemargin.kernels.sweeps import RUN
+from widemargin.kernels.sweeps import STRIP
 from widemargin.runtime import costs
 from widemargin.runtime.simd import LANES
 from widemargin.runtime.threads import ThreadPool
 
+_MOST_COLUMNS = 3072  # packed at a time, so that they stay in the cache
 _MOST_FEATURES = 128  # boxes are dense, and in more dimensions they seldom lie apart
 _PROBE_ROWS = 128
 _FEW_NEAR = 0.25  # of the values; blocks hold about twice the share that single values do
@@ -60,7 +61,7 @@ class NarrowGram(FusedGram):
         self._formula = self._formula._replace(function=CUT_EXP2)
         self.magnitudes, self._tally = self.magnitudes[self._places], _Tally()
         self.typical_value = self._densest_row()
-        self._counts = np.geomspace(RUN, max(RUN, len(self._order) // _THINNING), 4).astype(int)
+        self._counts = np.geomspace(STRIP, max(STRIP, len(self._order) // _THINNING), 4).astype(int)
         self._shares = {p: [self._share(count, p) for count in self._counts] for p in CUTS}
 
     @classmethod
@@ -78,15 +79,15 @@ class NarrowGram(FusedGram):
     def _densest_row(self) -> float:
         """Among a few rows, a bound on the root mean square of their values."""
         n = len(self._order)
-        rows, columns = (self._order[_spread(k, n)] for k in (_PROBE_ROWS, MOST_COLUMNS))
+        rows, columns = (self._order[_spread(k, n)] for k in (_PROBE_ROWS, _MOST_COLUMNS))
         sums = self.product(rows, columns, np.ones(len(columns)), np.float64, ThreadPool())
         return math.sqrt(sums.max() / len(columns))
 
     def _share(self, count: int, precision: Precision) -> float:
         """Of the values in a product with so many scattered columns, those that are computed."""
         n, panel = len(self._order), panel_rows(self._source, precision)
-        rows, runs = self._order[::_THINNING], _spread(count // RUN * RUN, n).reshape(-1, RUN)
-        columns = self._order[runs[_spread(min(MOST_COLUMNS // RUN, len(runs)), len(runs))].ravel()]
+        rows, strips = self._order[::_THINNING], _spread(count // STRIP * STRIP, n).reshape(-1, STRIP)
+        columns = self._order[strips[_spread(min(_MOST_COLUMNS // STRIP, len(strips)), len(strips))].ravel()]
         _, wanted = self._neighbourhoods.near(rows, columns, panel, precision)
         return float(wanted.sum() * panel / (wanted.shape[1] * len(rows)))
 
@@ -128,8 +129,8 @@ class NarrowGram(FusedGram):
     ) -> np.ndarray:
         sums, panel = np.zeros(len(rows)), panel_rows(self._source, precision)
         order = self._neighbourhoods.leaves[columns].argsort(kind="stable")
-        for first in range(0, len(columns), MOST_COLUMNS):
-            part = order[first : first + MOST_COLUMNS]
+        for first in range(0, len(columns), _MOST_COLUMNS):
+            part = order[first : first + _MOST_COLUMNS]
             near, wanted = self._neighbourhoods.near(rows, columns[part], panel, precision)
             packed = self._pack(self._places[columns[part]], precision, self._scratch)
             out = np.zeros((-(-len(near) // LANES[precision]), 1, LANES[precision]))

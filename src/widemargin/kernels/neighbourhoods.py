@@ -13,11 +13,10 @@ from widemargin.kernels.catalogue import CUT32, CUT64
 from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.gram import Matrix, Precision
 from widemargin.kernels.preparation import Preparation
-from widemargin.kernels.sweeps import RUN
-from widemargin.runtime.jit import reduction
+from widemargin.kernels.sweeps import STRIP
+from widemargin.runtime.jit import compiled, reduction
 
 CUTS: dict[Precision, float] = {np.float32: CUT32, np.float64: CUT64}
-MOST_COLUMNS = 64 * RUN  # at a time, so that one word has a bit for each run
 _SMALLEST_LEAF = 96  # rows; a panel of 64 would span several smaller ones
 _LEAVES, _MOST_LEAVES = 1500, 4096  # if all were full, and at most; the table has their square
 _GRID = 1 / 32  # of the kernel's width; rounding to it bounds the depth of the tree
@@ -36,6 +35,22 @@ def _bound_exponents(low: np.ndarray, high: np.ndarray, power: int, out: np.ndar
                 gap = gap if gap > 0.0 else 0.0
                 total += gap * (gap if power == 2 else 1.0)
             out[i, j] = out[j, i] = -total / 2
+
+
+@compiled
+def _mark_blocks(
+    by_strip: np.ndarray, leaves: np.ndarray, panel: int, near: np.ndarray, out: np.ndarray
+) -> None:
+    """Set out[p, j] if strip j has the bit of any of panel p's `leaves`. `near` is scratch."""
+    last = -1
+    for p in range(len(out)):
+        marks, is_first = out[p], True
+        for leaf in leaves[p * panel : (p + 1) * panel]:
+            for j in range(len(near) if leaf != last else 0):
+                near[j] = by_strip[j, leaf >> 3] & (128 >> (leaf & 7)) != 0
+            for j in range(len(near) if leaf != last or is_first else 0):
+                marks[j] |= near[j]
+            last, is_first = leaf, False
 
 
 def _leaves(points: np.ndarray) -> list[np.ndarray]:
@@ -82,16 +97,16 @@ class Neighbourhoods:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The places of the rows that are near to any column, by leaf; and which blocks are near.
 
-        A block is a `panel` of those rows by a run of the columns. Few are near if the columns
+        A block is a `panel` of those rows by a strip of the columns. Few are near if the columns
         are in the order of their leaves.
         """
         by_column = self._near[precision][self.leaves[columns]]
-        by_run = np.bitwise_or.reduceat(by_column, np.arange(0, len(columns), RUN))
-        bits = np.uint64(1) << np.arange(len(by_run), dtype=np.uint64)
-        runs_by_leaf = np.einsum("i,ij", bits, np.unpackbits(by_run.view(np.uint8), axis=1))
+        by_strip = np.bitwise_or.reduceat(by_column, np.arange(0, len(columns), STRIP))
+        reached = np.unpackbits(np.bitwise_or.reduce(by_strip).view(np.uint8)).view(bool)
         leaves = self.leaves.take(rows)
-        places = np.flatnonzero((runs_by_leaf != 0).take(leaves))
+        places = np.flatnonzero(reached.take(leaves))
         places = places[leaves[places].argsort(kind="stable")]
-        by_row = runs_by_leaf.take(leaves[places])
-        by_panel = np.bitwise_or.reduceat(by_row, np.arange(0, len(places), panel))
-        return places, (by_panel[:, None] & bits) != 0
+        wanted = np.zeros((-(-len(places) // panel), len(by_strip)), bool)
+        scratch = np.empty(len(by_strip), bool)
+        _mark_blocks(by_strip.view(np.uint8), leaves[places], panel, scratch, wanted)
+        return places, wanted

@@ -24,6 +24,7 @@ from widemargin.runtime.simd import SQUARE_BYTES, add_into, full, lanes, load, s
 from widemargin.runtime.threads import take_ticket
 
 RUN = 8 * GROUP  # columns that are evaluated, and summed in the working precision, at a time
+STRIP = 2 * GROUP  # columns that are skipped together
 NOT_SQUARE = -1
 
 fill_panel = by_type({DenseRows: fill_dense, SparseRows: fill_sparse})
@@ -145,19 +146,19 @@ def sweep_product(
 ) -> None:
     """Add K(rows, the first `count` columns) @ weights to out[vector, output, lane].
 
-    Unless it is empty, `wanted` says by panel and run which values to compute.
+    Unless it is empty, `wanted` says by panel and strip which values to compute.
     """
-    width = run.shape[1]
+    width, step = run.shape[1], STRIP if len(wanted) else RUN
     while True:
         start = take_ticket(tickets) * width
         if start >= len(rows):
             return
         part = rows[start : start + width]
         fill_panel((source, formula, part, panel, slots))
-        for first in range(0, count, RUN):
-            if len(wanted) and not wanted[start // width, first // RUN]:
+        for first in range(0, count, step):
+            if len(wanted) and not wanted[start // width, first // STRIP]:
                 continue
-            last = first + RUN if first + RUN < count else count
+            last = first + step if first + step < count else count
             evaluate((columns, formula, source, part, panel, slots, first, last, run))
             for lane in range(0, len(part), lanes(run)):
                 _add((weights, formula, first, last, run, lane, out, (start + lane) * out.shape[1]))
