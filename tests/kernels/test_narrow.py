@@ -32,6 +32,7 @@ def islands(n, categories, seed=0):
 def at_any_size(monkeypatch):
     monkeypatch.setattr(costs, "WORTH_SORTING", 0)
     monkeypatch.setattr(costs, "WORTH_SKIPPING", math.inf)
+    monkeypatch.setattr(costs, "SMALL_PRODUCT", 0)
     monkeypatch.setattr(choice, "_MANY_VECTORS", 1)
     monkeypatch.setattr(cells, "_CELL_SIZE", 500)
 
@@ -48,7 +49,7 @@ def at_any_size(monkeypatch):
     seed=st.integers(0, 999),
 )
 def test_a_product_misses_no_more_than_it_admits(
-    kind, gamma, categories, by_feature, sparse, offset, precision, seed
+    at_any_size, kind, gamma, categories, by_feature, sparse, offset, precision, seed
 ):
     random, (X, _) = np.random.default_rng(seed), islands(1500, categories, seed)
     X[:, 0] += offset
@@ -139,6 +140,16 @@ def test_cells_and_skipping_each_save_kernel_values(at_any_size, monkeypatch):
     skipping = values()
     monkeypatch.setattr(costs, "WORTH_SORTING", math.inf)
     assert both < skipping < 0.6 * values()
+
+
+def test_a_small_product_agrees_with_a_large_one():
+    X, weights = islands(3000, 8)
+    gram, rows = NarrowGram(KernelFunction("rbf", 30.0), X), np.arange(3000)
+    large = gram.product(rows, rows, weights, np.float64, ThreadPool())
+    skipped = gram.values_skipped()
+    small = gram.product(rows[:50], rows, weights, np.float64, ThreadPool())
+    assert gram.values_skipped() == skipped
+    np.testing.assert_allclose(small, large[:50], atol=1e-12)
 
 
 def test_cells_count_towards_max_iter(at_any_size):

@@ -1,8 +1,9 @@
 """Kernels so narrow that most of their values are negligible, and need not be computed.
 
 Values under a cut, which depends on the precision, are taken as zero wherever they are met. So
-skipping a block of them changes no sum, and a row's result still depends on that row and the
-columns alone. `Gram.negligible` tells the certificate how much may be missing.
+skipping a block of them changes no sum, and in any product that is not small, a row's result
+depends on that row and the columns alone. `Gram.negligible` tells the certificate how much may be
+missing.
 """
 
 import math
@@ -25,6 +26,7 @@ from widemargin.runtime.threads import ThreadPool
 
 _MOST_COLUMNS = 3072  # packed at a time, so that they stay in the cache
 _MOST_FEATURES = 128  # boxes are dense, and in more dimensions they seldom lie apart
+_FILL = 64  # columns that cost as much as loading a row into a panel
 _PROBE_ROWS = 128
 _FEW_NEAR = 0.25  # of the values; blocks hold about twice the share that single values do
 _THINNING = 6  # rows for each active variable, or support vector, in the trial products
@@ -61,7 +63,7 @@ class NarrowGram(FusedGram):
         self._formula = self._formula._replace(function=CUT_EXP2)
         self.magnitudes, self._tally = self.magnitudes[self._places], _Tally()
         self.typical_value = self._densest_row()
-        self._counts = np.geomspace(STRIP, max(STRIP, len(self._order) // _THINNING), 4).astype(int)
+        self._counts = STRIP * np.geomspace(1, 1 + X.shape[0] / _THINNING / STRIP, 4).astype(int)
         self._shares = {p: [self._share(count, p) for count in self._counts] for p in CUTS}
 
     @classmethod
@@ -77,7 +79,7 @@ class NarrowGram(FusedGram):
         return narrow if seconds[0] < costs.WORTH_SKIPPING * seconds[1] else plain
 
     def _densest_row(self) -> float:
-        """Among a few rows, a bound on the root mean square of their values."""
+        """Among a few rows, a bound on the root mean square of their values. None exceeds 1."""
         n = len(self._order)
         rows, columns = (self._order[_spread(k, n)] for k in (_PROBE_ROWS, _MOST_COLUMNS))
         sums = self.product(rows, columns, np.ones(len(columns)), np.float64, ThreadPool())
@@ -85,16 +87,22 @@ class NarrowGram(FusedGram):
 
     def _share(self, count: int, precision: Precision) -> float:
         """Of the values in a product with so many scattered columns, those that are computed."""
-        n, panel = len(self._order), panel_rows(self._source, precision)
-        rows, strips = self._order[::_THINNING], _spread(count // STRIP * STRIP, n).reshape(-1, STRIP)
-        columns = self._order[strips[_spread(min(_MOST_COLUMNS // STRIP, len(strips)), len(strips))].ravel()]
+        strips = self._order[_spread(count, len(self._order))].reshape(-1, STRIP)
+        columns = strips[:: count // _MOST_COLUMNS + 1].ravel()
+        rows, panel = self._order[::_THINNING], panel_rows(self._source, precision)
         _, wanted = self._neighbourhoods.near(rows, columns, panel, precision)
         return float(wanted.sum() * panel / (wanted.shape[1] * len(rows)))
 
+    def _is_small(self, rows: int, columns: int) -> bool:
+        values = rows * (columns + _FILL)
+        return not columns or values * self.seconds_per_value < costs.SMALL_PRODUCT
+
     def product_seconds(self, rows: int, columns: int, precision: Precision = np.float32) -> float:
-        share = float(np.interp(math.log1p(columns), np.log(self._counts), self._shares[precision]))
+        if self._is_small(rows, columns):
+            return super().product_seconds(rows, columns, precision)
+        share = float(np.interp(math.log(columns), np.log(self._counts), self._shares[precision]))
         values = rows * columns * share * self.seconds_per_value * slowdown(precision)
-        return values + rows * costs.NEAR_ROW if columns else 0.0
+        return values + rows * costs.NEAR_ROW
 
     def symmetric_columns(self, count: int) -> float:
         return count
@@ -127,6 +135,9 @@ class NarrowGram(FusedGram):
         precision: Precision,
         pool: ThreadPool,
     ) -> np.ndarray:
+        if self._is_small(len(rows), len(columns)):
+            rows, columns = self._places[rows], self._places[columns]
+            return super().product(rows, columns, weights, precision, pool)
         sums, panel = np.zeros(len(rows)), panel_rows(self._source, precision)
         order = self._neighbourhoods.leaves[columns].argsort(kind="stable")
         for first in range(0, len(columns), _MOST_COLUMNS):

@@ -73,6 +73,7 @@ WORTH_CACHING = 3e-9  # a value: more, since cached columns are computed for row
 CHEAP_TILE = 6 * ROUND  # one round on a tile of everything then beats several on small ones
 WORTH_FORECAST = 0.02  # for all of K; below it, the sample's own rounds cost more than they save
 WORTH_SORTING = 5  # times its cost, in the values to come; it may turn out to spare none
+SMALL_PRODUCT = 2 * ROUND  # finding what to skip in a smaller one takes longer than it saves
 WORTH_SKIPPING = 0.4  # of a product's cost; the driver's blocks are more scattered than its trial's
 POLISH = 3 * ROUND  # spent on digits beyond tol, in a fit so small that calls dominate
 WORTH_FLOAT32 = 5e-5  # a prediction; below it, a second pass for the close rows costs more
