@@ -45,6 +45,7 @@ def test_the_features_are_those_of_scikit_learn(texts):
     ("name", "cells", "kind"),
     [
         ("x", phrases(200, 3), "prose"),
+        ("x", phrases(90, 6, WORDS[:9]), "prose"),
         ("subject", phrases(150, 4) * 2, "prose"),
         ("title", [text.title() for text in phrases(200, 3)], "prose"),
         ("name", phrases(200, 9), "prose"),

@@ -7,6 +7,7 @@ that recurs is no feature, and its rows stay in one fold.
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ _WRITING = re.compile(
     r"|query|question|memo|product|item)s?\b"
 )
 _PHRASE, _SENTENCE = 1.5, 6  # words, on average; a full name with a title has about four
+_FORMS = 3  # wordings; with so few, the texts differ in little but their numbers
 _SAMPLE_TEXTS = 500
 _DIGIT = re.compile(r"\d")
 _FIRST_SPACELESS = "\u0e00"  # Thai; a later letter that is a token by itself needs no spaces either
@@ -76,8 +78,11 @@ def is_prose(name: Any, texts: Sequence[str]) -> bool:
     The pieces of serial numbers would give away the order of the rows, and names recognise people.
     """
     texts, title = texts[:: 1 + len(texts) // _SAMPLE_TEXTS], _words(name)
-    parts = [t for text in texts for t in tokens(text) if t[0].isalpha() and not _DIGIT.search(t)]
-    if len(set(parts)) <= FEW or (could_be_code(name) and not _WRITING.search(title)):
+    wordings = [
+        tuple(t for t in tokens(text) if t[0].isalpha() and not _DIGIT.search(t)) for text in texts
+    ]
+    parts = [*chain.from_iterable(wordings)]
+    if len(set(wordings)) <= _FORMS or (could_be_code(name) and not _WRITING.search(title)):
         return False
     is_spaceless = 2 * sum(t >= _FIRST_SPACELESS and len(t) == 1 for t in parts) > len(parts)
     spaced = [word for text in texts for word in text.split() if any(map(str.isalpha, word))]
