@@ -16,6 +16,7 @@ SUITES = {
     "small": "small.small",
     "tools": "tools.tools",
     "large": "large.large",
+    "cluster": "cluster.cluster",
     "search": "search.search",
     "cuda": "cuda.cuda",
     "tables": "tables.tables",

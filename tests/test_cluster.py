@@ -10,12 +10,14 @@ import dask.array as da
 import joblib
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, wait
 from sklearn.base import clone
 from sklearn.metrics.pairwise import rbf_kernel
 
 from widemargin import SVC, SVCCV, SVR, LocalSVC
 from widemargin.fitting import shared_gram
+from widemargin.kernels.choice import make_gram
+from widemargin.kernels.function import KernelFunction
 from widemargin.local import regions
 from widemargin.runtime import cluster, costs
 from widemargin.runtime.replicas import Replicas
@@ -66,13 +68,19 @@ def calls(monkeypatch):
         monkeypatch.setattr(costs, name, 0)
     monkeypatch.setattr(costs, "ROUND_TRIP", 5e-5)
     monkeypatch.setattr(shared_gram, "_LONGEST_SHARE", 2e-3)
-    made, run = [], Replicas.run
+    made, run, ready = [], Replicas.run, Replicas.ready
 
     def listed(self, replicas, calls, pool):
         made.append((calls[0].func.__name__, [each.worker for each in replicas]))
         return run(self, replicas, calls, pool)
 
+    def when_built(self):
+        if not made:
+            wait([each.future for each in self._building.values()], timeout=300)
+        return ready(self)
+
     monkeypatch.setattr(Replicas, "run", listed)
+    monkeypatch.setattr(Replicas, "ready", when_built)
     return made
 
 
@@ -102,6 +110,17 @@ def test_a_towering_pair_and_its_certificate_are_shared(client, calls):
     here = SVC(C=100, gamma=0.1).fit(X, y)
     assert_same_model(on_dask(SVC(C=100, gamma=0.1, n_jobs=1).fit, X, y), here)
     assert {name for name, workers in calls if len(workers) == 2} == {"_product", "_strips"}
+
+
+def test_a_narrow_kernel_skips_values_on_the_workers_too(client, calls, monkeypatch):
+    monkeypatch.setattr(costs, "ROUND_TRIP", 1e-3)
+    X = np.random.default_rng(0).random((80_000, 2))
+    y, narrow = np.sin(40 * X[:, 0]) > X[:, 1] - 0.5, SVC(gamma=5000, tol=0.1, n_jobs=1)
+    assert make_gram(KernelFunction("rbf", 5000), X, 0).negligible(np.float32)
+    here, there = clone(narrow).fit(X, y), on_dask(narrow.fit, X, y)
+    assert_same_model(there, here)
+    assert calls
+    assert there.n_kernel_values_ == pytest.approx(here.n_kernel_values_, rel=0.1)
 
 
 def test_products_stay_here_unless_sharing_pays(client, calls, rings):

@@ -5,6 +5,7 @@ other rows, so the result is the one that a single machine gets, whichever worke
 """
 
 import math
+import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, pairwise, starmap
@@ -24,6 +25,7 @@ R = TypeVar("R")
 
 _LEAST_ROWS = 64  # in a worker's share: a few panels
 _LONGEST_SHARE = 2.0  # seconds; a worker goes on with its share after Ctrl-C, or loses it by dying
+_LONGEST_ALONE = 0.2  # seconds of work here, between looks for workers that have become ready
 
 
 def _build(make: Callable[[Any], Gram], X: Any) -> Gram:
@@ -41,8 +43,10 @@ def _product(
     precision: Precision,
     gram: Gram,
     pool: ThreadPool,
-) -> np.ndarray:
-    return gram.product(rows, columns, weights, precision, pool)
+) -> tuple[np.ndarray, int]:
+    """The sums, and how many values were skipped."""
+    before = gram.values_skipped()
+    return gram.product(rows, columns, weights, precision, pool), gram.values_skipped() - before
 
 
 def _strips(
@@ -62,13 +66,13 @@ def _strips(
     return [symmetric.strip(gram, room, rows, weights, first, pool) for first in firsts]
 
 
-def _cut(seconds: np.ndarray, threads: list[int]) -> list[list[slice]]:
-    """By round, a run of the items for each worker. They take `seconds`, and it has `threads`."""
+def _next_round(seconds: np.ndarray, threads: list[int], longest: float) -> list[slice]:
+    """For workers with these `threads`, a run each from the front of items that take `seconds`."""
     totals = seconds.cumsum()
-    shares = np.cumsum([0, *threads * math.ceil(totals[-1] / sum(threads) / _LONGEST_SHARE)])
-    cuts = (totals - seconds / 2).searchsorted(shares / shares[-1] * totals[-1])
-    runs = list(starmap(slice, pairwise(cuts.tolist())))
-    return [runs[first : first + len(threads)] for first in range(0, len(runs), len(threads))]
+    rounds = max(1, math.ceil(totals[-1] / sum(threads) / longest))
+    ends = np.cumsum(threads) / sum(threads) * totals[-1] / rounds
+    cuts = (totals - seconds / 2).searchsorted(ends, "right").clip(min=1)
+    return list(starmap(slice, pairwise([0, *cuts.tolist()])))
 
 
 def _quickest(seconds: float, rows: int, columns: int, threads: list[int]) -> tuple[int, float]:
@@ -86,7 +90,7 @@ class SharedGram:
         self, gram: Gram, make: Callable[[Any], Gram], X: Shared[Any], client: Any, serial: bool
     ) -> None:
         self._gram, self._replicas = gram, Replicas(client, partial(_build, make), X, serial)
-        self._unit = max(_LEAST_ROWS, gram.row_group)
+        self._unit, self._tally = max(_LEAST_ROWS, gram.row_group), threading.local()
 
     @staticmethod
     def pays(gram: Gram, rows: int, here: int, there: int) -> bool:
@@ -101,7 +105,7 @@ class SharedGram:
         """The workers that should compute a product; none if it is done sooner here."""
         if seconds <= costs.ROUND_TRIP * pool.size:
             return []
-        if not (ready := self._replicas.ready(pool)[: -(-rows // self._unit)]):
+        if not (ready := self._replicas.ready()[: -(-rows // self._unit)]):
             return []
         count, there = _quickest(seconds, rows, columns, [each.threads for each in ready])
         return ready[:count] if there < seconds / pool.size else []
@@ -116,19 +120,22 @@ class SharedGram:
     ) -> Iterator[R]:
         """The results for runs of the items, in order. An item is `items.step` rows.
 
-        The run of a worker that is lost is shared again.
+        Workers join as they become ready, and the run of one that is lost is shared again.
         """
-        team = self._team(seconds.sum(), len(items) * items.step, columns, pool)
-        if not team:
-            yield call_for(items)(self._gram, pool)
-            return
-        for runs in _cut(seconds, [each.threads for each in team]):
-            results = self._replicas.run(team, [call_for(items[run]) for run in runs], pool)
+        while items:
+            team = self._team(seconds.sum(), len(items) * items.step, columns, pool)
+            if team:
+                runs = _next_round(seconds, [each.threads for each in team], _LONGEST_SHARE)
+                results = self._replicas.run(team, [call_for(items[run]) for run in runs], pool)
+            else:
+                runs = _next_round(seconds, [pool.size], _LONGEST_ALONE)
+                results = [call_for(items[runs[0]])(self._gram, pool)]
             for run, result in zip(runs, results, strict=True):
                 if result is None:
                     yield from self._share(call_for, items[run], seconds[run], columns, pool)
                 else:
                     yield result
+            items, seconds = items[runs[-1].stop :], seconds[runs[-1].stop :]
 
     def product(
         self,
@@ -138,15 +145,19 @@ class SharedGram:
         precision: Precision,
         pool: ThreadPool,
     ) -> np.ndarray:
-        def call_for(run: range) -> Callable[[Gram, ThreadPool], np.ndarray]:
+        def call_for(run: range) -> Callable[[Gram, ThreadPool], tuple[np.ndarray, int]]:
             return partial(_product, rows[run.start : run.stop], columns, weights, precision)
 
-        items, whole = (
-            range(0, len(rows), self._unit),
-            self._gram.product_seconds(len(rows), len(columns), precision),
-        )
+        items, parts = range(0, len(rows), self._unit), [np.zeros(0)]
+        whole = self._gram.product_seconds(len(rows), len(columns), precision)
         seconds = np.full(len(items), whole / max(1, len(items)))
-        return np.concatenate([*self._share(call_for, items, seconds, len(columns), pool)])
+        for sums, skipped in self._share(call_for, items, seconds, len(columns), pool):
+            parts.append(sums)
+            self._tally.skipped = self.values_skipped() + skipped
+        return np.concatenate(parts)
+
+    def values_skipped(self) -> int:
+        return getattr(self._tally, "skipped", 0)
 
     def symmetric_product(
         self, rows: np.ndarray, weights: np.ndarray, precision: Precision, pool: ThreadPool

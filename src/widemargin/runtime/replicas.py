@@ -4,7 +4,6 @@ The copies are Dask's actors. A call to one takes a quarter as long as a task, s
 scheduled. But nothing is repeated either, so the call of a lost worker goes back to the caller.
 """
 
-import math
 import threading
 import time
 import warnings
@@ -19,8 +18,6 @@ from widemargin.runtime.threads import ThreadPool
 R = TypeVar("R")
 
 _CENSUS_SECONDS = 2.0  # between looks for workers that have joined, or been restarted
-_PATIENCE_SECONDS = 10.0  # for the first copies; a worker that is busy for longer joins later
-_GLANCE_SECONDS = 0.005  # between looks at them meanwhile
 
 
 class _Host:
@@ -58,7 +55,6 @@ class Replicas:
         self._building: dict[str, Replica] = {}
         self._ready: dict[str, Replica] = {}
         self._seen: set[str] = set()
-        self._counted_at, self._patient_until = -math.inf, time.monotonic() + _PATIENCE_SECONDS
         self._lock = threading.Lock()
         self._take_census()
 
@@ -82,19 +78,14 @@ class Replicas:
         except Exception as error:
             _dismiss(replica, error)
 
-    def ready(self, pool: ThreadPool) -> list[Replica]:
-        """The copies that can be called, with the most threads first."""
+    def ready(self) -> list[Replica]:
+        """The copies that can be called now, with the most threads first."""
         with self._lock:
-            while True:
-                if time.monotonic() > self._counted_at + _CENSUS_SECONDS:
-                    self._take_census()
-                for replica in [each for each in self._building.values() if each.future.done()]:
-                    self._admit(replica)
-                if not self._building or time.monotonic() > self._patient_until:
-                    self._patient_until = -math.inf
-                    return sorted(self._ready.values(), key=lambda each: -each.threads)
-                pool.checkpoint()
-                time.sleep(_GLANCE_SECONDS)
+            if time.monotonic() > self._counted_at + _CENSUS_SECONDS:
+                self._take_census()
+            for replica in [each for each in self._building.values() if each.future.done()]:
+                self._admit(replica)
+            return sorted(self._ready.values(), key=lambda each: -each.threads)
 
     def run(
         self,
