@@ -20,6 +20,7 @@ from widemargin.bias import (
     NormalizedGradientDescent,
     SteepestDescent,
 )
+from widemargin.bias.network import NORMS
 
 _VECTOR_OPTIMIZERS = [
     GradientDescent(),
@@ -105,6 +106,17 @@ def _norms():
         print_row(optimizer, path.limit.norm, *(f"{path.attained(n)[-1]:.4f}" for n in norms))
 
 
+def _networks(seeds=5):
+    X, y, *_ = library.example("moons")
+    optimizers = GradientDescent(), Adam(beta2=0.99, eps=0, decay=0.5), Muon(decay=0.5)
+    print_header(f"moons, 1e5 steps, range over {seeds} starts", *NORMS, "last layer")
+    for optimizer in optimizers:
+        runs = [library.trace_network(X, y, optimizer, 1e5, seed=seed) for seed in range(seeds)]
+        columns = [[run.margin_in(norm)[-1] for run in runs] for norm in NORMS]
+        columns.append([run.last_layer(run.limit.norm)[-1] for run in runs])
+        print_row(optimizer, *(f"{min(each):.3g} to {max(each):.3g}" for each in columns))
+
+
 def _margins():
     vector = ["l2", "l1", "linf", "l3"]
     sets = {
@@ -141,6 +153,7 @@ def bias(folder, wanted):
         "six-points": _six_points,
         "steps": _large_steps,
         "norms": _norms,
+        "networks": _networks,
         "margins": _margins,
         "command": _command,
     }

@@ -1,20 +1,28 @@
 """Redraw the pictures of docs/implicit-bias.md: python docs/images/draw_bias.py"""
 
+import io
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from PIL import Image
 
 from widemargin.bias import (
+    Adam,
     Experiment,
     GradientDescent,
+    Muon,
     SteepestDescent,
     example,
+    factorize_from,
+    least_squares,
     max_margin,
     scoreboard,
     trace,
+    trace_network,
 )
 from widemargin.plots import bias as pictures
+from widemargin.plots import bias_models as models
 
 
 def playground(figure):
@@ -43,24 +51,45 @@ def six_points(figure):
 
 def two_points(figure):
     X, y, *_ = example("two-points")
-    runs = {"gradient descent": GradientDescent(0.5), "sign descent": SteepestDescent("linf", 0.01)}
+    grid = np.meshgrid(*[np.linspace(-4.5, 4.5, 2)] * 2)
+    finders = {"l2": "gradient descent", "linf": "sign descent", "l1": "coordinate descent"}
+    for ax, (norm, finder) in zip(figure.subplots(1, 3, sharey=True), finders.items(), strict=True):
+        best = max_margin(X, y, norm)
+        w = best.direction
+        scores = w[0] * grid[0] + w[1] * grid[1]
+        ax.contourf(*grid, scores, range(-9, 10), cmap="RdBu_r", alpha=0.45)
+        levels = [-best.margin, 0, best.margin]
+        lines = ax.contour(
+            *grid, scores, levels, colors="k", linestyles=[":", "-", ":"], linewidths=1
+        )
+        spots = [level * w / (w @ w) + [-w[1], w[0]] / np.hypot(*w) * 2.4 for level in levels]
+        ax.clabel(lines, manual=spots, fmt="%.3g", fontsize="small")
+        for point, style in zip(X, ("oC3", "sC0"), strict=True):
+            ax.plot(*point, style, mec="white")
+            ax.annotate("({:g}, {:g})".format(*point), point, (4, 5), textcoords="offset points")
+        ax.set_title(f"{norm}: w = ({w[0]:.2g}, {abs(w[1]):.2g})\n{finder}", fontsize="medium")
+        ax.set(aspect=1, xticks=[-4, 0, 4], yticks=[-4, 0, 4])
+
+
+def network(figure):
+    X, y, *_ = example("moons")
+    runs = {
+        "SGD": GradientDescent(),
+        "Adam": Adam(beta2=0.99, eps=0, decay=0.5),
+        "Muon": Muon(decay=0.5),
+    }
+    traces = {name: trace_network(X, y, optimizer, 1e5) for name, optimizer in runs.items()}
+    top, bottom = figure.subfigures(2)
+    models.boundaries(traces, X, top)
+    models.margins_by_norm(traces, bottom)
+
+
+def beyond(figure):
+    runs = {"gradient descent": GradientDescent(), "Adam": Adam(decay=0.5)}
+    X, y, *_ = example("few-rows")
     left, right = figure.subplots(1, 2)
-    turn = np.linspace(0, 2 * np.pi, 721)
-    circle = np.column_stack([np.cos(turn), np.sin(turn)])
-    for p, colour in ((2, "C0"), (np.inf, "C1"), (1, "C2")):
-        best = max_margin(X, y, p)
-        ball = circle / np.linalg.norm(circle, p, axis=1, keepdims=True)
-        left.plot(*ball.T, color=colour, lw=1)
-        left.plot(*np.transpose([[0, 0], best.direction]), "o-", c=colour, markevery=[1])
-        left.annotate(best.norm, best.direction, (8, 2), textcoords="offset points", color=colour)
-    left.set(xlim=(-1.2, 1.5), ylim=(-1.2, 1.3), xlabel="weight 1", ylabel="weight 2", aspect=1)
-    left.spines[["top", "right"]].set_visible(False)
-    for name, optimizer in runs.items():
-        path = trace(X, y, optimizer, 1e6)
-        right.semilogx(path.steps, path.angle_to("l2"), label=name)
-    right.set(ylim=(0, 21), xlabel="step", ylabel="angle to the SVM, degrees")
-    right.spines[["top", "right"]].set_visible(False)
-    right.legend(frameon=False)
+    models.fits({name: least_squares(X, y, each, 1e4) for name, each in runs.items()}, left)
+    models.nuclear_norms(factorize_from(example("counterexample").X, symmetric=True), right)
 
 
 def four_classes(figure):
@@ -81,8 +110,11 @@ def held_out(figure):
 
 
 if __name__ == "__main__":
-    heights = {playground: 2, six_points: 3.7, two_points: 3.2, four_classes: 2.2, held_out: 2.7}
+    heights = {playground: 2, six_points: 3.7, two_points: 3.3, four_classes: 2.2, held_out: 2.7}
+    heights |= {network: 5, beyond: 3.3}
     for draw, height in heights.items():
         draw(figure := Figure((8, height), layout="constrained"))
         name = f"bias-{draw.__name__.replace('_', '-')}.png"
-        figure.savefig(Path(__file__).with_name(name), dpi=100, pil_kwargs={"optimize": True})
+        figure.savefig(drawn := io.BytesIO(), dpi=100)
+        small = Image.open(drawn).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE)
+        small.save(Path(__file__).with_name(name), optimize=True)

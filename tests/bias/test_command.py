@@ -12,7 +12,7 @@ from matplotlib.lines import AxLine
 
 from widemargin.bias import GradientDescent, example, trace
 from widemargin.cli import main
-from widemargin.cli.bias import _OPTIMIZERS, _split
+from widemargin.cli.bias_inputs import OPTIMIZERS, _split
 from widemargin.plots import bias as pictures
 
 
@@ -55,12 +55,12 @@ def test_an_intercept_that_counts_in_the_norm_is_told_from_the_svms(bias):
 
 
 def test_every_named_optimiser_separates_four_classes(bias):
-    names = " ".join(f"--optimizer {name}" for name in _OPTIMIZERS)
+    names = " ".join(f"--optimizer {name}" for name in OPTIMIZERS)
     status, out, _ = bias(f"four-classes --steps 2e4 --norm 1.5 {names}")
     header, *rows = (line.split() for line in out.split("last step\n")[1].splitlines())
     assert status == 0
     assert set(header) == {"l1", "l2", "linf", "spectral", "l3", "l1.5"}
-    assert [row[0] for row in rows] == list(_OPTIMIZERS)
+    assert [row[0] for row in rows] == list(OPTIMIZERS)
     assert all(0 < float(share) <= 1 for row in rows for share in row[1:])
 
 
@@ -117,7 +117,12 @@ def test_libsvm_text_as_it_stands(bias):
         ("six-points --norm 0.5", "norm must be"),
         ("six-points --holdout 1", "--holdout must be"),
         ("six-points --report nowhere/r.html", "does not exist"),
-        ("playground --no-intercept", "not separable"),
+        ("six-points --hidden 8", "--hidden does not apply to --model linear"),
+        ("low-rank --optimizer gd", "--optimizer does not apply to --model factors"),
+        ("low-rank --model linear", "no example for --model linear"),
+        ("moons --hidden 0", "'hidden' parameter"),
+        ("moons --optimizer flow --steps 9", "flow is for linear models"),
+        ("data --model factors", "a matrix is numbers between commas"),
         ("data --report data", "is also an input"),
     ],
 )
@@ -137,3 +142,21 @@ def test_the_lines_drawn_are_the_boundaries(intercept):
     weights = [*path.weights[np.isin(path.steps, [1, 10, 100, 1000])], *[path.best.weights] * 3]
     for points, w, level in zip(ends, weights, [0, 0, 0, 0, -1, 0, 1], strict=True):
         assert np.array(points) @ w[:2] + w[-1] * intercept == pytest.approx(level, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("line", "figures", "words"),
+    [
+        ("overlap --steps 1000", 1, "the loss has a minimum, 0.4276928"),
+        ("moons --steps 100", 2, "homogeneous of degree 3"),
+        ("few-rows --steps 100", 1, "Predicted limit: the minimum-norm solution"),
+        ("matrix --model symmetric-factors --start 1e-12", 1, "is 12. No limit"),
+    ],
+)
+def test_the_other_models_and_data_with_no_margin(bias, line, figures, words):
+    Path("matrix").write_text(",,1,3\n,,3,?\n,,,\n,,,\n")
+    status, out, error = bias(f"{line} --report r.html")
+    page = Path("r.html").read_text()
+    assert (status, error, page.count("base64,")) == (0, "", figures)
+    assert words in " ".join(out.split())
+    assert words in page

@@ -3,8 +3,16 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.optimize import LinearConstraint, minimize
 
-from widemargin.bias import Adam, GradientDescent, GradientFlow, factorize, least_squares
+from widemargin.bias import (
+    Adam,
+    GradientDescent,
+    GradientFlow,
+    MirrorDescent,
+    factorize,
+    least_squares,
+)
 
 RANDOM = np.random.default_rng(0)
 X, y = RANDOM.normal(size=(5, 20)), RANDOM.normal(size=5)
@@ -87,3 +95,12 @@ def test_the_flow_is_gradient_descent_with_small_steps():
 def test_bad_matrices(observed, settings, message):
     with pytest.raises(ValueError, match=message):
         factorize(observed, **settings)
+
+
+def test_mirror_descent_finds_the_fit_of_least_norm_in_its_own_norm():
+    path = least_squares(X, y, MirrorDescent(3), 10**4)
+    fits = LinearConstraint(X, y, y)
+    least = minimize(lambda w: (abs(w) ** 3).sum(), path.min_norm, constraints=fits, tol=1e-14).x
+    assert path.weights[-1] == pytest.approx(least, abs=1e-5)
+    assert path.unseen[-1] == pytest.approx(path.distance[-1])
+    assert "least l3 norm" in path.describe()

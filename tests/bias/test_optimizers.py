@@ -13,6 +13,7 @@ from scipy.special import softmax
 
 from widemargin.bias import (
     Adam,
+    AdamW,
     Experiment,
     GradientDescent,
     GradientFlow,
@@ -88,6 +89,8 @@ def test_steepest_descent(
         (GradientDescent(0.3, 0.9, True), torch.optim.SGD, {"momentum": 0.9, "nesterov": True}),
         (GradientDescent(0.3, 0.5, batch_size=3, seed=7), torch.optim.SGD, {"momentum": 0.5}),
         (Adam(0.1), torch.optim.Adam, {}),
+        (AdamW(0.1), torch.optim.AdamW, {}),
+        (AdamW(0.1, weight_decay=2, decay=0.5), torch.optim.AdamW, {"weight_decay": 2}),
         (Adam(0.1, 0.5, 0.9, 0, decay=0.5), torch.optim.Adam, {"betas": (0.5, 0.9), "eps": 0}),
         (
             Adam(0.1, 0, eps=0.01, batch_size=5),

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -42,18 +42,26 @@ def recorded_steps(steps: Any, continuous: bool = False) -> np.ndarray:
     return marks if continuous else marks.astype(np.int64)
 
 
+def landmarks(steps: np.ndarray) -> np.ndarray:
+    """A few of the recorded steps, to show: powers of ten, and the last."""
+    exponents = range(11) if steps[-1] <= 1e10 else [0, 1, 2, 3, 5, 10, 20, 50, 100, 200]
+    return np.union1d(steps[np.isin(steps, POWERS_OF_TEN[list(exponents)])], steps[-1:])
+
+
 class MeanLoss:
     """A mean loss of the scores X W'. `y` holds signs, classes or targets."""
 
+    linear = True
+    caution = 1.0  # scales the default step size
+
     def __init__(self, X: Matrix, y: np.ndarray, outputs: int, loss: int) -> None:
         self.X, self.y, self.outputs, self.loss = X, np.array(y, np.float64), outputs, loss
-        self.everything = np.arange(len(y))
+        self.everything, self.shape = np.arange(len(y)), (outputs, X.shape[1])
         self.scores = np.zeros(len(y) * outputs + LANES[np.float64])
 
     @classmethod
-    def of(cls, task: Points, loss: int) -> "MeanLoss":
-        y = 2 * task.labels - 1 if task.outputs == 1 else task.labels
-        return cls(task.X, y, task.outputs, loss)
+    def of(cls, task: Points, loss: int) -> Self:
+        return cls(task.X, task.signs, task.outputs, loss)
 
     def radius(self, norm: Norm) -> float:
         """A bound on the dual norm of every constraint row z: that of its code times that of x."""
@@ -65,7 +73,14 @@ class MeanLoss:
 
     def descent(self, weights: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, float, float]:
         """The negative gradient exp(scale) x g on these rows: g, scale, and their total weight."""
-        X, scores = self.X if rows is self.everything else self.X[rows], self.coefficients(rows)
+        X = self.X if rows is self.everything else self.X[rows]
+        return self._through(X, weights, rows)
+
+    def _through(
+        self, X: Matrix, weights: np.ndarray, rows: np.ndarray
+    ) -> tuple[np.ndarray, float, float]:
+        """The same for a linear layer whose inputs on these rows are X."""
+        scores = self.coefficients(rows)
         scores[...] = X @ weights.reshape(self.outputs, -1).T
         self.scores[scores.size : scores.size + LANES[np.float64]] = 0.0
         scale, total = kernels.derivatives(self.scores, self.y, rows, self.loss, self.outputs)
@@ -92,15 +107,17 @@ def descend(
     objective: MeanLoss, optimizer: Optimizer, start: np.ndarray, marks: np.ndarray, watch: Watch
 ) -> np.ndarray:
     """The flattened weights after each of `marks` updates."""
-    X, k, (n, d) = objective.X, objective.outputs, objective.X.shape
-    rule, state = optimizer.rule(objective.radius, objective.loss), np.zeros((4, k * d + 1))
+    X, n, (k, d) = objective.X, len(objective.y), objective.shape
+    rule = optimizer.rule(objective.radius, objective.loss, objective.caution)
+    rule = rule._replace(by_class=objective.linear)
+    state = np.zeros((4, k * d + 1))
     weights, R = state[W, :-1], np.empty(k * (k + 1))
     weights[:], state[[FIRST, SECOND], -1] = start.ravel(), -np.inf
     if rule.kind == kernels.MIRROR:
         state[SECOND, :-1] = np.sign(weights) * np.abs(weights) ** (rule.p - 1)
     size = min(optimizer.batch_size or n, n)
     shuffles = _MiniBatches(n, size, optimizer.seed) if size < n else None
-    compiled = size * k * d < _COMPILED_BELOW and not sp.issparse(X)
+    compiled = objective.linear and size * k * d < _COMPILED_BELOW and not sp.issparse(X)
     work = k * (size * (d + 10) + d * (30 * k if rule.kind == kernels.SINGULAR else 20))
     done, path = 0, np.empty((len(marks), k * d))
     for record, mark in enumerate(marks.tolist()):

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.datasets import make_moons
+from sklearn.preprocessing import scale
 
 
 class Example(NamedTuple):
@@ -40,17 +42,53 @@ def _four_classes() -> Example:
     return Example(random.normal(size=(4, 12))[y] + random.normal(size=(40, 12)), y)
 
 
+def _overlap() -> Example:
+    """The six points, and a negative one among the positive."""
+    X, y, *_ = _six_points()
+    return Example(np.vstack([X, [3, 1]]), np.append(y, -1))
+
+
+def _moons() -> Example:
+    X, y = make_moons(16, noise=0.1, random_state=0)
+    return Example(scale(X), y, intercept=True)
+
+
+def _few_rows() -> Example:
+    X = np.random.default_rng(0).normal(size=(5, 20))
+    return Example(X, np.ones(5))
+
+
+def _low_rank() -> Example:
+    """X holds most of a matrix of rank two, and NaN elsewhere; y is all of it."""
+    random = np.random.default_rng(0)
+    U, V = random.uniform(1, 2, (2, 12, 2)) * random.choice([-1, 1], (2, 12, 2))  # evenly spread
+    whole = U * [2, 1] @ V.T
+    return Example(np.where(random.random((12, 12)) < 0.8, whole, np.nan), whole)
+
+
+def _counterexample() -> Example:
+    """Li, Luo and Lyu's. y is its one completion of rank one."""
+    whole, known = np.outer([1.0, 3, 1, 3], [1, 3, 1, 3]), np.zeros((4, 4), bool)
+    known[[0, 0, 1], [2, 3, 2]] = True
+    return Example(np.where(known | known.T, whole, np.nan), whole)
+
+
 EXAMPLES: dict[str, Callable[[], Example]] = {
     "six-points": _six_points,
     "two-points": _two_points,
     "playground": _playground,
     "held-out": _held_out,
     "four-classes": _four_classes,
+    "overlap": _overlap,
+    "moons": _moons,
+    "few-rows": _few_rows,
+    "low-rank": _low_rank,
+    "counterexample": _counterexample,
 }
 
 
 def example(name: str) -> Example:
-    """One of "six-points", "two-points", "playground", "held-out" and "four-classes"."""
+    """One of `EXAMPLES`, such as "six-points"."""
     if name not in EXAMPLES:
         raise ValueError(f"There is no example {name!r}; choose from {', '.join(EXAMPLES)}.")
     return EXAMPLES[name]()

@@ -4,8 +4,9 @@ UV' is the corner of FF' for F = [U; V], so both forms are solved as the symmetr
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,9 +15,14 @@ from scipy.integrate import solve_ivp
 from widemargin.bias.programs import solve_cones, triangle
 from widemargin.extras import require
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 MAX_SIDE = 80  # of FF'
 _HORIZON = 1e4  # in units of 1 / the largest singular value of the observed entries
 _FITTED = 1e-8
+_RANK = 0.01  # a singular value counts towards the rank above this share of the largest
+_SHARES = 1, 0.1, 1e-2, 1e-3, 1e-6, 1e-12  # the usual scales, over the root of the data's size
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +40,8 @@ class Factorization:
         A completion of least nuclear norm; if symmetric, among the positive semidefinite.
     least_norm, lower_bound : float
         Its nuclear norm, and a dual bound that no completion can go below.
+    scale : float
+        The size of the factors' first entries.
     """
 
     times: np.ndarray
@@ -42,6 +50,7 @@ class Factorization:
     least: np.ndarray
     least_norm: float
     lower_bound: float
+    scale: float
 
     @property
     def singular_values(self) -> np.ndarray:
@@ -50,6 +59,13 @@ class Factorization:
     @property
     def nuclear_norm(self) -> np.ndarray:
         return self.singular_values.sum(axis=1)
+
+    def describe(self) -> str:
+        return (
+            f"The least nuclear norm of any completion is {self.least_norm:.6g}. No limit is "
+            "predicted: from a small start, the flow adds one rank at a time. That often ends at "
+            "the least nuclear norm, but need not."
+        )
 
 
 def _symmetric_form(observed: np.ndarray, symmetric: bool) -> np.ndarray:
@@ -131,24 +147,54 @@ def factorize(
     seed : int or None, default=None
         Draws normal entries for the start. With None, it is `scale` times the identity.
     """
+    return factorize_from(observed, [scale], symmetric=symmetric, seed=seed)[0]
+
+
+def factorize_from(
+    observed: Any,
+    scales: Sequence[float | None] | None = None,
+    *,
+    symmetric: bool = False,
+    seed: int | None = None,
+) -> list[Factorization]:
+    """`factorize` from each of several scales: by default, from large to tiny."""
     observed = np.array(observed, np.float64)
     target = _symmetric_form(observed, symmetric)
     known, target = ~np.isnan(target), np.nan_to_num(target)
     size = float(np.linalg.norm(target, 2))
-    relative = 1e-3 if scale is None else scale / math.sqrt(size)
-    if not 1e-14 <= relative <= 10:
+    root, (m, n), side = math.sqrt(size), observed.shape, len(target)
+    scales = scales or [10.0 ** math.floor(math.log10(root * share)) for share in _SHARES]
+    sizes = [1e-3 * root if scale is None else scale for scale in scales]
+    if wrong := [scale for scale in sizes if not 1e-14 <= scale / root <= 10]:
         raise ValueError(
-            f"scale must be between {1e-14 * size**0.5:.2g} and {10 * size**0.5:.2g} for this "
-            f"matrix; got {scale!r}."
+            f"scale must be between {1e-14 * root:.2g} and {10 * root:.2g} for this matrix; "
+            f"got {wrong[0]!r}."
         )
     least, bound = _least_trace(target / size, known)
-    side = len(target)
-    start = np.eye(side) if seed is None else np.random.default_rng(seed).normal(size=(side, side))
-    times, path = _flow(target / size, known, relative * start)
-    m, n = observed.shape
-    residual = np.abs(known * (size * path - target)).max(axis=(1, 2))
     least, bound = size * least[:m, -n:], size * bound / (1 if symmetric else 2)
     norm = float(np.linalg.svdvals(least).sum())
-    return Factorization(
-        times / size, size * path[:, :m, -n:], residual, least, norm, min(bound, norm)
-    )
+    start = np.eye(side) if seed is None else np.random.default_rng(seed).normal(size=(side, side))
+
+    def run(scale: float) -> Factorization:
+        times, path = _flow(target / size, known, scale / root * start)
+        residual = np.abs(known * (size * path - target)).max(axis=(1, 2))
+        matrices = size * path[:, :m, -n:]
+        return Factorization(times / size, matrices, residual, least, norm, min(bound, norm), scale)
+
+    return [run(scale) for scale in sizes]
+
+
+def compare_starts(runs: Sequence[Factorization]) -> "pd.DataFrame":
+    """Where each run ended. `distance` is from `least`, as a share of that matrix's size."""
+    import pandas as pd
+
+    rows = [
+        {
+            "nuclear_norm": run.nuclear_norm[-1],
+            "rank": np.linalg.matrix_rank(run.matrices[-1], rtol=_RANK),
+            "distance": np.linalg.norm(run.matrices[-1] - run.least) / np.linalg.norm(run.least),
+            "residual": run.residual[-1],
+        }
+        for run in runs
+    ]
+    return pd.DataFrame(rows, pd.Index([run.scale for run in runs], name="start"))

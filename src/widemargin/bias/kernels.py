@@ -36,6 +36,8 @@ class Update(NamedTuple):
     rounds: int = 0  # of Newton-Schulz; 0 is the exact polar factor
     beta2: float = 0.0
     log_eps: float = -math.inf
+    weight_decay: float = 0.0
+    by_class: bool = True  # whether the weights' rows are classes, whose gradients sum to zero
 
 
 @reduction
@@ -199,11 +201,9 @@ def _orthogonalise(a: np.ndarray, R: np.ndarray, k: int, d: int, negligible: flo
 def _singular(rule: Update, g: np.ndarray, a: np.ndarray, R: np.ndarray, k: int) -> float:
     """As `_steepest`, on the singular values; or Newton-Schulz, which acts on each one alone."""
     d, values, dual = len(g) // k, R[k * k :], 0.0
-    for j in range(
-        d
-    ):  # the classes' gradients sum to zero, so make the rank k - 1 to the last digit
+    for j in range(d):  # make the rank of the classes' gradients k - 1 to the last digit
         mean = 0.0
-        for c in range(k if k > 1 else 0):
+        for c in range(k if k > 1 and rule.by_class else 0):
             mean += g[c * d + j] / k
         for c in range(k):
             a[c * d + j], g[c * d + j] = g[c * d + j] - mean, 0.0
@@ -283,8 +283,9 @@ def update(
     if rule.kind == MIRROR:
         _mirror(state, lr * factor, rule.p)
     else:
+        kept = 1 - lr * rule.weight_decay
         for j in range(size):
-            state[W, j] += lr * factor * g[j]
+            state[W, j] = kept * state[W, j] + lr * factor * g[j]
 
 
 @compiled

@@ -22,6 +22,7 @@ from widemargin.bias.norms import L2, Norm, NormLike, angle, as_norm, centred
 from widemargin.bias.programs import PrimalDual
 from widemargin.bias.separation import HardMarginSolver, check_for_proof
 from widemargin.bias.task import Points, longest_row, with_constant
+from widemargin.fitting.formulations.hard_margin import NotSeparableError
 from widemargin.svm import parameters as rules
 
 _TOLERANCE = 1e-5  # of the gap, as a share of the margin
@@ -136,6 +137,13 @@ class MarginSolver:
         if norm not in self._known:
             self._known[norm] = self._solve(norm)
         return self._known[norm]
+
+    @cached_property
+    def separable(self) -> bool:
+        try:
+            return self[L2].margin > 0
+        except NotSeparableError:
+            return False
 
     def _needs_programme(self, norm: Norm) -> bool:
         return norm != L2 or (self._free and self.task.outputs > 1)

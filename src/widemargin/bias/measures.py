@@ -5,29 +5,20 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from widemargin.bias import driver, kernels
+from widemargin.bias.limits import Limit
+from widemargin.bias.losses import LOSSES, log_mean_loss
 from widemargin.bias.margin import MarginSolver, MaxMargin
+from widemargin.bias.minimum import LossSolver, Minimum
 from widemargin.bias.norms import NormLike, angle, as_norm
-from widemargin.bias.optimizers import Limit
 from widemargin.bias.task import Points
 
 if TYPE_CHECKING:
     import pandas as pd
 
-LOSSES = {
-    "logistic": kernels.LOGISTIC,
-    "cross_entropy": kernels.LOGISTIC,  # the logistic loss is its case of two classes
-    "exponential": kernels.EXPONENTIAL,
-}
-
-
-def _log_mean_loss(log_odds: np.ndarray, loss: str) -> np.ndarray:
-    if LOSSES[loss] == kernels.LOGISTIC:  # below -37, ln(1 + e^u) is e^u to the last digit
-        exact = np.log(np.logaddexp(0, np.maximum(log_odds, -37)))
-        log_odds = np.where(log_odds > -37, exact, log_odds)
-    return logsumexp(log_odds, axis=-1) - np.log(log_odds.shape[-1])
+_ROUNDING = 1e-13  # of a loss
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,7 +26,8 @@ class Trace:
     """The path of an optimiser. Each array has an entry for each of `steps`.
 
     The measures are computed on first use. Those that need the widest margin (`best`, `gap`,
-    `angle`, `angle_to`, `attained`) raise `NotSeparableError` if there is none.
+    `angle`, `angle_to`, `attained`) raise `NotSeparableError` if there is none. Such data has a
+    `minimum` and an `excess` instead.
 
     Attributes
     ----------
@@ -55,6 +47,7 @@ class Trace:
     norm: str
     loss_name: str
     widest: MarginSolver
+    minima: LossSolver
     test: Points | None = None
 
     def __repr__(self) -> str:
@@ -72,6 +65,13 @@ class Trace:
         """The widest margin in `norm`."""
         return self.widest[self.norm]
 
+    @property
+    def minimum(self) -> Minimum:
+        """The least loss, on data that is not separable; or with weight decay, the limit."""
+        if not self.limit.penalty and self.widest.separable:
+            raise ValueError("The classes are separable, so the loss has no minimum; see `best`.")
+        return self.minima.minimum(self.loss_name, self.limit.penalty)
+
     @cached_property
     def _log_odds(self) -> np.ndarray:
         return np.array([self.task.log_odds(w) for w in self.weights])
@@ -80,12 +80,12 @@ class Trace:
     def _worst(self) -> np.ndarray:
         return np.array([self.task.margins(w).min() for w in self.weights])
 
-    def _lengths(self, norm: NormLike) -> np.ndarray:
+    def length_in(self, norm: NormLike) -> np.ndarray:
         return np.array([as_norm(norm).of(w) for w in self.weights])
 
     def margin_in(self, norm: NormLike) -> np.ndarray:
         """The worst score over the weights' norm; 0 while the weights are zero."""
-        lengths = self._lengths(norm)
+        lengths = self.length_in(norm)
         return self._worst / np.where(lengths > 0, lengths, 1)
 
     def attained(self, norm: NormLike) -> np.ndarray:
@@ -99,16 +99,22 @@ class Trace:
     @cached_property
     def log_loss(self) -> np.ndarray:
         """The natural log of the mean loss, which stays finite when `loss` rounds to zero."""
-        return _log_mean_loss(self._log_odds, self.loss_name)
+        return log_mean_loss(self._log_odds, self.loss_name)
 
     @property
     def loss(self) -> np.ndarray:
         with np.errstate(over="ignore"):
             return np.exp(self.log_loss)
 
+    @property
+    def excess(self) -> np.ndarray:
+        """How far the loss is above the least that any weights have."""
+        least = 0.0 if self.widest.separable else self.minima.minimum(self.loss_name).loss
+        return np.where(self.loss > least * (1 + _ROUNDING), self.loss - least, 0)
+
     @cached_property
     def length(self) -> np.ndarray:
-        return self._lengths(self.norm)
+        return self.length_in(self.norm)
 
     @cached_property
     def margin(self) -> np.ndarray:
@@ -139,6 +145,8 @@ class Trace:
     @cached_property
     def angle(self) -> np.ndarray:
         """Degrees to the predicted limit; NaN if there is none."""
+        if self.limit.penalty:
+            return np.array([angle(w, self.minimum.weights) for w in self.weights])
         if self.limit.norm is None:
             return np.full(len(self.steps), np.nan)
         return self.angle_to(self.limit.norm)
@@ -167,19 +175,22 @@ class Trace:
             return None
         log_odds = np.array([self.test.log_odds(w) for w in self.weights])
         with np.errstate(over="ignore"):
-            return np.exp(_log_mean_loss(log_odds, self.loss_name))
+            return np.exp(log_mean_loss(log_odds, self.loss_name))
 
     @property
     def landmarks(self) -> np.ndarray:
         """A few of the steps, to show: powers of ten, and the last."""
-        exponents = range(11) if self.steps[-1] <= 1e10 else [0, 1, 2, 3, 5, 10, 20, 50, 100, 200]
-        powers = self.steps[np.isin(self.steps, driver.POWERS_OF_TEN[list(exponents)])]
-        return np.union1d(powers, self.steps[-1:])
+        return driver.landmarks(self.steps)
 
     def describe(self) -> str:
         """What theory predicts for this run, and what it is measured against."""
-        best, (norm, reason) = self.best, self.limit
-        claim = f"Predicted limit: the widest {norm} margin" if norm else "No predicted limit"
+        if self.limit.penalty:
+            least, length = self.minimum.loss, as_norm(self.norm).of(self.minimum.weights)
+            there = f"There the loss is {least:.7g}, and the {self.norm} length {length:.7g}."
+            return f"{self.limit.sentence()} {there}"
+        if not self.widest.separable:
+            return self.minima.describe(self.loss_name)
+        best = self.best
         widest = f"The widest {best.norm} margin is {best.margin:.7g}."
         if self.task.constant:
             end = replace(self, weights=best.weights[None])
@@ -188,7 +199,7 @@ class Trace:
                 f"With the intercept counted in the {best.norm} norm, the best boundary is "
                 f"{line}at a distance of {end.distance[0]:.7g} from the nearest example."
             )
-        text = f"{claim}; {reason}. {widest}"
+        text = f"{self.limit.sentence()} {widest}"
         if not best.unique:
             text += " It is not unique, so the angle means little."
         if self.margin[-1] <= 0:
@@ -196,10 +207,14 @@ class Trace:
         return text
 
     def to_frame(self) -> "pd.DataFrame":
-        """The measures that are one number a step, indexed by step."""
+        """The measures that are one number a step, and that this data has, indexed by step."""
         import pandas as pd
 
-        names = ["loss", "log_loss", "accuracy", "length", "margin", "gap", "angle"]
+        names = ["loss", "log_loss", "accuracy", "length"]
+        if self.widest.separable:
+            names += ["margin", "gap", "angle"]
+        else:
+            names += ["excess", "angle"] if self.limit.penalty else ["excess"]
         names += [] if self.test is None else ["test_loss", "test_accuracy"]
         columns = {name: getattr(self, name) for name in names}
         return pd.DataFrame(columns, pd.Index(self.steps, name="step"))
@@ -208,10 +223,13 @@ class Trace:
         """The frame at the landmarks, to show.
 
         A norm that counts an intercept measures no distance in the data. So then `margin` gives
-        way to `distance`, and `gap` to the share `attained`.
+        way to `distance`, and `gap` to the share `attained`. Where there is no margin, `length` is
+        in l2, so that runs which end at the same weights show it.
         """
         frame = self.to_frame()
-        if self.task.constant:
-            frame = frame.assign(margin=self.distance, gap=self.attained(self.norm), line=self.line)
+        if not (self.widest.separable or self.limit.penalty):
+            frame = frame.assign(length=self.length_in("l2"))
+        if self.task.constant and self.widest.separable:
+            frame = frame.assign(margin=self.distance, gap=self.attained(self.norm))
             frame = frame.rename(columns={"margin": "distance", "gap": "attained"})
-        return frame.loc[self.landmarks].dropna(axis=1, how="all")
+        return frame.assign(line=self.line).loc[self.landmarks].dropna(axis=1, how="all")

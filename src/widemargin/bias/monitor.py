@@ -1,105 +1,95 @@
-"""Watching a linear layer under a PyTorch optimiser."""
+"""Watching a linear layer or a whole network under PyTorch's optimisers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-from sklearn.metrics import euclidean_distances, pairwise_distances_argmin
-
 from widemargin.bias.driver import MAX_STEPS, recorded_steps
+from widemargin.bias.limits import Limit
+from widemargin.bias.losses import check_loss
 from widemargin.bias.measures import Trace
+from widemargin.bias.network import NetworkTrace
 from widemargin.bias.norms import NormLike, as_norm
-from widemargin.bias.optimizers import Limit
-from widemargin.bias.task import longest_row
-from widemargin.bias.tracing import Experiment, check_loss
+from widemargin.bias.torch_limits import Schedule
+from widemargin.bias.tracing import check_test
 
 if TYPE_CHECKING:
     import pandas as pd
     import torch
 
-_CHECKED_ROWS = 64  # of a recorded step's batch
-# Features that are computed again may differ by this share of the rows' spread, as in TF32; and by
-# so many roundings, as in half precision.
-_DRIFT, _ROUNDINGS = 1e-3, 2
 
-
-def _array(values: Any) -> Any:
-    """A copy on the CPU, if this is a tensor; NumPy lacks some of PyTorch's float types."""
-    if not hasattr(values, "detach"):
-        return values
-    values = values.detach().cpu()
-    return (values.double() if values.is_floating_point() else values).numpy().copy()
-
-
-def _check_trains(optimizer: Any, layer: "torch.nn.Linear") -> None:
-    if not hasattr(optimizer, "param_groups"):
-        raise TypeError(f"optimizer must be from torch.optim; got {optimizer!r}. See `trace`.")
-    owned = {id(each) for group in optimizer.param_groups for each in group["params"]}
-    weights = (each for each in layer.parameters() if each is not layer.bias)
-    if not any(id(each) in owned and each.requires_grad for each in weights):
+def _trained(model: Any, optimizers: Sequence[Any], kind: str) -> dict[str, Any]:
+    """The model's parameters that these optimisers change."""
+    for optimizer in optimizers:
+        if not hasattr(optimizer, "param_groups"):
+            raise TypeError(f"optimizer must be from torch.optim; got {optimizer!r}. See `trace`.")
+    groups = [group for optimizer in optimizers for group in optimizer.param_groups]
+    owned = {id(each) for group in groups for each in group["params"] if each.requires_grad}
+    trained = {name: each for name, each in model.named_parameters() if id(each) in owned}
+    if not trained.keys() - {"bias"}:
         raise ValueError(
-            "The optimizer does not train this layer: the layer's weights are frozen, or are not "
-            "among its parameters."
+            f"The optimizer does not train this {kind}: its weights are frozen, or are not among "
+            "the optimizer's parameters."
         )
+    return trained
 
 
 class Monitor:
-    """Records a linear layer's weights at log-spaced steps of any `torch.optim` optimiser.
+    """Records a PyTorch model at log-spaced steps of its optimiser.
 
-    It hooks `optimizer.step`, so the training loop needs no change. Use it in a `with` block,
-    or call `close`, to remove the hooks. A margin is of fixed features, so it also checks what
-    the layer is trained on: if that is not rows of X, `trace` and `report` raise ValueError.
+    It hooks `optimizer.step`, so the training loop needs no change, and takes the same course.
+    Use it in a `with` block, or call `close`, to remove the hooks.
 
     Parameters
     ----------
-    layer : torch.nn.Linear
-        With an output for each class, or one for two classes; of two outputs, the difference is
-        followed. Its bias, if it has one, counts in the norm, as optimisers treat it so.
-    optimizer : torch.optim.Optimizer
-        The one that trains the layer's weights.
+    layer : torch.nn.Module
+        A linear layer or a whole network, with an output for each class, or one for two classes;
+        of two outputs, the difference is followed. A bias counts in the norm, as optimisers treat
+        it so. A lone layer must be trained on rows of X, or `trace` and `report` raise ValueError.
+    optimizer : torch.optim.Optimizer, or a list of them
+        Whatever trains the weights. With several, a step is one of each.
     X, y : tensors or arrays
-        The fixed features that the layer is trained on, and their classes. In sorted order, the
-        classes match the layer's outputs.
+        All the training inputs, and their classes. In sorted order, the classes match the outputs.
     loss : str, default="logistic"
-        The loss that `trace` reports; see `widemargin.bias.trace`.
+        The loss that is reported; see `widemargin.bias.trace`. `limit` takes it that its mean is
+        all that is trained on.
     test : (X, y) or None, default=None
     """
 
     def __init__(
         self,
-        layer: "torch.nn.Linear",
-        optimizer: "torch.optim.Optimizer",
+        layer: "torch.nn.Module",
+        optimizer: "torch.optim.Optimizer | Sequence[torch.optim.Optimizer]",
         X: Any,
         y: Any,
         *,
         loss: str = "logistic",
         test: tuple[Any, Any] | None = None,
     ) -> None:
-        if getattr(getattr(layer, "weight", None), "ndim", 0) != 2:
-            raise TypeError(f"layer must be a torch.nn.Linear; got {type(layer).__name__}.")
-        _check_trains(optimizer, layer)
-        self._layer, self._loss = layer, check_loss(loss)
-        held_out: Any = test and tuple(map(_array, test))
-        y = np.asarray(_array(y))
-        y = y[:, 0] if y.shape[1:] == (1,) else y  # as binary losses take it
-        self._experiment = Experiment(_array(X), y, intercept=layer.bias is not None, test=held_out)
-        task = self._experiment.task
-        outputs, features = layer.weight.shape
-        width, classes = task.X.shape[1] - task.constant, len(task.classes)
-        if features != width or outputs not in (classes, task.outputs):
-            raise ValueError(
-                f"The layer has {features} inputs and {outputs} outputs, but the data has "
-                f"{width} features and {classes} classes."
-            )
+        if not hasattr(layer, "named_parameters"):
+            raise TypeError(f"layer must be a torch.nn.Module; got {type(layer).__name__}.")
+        import torch
+
+        from widemargin.bias.torch_models import LayerReader, NetworkReader
+
+        optimizers: Any = optimizer if isinstance(optimizer, list | tuple) else [optimizer]
+        linear = isinstance(layer, torch.nn.Linear)
+        self._model, self._kind = layer, "layer" if linear else "network"
+        self._trained = _trained(layer, optimizers, self._kind)
+        data = X, y, check_test(test), check_loss(loss)
+        self._reader = (
+            LayerReader(layer, *data) if linear else NetworkReader(layer, self._trained, *data)
+        )
+        self._schedule = Schedule(optimizers, self._trained.values())
+        self._counts = [0] * len(optimizers)
         self._marks, self._done = set(recorded_steps(MAX_STEPS).tolist()), 0
-        self._records: dict[int, np.ndarray] = {}
-        self._start = self._weights()
-        self._inputs: Any = None  # of the last forward pass that gave the layer a gradient
-        self._moved_at: int | None = None
-        self._hooks = [
-            optimizer.register_step_post_hook(self._count),
-            layer.register_forward_hook(self._keep_inputs, with_kwargs=True),
-        ]
+        self._records: dict[int, Any] = {}
+        self._start = [each.detach().clone() for each in self._trained.values()]
+        self._inputs: Any = None  # of the last forward pass that gave the model a gradient
+        self._rows, self._noisy = 0, False  # the rows behind this step; whether any step had few
+        self._hooks = [layer.register_forward_hook(self._watch_pass, with_kwargs=True)]
+        for place, each in enumerate(optimizers):
+            self._hooks.append(each.register_step_post_hook(partial(self._count, place)))
 
     def __enter__(self) -> Self:
         return self
@@ -110,79 +100,76 @@ class Monitor:
     def close(self) -> None:
         """Record the last step, and stop following the optimiser."""
         if self._hooks:
-            self._record()
-        while self._hooks:
-            self._hooks.pop().remove()
+            while self._hooks:
+                self._hooks.pop().remove()
+            self._records[self._done] = self._read(last=True)
 
-    def _weights(self) -> np.ndarray:
-        weights, bias = _array(self._layer.weight), _array(self._layer.bias)
-        weights = weights if bias is None else np.column_stack([weights, bias])
-        # Two outputs make one classifier: their difference.
-        weights = weights[1] - weights[0] if len(weights) == 2 else weights
-        return weights.reshape(self._experiment.task.shape)
-
-    def _keep_inputs(self, _: Any, args: Any, kwargs: Any, scores: "torch.Tensor") -> None:
-        """Passes over held-out data have no backward pass, and so are not kept."""
+    def _watch_pass(self, _: Any, args: Any, kwargs: Any, scores: "torch.Tensor") -> None:
+        """Passes over held-out data have no backward pass, and so do not count."""
         if scores.requires_grad:
             inputs = (args or [*kwargs.values()])[0].detach()
-            scores.register_hook(lambda _: setattr(self, "_inputs", inputs))
+            scores.register_hook(lambda _: self._trained_on(inputs))
 
-    def _are_rows_of_X(self, inputs: "torch.Tensor") -> bool:
-        import torch
+    def _trained_on(self, inputs: "torch.Tensor") -> None:
+        self._inputs, self._rows = inputs, self._rows + (len(inputs) if inputs.ndim > 1 else 1)
 
-        rows = inputs.to_dense().reshape(-1, inputs.shape[-1])
-        rows = _array(rows[:: 1 + len(rows) // _CHECKED_ROWS])
-        if not np.isfinite(rows).all():
-            return False
-        X = self._experiment.task.X[:, : rows.shape[1]]  # without the constant feature
-        errors = np.linalg.norm(rows - X[pairwise_distances_argmin(rows, X)], axis=1)
-        spread = euclidean_distances(X[:1], X).max()
-        rounding = _ROUNDINGS * torch.finfo(inputs.dtype).eps * longest_row(rows)
-        return bool(errors.max() <= _DRIFT * spread + rounding)
+    def _read(self, last: bool = False) -> Any:
+        inputs, self._inputs = self._inputs, None
+        return self._reader.read(self._done, inputs, last)
 
-    def _record(self) -> None:
-        self._records[self._done] = self._weights()
-        self._check_inputs()
-
-    def _check_inputs(self) -> None:
-        if self._moved_at is None and self._inputs is not None:
-            self._moved_at = None if self._are_rows_of_X(self._inputs) else self._done
-        self._inputs = None
-
-    def _count(self, *_: Any) -> None:
-        self._done += 1
+    def _count(self, place: int, *_: Any) -> None:
+        self._counts[place] += 1
+        if min(self._counts) == self._done:
+            return
+        self._noisy |= 0 < self._rows < len(self._reader.task.labels)
+        self._done, self._rows, self._start = self._done + 1, 0, []
         if self._done in self._marks:
-            self._record()
-
-    def trace(self, norm: NormLike = "l2") -> Trace:
-        """The steps so far, measured in `norm`. Its `angle` is NaN; see `Trace.angle_to`."""
-        records = self._records | ({self._done: self._weights()} if self._hooks else {})
-        self._check_inputs()
-        if self._moved_at is not None:
-            raise ValueError(
-                f"By step {self._moved_at:,}, the layer was trained on features that are not rows "
-                "of X, so it has no one widest margin to reach. Freeze what comes before the "
-                "layer, in evaluation mode, and pass all of its outputs as X."
+            self._schedule.record(self._done)
+            self._noisy |= any(
+                each.training and "Dropout" in type(each).__name__ and getattr(each, "p", 0) > 0
+                for each in self._model.modules()
             )
-        steps, weights = np.array(list(records)), np.array(list(records.values()))
-        if (broken := ~np.isfinite(weights.reshape(len(steps), -1)).all(axis=1)).any():
-            raise ValueError(f"The layer's weights were not finite at step {steps[broken][0]:,}.")
-        if not self._done and not np.array_equal(weights[0], self._start):
-            raise ValueError("The layer has changed, but this optimizer has not made a step.")
-        limit = Limit(None, "the optimiser is PyTorch's")
-        widest, test = self._experiment.widest, self._experiment.test
-        return Trace(steps, weights, limit, as_norm(norm).name, self._loss, widest, test)
+            self._records[self._done] = self._read()
+
+    @property
+    def limit(self) -> Limit:
+        """What theory predicts, for the settings, batches and step sizes seen so far."""
+        if self._kind == "layer":
+            plain = {"weight"} if self._model.bias is None else {"weight", "bias"}
+            if self._trained.keys() != plain:
+                return Limit(None, "the layer is reparametrised, or its bias is not trained")
+        return self._schedule.limit(self._noisy, self._reader.theory)
+
+    def trace(self, norm: NormLike | None = None) -> Trace | NetworkTrace:
+        """The steps so far. A layer's are measured in `norm`: by default the limit's, or l2."""
+        records = self._records | ({self._done: self._read(last=True)} if self._hooks else {})
+        if broken := [step for step, record in records.items() if record is None]:
+            raise ValueError(f"The {self._kind}'s weights were not finite at step {broken[0]:,}.")
+        if not all(a.equal(b) for a, b in zip(self._start, self._trained.values(), strict=False)):
+            raise ValueError(
+                f"The {self._kind} has changed, but this optimizer has not made a step."
+            )
+        return self._reader.trace(records, self.limit, norm)
+
+    def describe(self) -> str:
+        """What theory predicts, in words."""
+        return self.trace().describe()
 
     def report(self, norms: Iterable[NormLike] | None = None) -> "pd.DataFrame":
         """By step, the margin in each norm as a share of the widest: 1 is the best possible.
 
-        By default the norms are l1, l2 and linf, and with three classes or more spectral and
+        By default a layer's norms are l1, l2 and linf, and with three classes or more spectral and
         nuclear too, leaving out any that is too large to solve or whose extra is missing.
+        For a network, and for features that are not separable, it is the trace's `summary`.
         """
         import pandas as pd
 
         path = self.trace()
-        norms = path.widest.usual_norms() if norms is None else norms
         norms = [norms] if isinstance(norms, str) else norms
+        if isinstance(path, NetworkTrace):
+            return path.summary(norms)
+        if not path.widest.separable:
+            return path.summary()
+        norms = path.widest.usual_norms() if norms is None else norms
         columns = {as_norm(norm).name: path.attained(norm) for norm in norms}
         return pd.DataFrame(columns, pd.Index(path.steps, name="step"))

@@ -7,20 +7,13 @@ size is set from the longest row of the data, so that it is stable whatever the 
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from widemargin.bias import kernels
 from widemargin.bias.kernels import Update
+from widemargin.bias.limits import BATCHES, FINITE, IF_SETTLED, STEADY, Limit, Penalty
 from widemargin.bias.norms import L2, Norm, NormLike, as_norm
 from widemargin.svm import parameters as rules
-
-
-class Limit(NamedTuple):
-    """The norm whose widest margin the direction tends to, or None if theory names none."""
-
-    norm: str | None
-    reason: str
-
 
 _SHARE = rules.number("at least 0 and below 1", lambda v: 0 <= v < 1)
 _SIZE = rules.number("a whole number above 0", lambda v: v > 0, rules.INTEGER)
@@ -31,13 +24,10 @@ _RULES = {
     "newton_schulz": rules.number("a count up to 100", lambda v: 0 <= v <= 100, rules.INTEGER),
     "p": rules.number("a finite number above 1", lambda v: 1 < v < math.inf),
     "norm": ("a norm", lambda v: bool(as_norm(v))),
-    **dict.fromkeys(["decay", "eps"], rules.NOT_NEGATIVE),
+    **dict.fromkeys(["decay", "eps", "weight_decay"], rules.NOT_NEGATIVE),
     **dict.fromkeys(["momentum", "beta1", "beta2"], _SHARE),
     **dict.fromkeys(["nesterov", "normalized", "accelerated"], rules.FLAG),
 }
-
-_BATCHES = Limit(None, "with mini-batches, the direction depends on the batches")
-_STEADY = Limit(None, "normalised steps that do not decay may leave a gap in proportion to lr")
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,16 +62,14 @@ class Optimizer:
     @property
     def limit(self) -> Limit:
         """What theory predicts on separable data, for steps small enough to lower the loss."""
-        if self.decay > 1:
-            return Limit(None, "with decay above 1, the step sizes have a finite sum")
-        return self._limit()
+        return FINITE if self.decay > 1 else self._limit()
 
     @property
     def geometry(self) -> Norm:
         """The norm that the steps are measured in."""
         return L2
 
-    def rule(self, radius: Callable[[Norm], float], loss: int) -> Update:
+    def rule(self, radius: Callable[[Norm], float], loss: int, caution: float = 1.0) -> Update:
         """`radius(norm)` bounds how much a unit step in that norm can change a margin."""
         kind, power, settings = self._rule()
         lr = getattr(self, "lr", None)
@@ -91,7 +79,8 @@ class Optimizer:
             log_lr = (power - 1) * math.log(4) * gentle - power * math.log(radius(self.geometry))
             if abs(log_lr) > 600:
                 raise ValueError(f"The step of {self!r} is beyond float64. Scale the features.")
-            lr = math.exp(log_lr)
+            lr = caution * math.exp(log_lr)
+            lr /= max(1, 2 * lr * settings.get("weight_decay", 0))  # decay at most halves a weight
         rule = Update(kind, lr, self.decay, **settings)
         # Each mixture of ints and floats would be compiled anew.
         return Update(*(to(v) for to, v in zip(map(type, Update(0, 0.0, 0.0)), rule, strict=True)))
@@ -105,9 +94,9 @@ class Optimizer:
 
     def _normalized_limit(self) -> Limit:
         if self.batch_size:
-            return _BATCHES
+            return BATCHES
         if not self.decay:
-            return _STEADY
+            return STEADY
         return Limit(self.geometry.name, "normalised steps that decay, on full batches")
 
 
@@ -150,7 +139,7 @@ class SteepestDescent(Optimizer):
         if self.geometry == L2:
             return GradientDescent().limit
         if self.batch_size:
-            return _BATCHES
+            return BATCHES
         if self.momentum:
             return Limit(None, "with momentum, theory covers normalised steps only")
         return Limit(self.geometry.name, "steepest descent finds the margin of its own norm")
@@ -186,6 +175,29 @@ class Adam(Optimizer):
     def _rule(self) -> tuple[int, float, dict[str, Any]]:
         log_eps = math.log(self.eps) if self.eps else -math.inf
         return kernels.ADAM, 1, {"momentum": self.beta1, "beta2": self.beta2, "log_eps": log_eps}
+
+
+@dataclass(frozen=True, repr=False)
+class AdamW(Adam):
+    """As `torch.optim.AdamW`: w <- (1 - lr weight_decay) w, and then Adam's step.
+
+    The weights stay finite, so the limit is no widest margin but a minimum: see `Penalty`.
+    """
+
+    weight_decay: float = 0.01
+
+    def _limit(self) -> Limit:
+        if not self.weight_decay:
+            return super()._limit()
+        if self.batch_size:
+            return Limit(None, "with mini-batches, where it settles depends on their noise")
+        if self.beta1 > self.beta2:
+            return Limit(None, "theory needs beta1 <= beta2")
+        return Limit(None, IF_SETTLED, Penalty(self.eps * self.weight_decay, 1 / self.weight_decay))
+
+    def _rule(self) -> tuple[int, float, dict[str, Any]]:
+        kind, power, settings = super()._rule()
+        return kind, power, settings | {"weight_decay": self.weight_decay}
 
 
 @dataclass(frozen=True, repr=False)
@@ -232,7 +244,7 @@ class MirrorDescent(Optimizer):
 
     def _limit(self) -> Limit:
         if self.batch_size and self.p != 2:
-            return _BATCHES
+            return BATCHES
         return Limit(self.geometry.name, "mirror descent finds the margin of its potential")
 
     def _rule(self) -> tuple[int, float, dict[str, Any]]:
@@ -254,7 +266,7 @@ class NormalizedGradientDescent(Optimizer):
 
     def _limit(self) -> Limit:
         if self.batch_size:
-            return _BATCHES
+            return BATCHES
         if self.decay:
             if self.accelerated:
                 return Limit(None, "the accelerated method's theory needs a constant step")

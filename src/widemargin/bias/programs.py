@@ -185,3 +185,20 @@ def solve(Z: Matrix, E: np.ndarray, tilt: np.ndarray, norm: Norm, outputs: int) 
         return _conic(Z, rest, cost, norm, outputs)
     # HiGHS's tolerances are absolute, and must not hide a slight tilt.
     return _linear(Z, rest, cost * (1e4 if tilt.any() else 1), norm.p)
+
+
+def separable_rows(Z: Matrix) -> np.ndarray:
+    """Which rows can have z.w > 0 while Zw >= 0. The others are those in some q >= 0 with Z'q = 0.
+
+    With q = t + u, it maximises the sum of t <= 1. Any q can be scaled, so each t is 0 or 1.
+    """
+    count, A = Z.shape[0], sp.hstack([Z.T, Z.T])
+    cost, bounds = np.repeat([-1.0, 0], count), np.repeat([[0, 1], [0, np.inf]], count, axis=0)
+    found = _interruptibly(
+        lambda _: linprog(
+            cost, A_eq=A, b_eq=np.zeros(Z.shape[1]), bounds=bounds, method="highs-ipm"
+        )
+    )
+    if not found.success:
+        raise ValueError("The linear programme is beyond float64 on this data. Scale the features.")
+    return found.x[:count] < 0.5

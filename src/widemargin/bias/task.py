@@ -104,6 +104,11 @@ class Points:
         return 1 if len(self.classes) == 2 else len(self.classes)
 
     @property
+    def signs(self) -> np.ndarray:
+        """-1 and 1 for two classes, and otherwise the labels."""
+        return 2 * self.labels - 1 if self.outputs == 1 else self.labels
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """Of the weights as users see them: a vector for two classes."""
         return self.X.shape[1:] if self.outputs == 1 else (self.outputs, self.X.shape[1])

@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from widemargin.bias import driver
+from widemargin.bias.limits import Limit
+from widemargin.bias.losses import LOSSES, check_loss
 from widemargin.bias.margin import MarginSolver
-from widemargin.bias.measures import LOSSES, Trace
+from widemargin.bias.measures import Trace
+from widemargin.bias.minimum import LossSolver
 from widemargin.bias.norms import NormLike, as_norm
 from widemargin.bias.optimizers import GradientFlow, Optimizer
 from widemargin.bias.task import Points
@@ -35,10 +38,10 @@ def check_start(start: Any, shape: tuple[int, ...]) -> np.ndarray:
     return start
 
 
-def check_loss(loss: str) -> str:
-    if (name := str(loss).replace("-", "_")) not in LOSSES:
-        raise ValueError(f"loss must be one of {', '.join(map(repr, LOSSES))}; got {loss!r}.")
-    return name
+def check_test(test: Any) -> Any:
+    if test is not None and not (isinstance(test, tuple | list) and len(test) == 2):
+        raise ValueError("test must be a pair (X, y).")
+    return test
 
 
 class Experiment:
@@ -50,11 +53,10 @@ class Experiment:
     def __init__(
         self, X: Any, y: Any, *, intercept: bool = False, test: tuple[Any, Any] | None = None
     ) -> None:
-        if test is not None and not (isinstance(test, tuple | list) and len(test) == 2):
-            raise ValueError("test must be a pair (X, y).")
+        test = check_test(test)
         self.task = Points.of(X, y, bool(intercept))
         self.test = None if test is None else self.task.held_out(*test)
-        self.widest = MarginSolver(self.task)
+        self.widest, self.minima = MarginSolver(self.task), LossSolver(self.task)
 
     def norm_for(self, optimizer: Optimizer) -> str:
         """The norm in which this optimiser's trace is measured."""
@@ -81,11 +83,16 @@ class Experiment:
         else:
             objective = driver.MeanLoss.of(task, LOSSES[loss])
             path = driver.descend(objective, optimizer, start, marks, watch)
-        limit, norm = optimizer.limit, self.norm_for(optimizer)
-        limit = limit._replace(norm=limit.norm and norm)
-        return Trace(
-            marks, path.reshape(-1, *task.shape), limit, norm, loss, self.widest, self.test
-        )
+        return self.measure(marks, path, optimizer.limit, self.norm_for(optimizer), loss)
+
+    def measure(
+        self, steps: np.ndarray, weights: np.ndarray, limit: Limit, norm: NormLike, loss: str
+    ) -> Trace:
+        """The trace of these weights, wherever they were trained."""
+        if limit.norm:
+            limit = limit._replace(norm=as_norm(limit.norm).for_outputs(self.task.outputs).name)
+        weights, name = weights.reshape(-1, *self.task.shape), as_norm(norm).name
+        return Trace(steps, weights, limit, name, loss, self.widest, self.minima, self.test)
 
 
 def trace(

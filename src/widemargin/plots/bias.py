@@ -10,47 +10,27 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import FuncNorm
 from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from widemargin.bias.measures import Trace
+from widemargin.bias.network import NetworkTrace
 from widemargin.bias.norms import NormLike
 from widemargin.bias.tracing import scoreboard
 from widemargin.io.files import StrPath
 from widemargin.plots.axes import axes_or_new, plain
+from widemargin.plots.bias_axes import (
+    exponent_scale,
+    log_steps,
+    over_steps,
+    power,
+    step_table,
+    two_panels,
+)
 from widemargin.plots.page import Section, write_page
 
+_ROUNDING = 1e-12  # of a loss
 _MOST_POINTS = 1500
 _MOST_CURVES = 60
-
-
-def _power(exponent: float, _: Any = None) -> str:
-    return f"$10^{{{exponent:g}}}$"
-
-
-def _log_steps(path: Trace) -> np.ndarray:
-    """Exponents, since a log axis overflows near the horizons of gradient flow."""
-    return np.log10(np.maximum(path.steps.astype(float), 1))
-
-
-def _exponent_scale(last: float) -> tuple[tuple[Any, Any], list[int]]:
-    """Functions and ticks for an axis of exponents. A long one gives more room to its start."""
-    if last <= 10:
-        return (np.positive, np.positive), list(range(11))
-    return (np.arcsinh, np.sinh), [0, 1, 3, 10, 30, 100, 300]
-
-
-def _over_steps(ax: Axes, ylabel: str) -> Axes:
-    last = max(ax.dataLim.x1, 1)
-    functions, ticks = _exponent_scale(last)
-    ax.set_xscale("function", functions=functions)
-    ax.set(xticks=ticks, xlim=(0, last))
-    ax.xaxis.set_major_formatter(_power)
-    ax.set(xlabel="step", ylabel=ylabel)
-    ax.grid(color="0.92")
-    ax.spines[["top", "right"]].set_visible(False)
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(fontsize="small", framealpha=0.8, edgecolor="none")
-    return ax
+_MOST_NAMED = 8  # points
 
 
 def _busiest_pair(path: Trace) -> tuple[tuple[int, int], np.ndarray, np.ndarray]:
@@ -103,15 +83,18 @@ def turning(path: Trace, ax: Axes | None = None) -> Axes:
         name = f"class {plain(task.classes[label])}"
         mine = points[task.labels[rows] == label]
         ax.scatter(mine[:, 0], mine[:, 1], size, colour, marker=marker, label=name, zorder=3)
+    if len(task.labels) <= _MOST_NAMED:
+        for row, point in zip(rows, points, strict=True):
+            ax.annotate(f"P{row + 1}", point, (7, -9), textcoords="offset points")
     held = points[np.isin(rows, path.best.support) & (abs(task.X[rows] @ best) < 1.001)]
     ax.plot(*held.T, "o", ms=2.2 * size**0.5, mfc="none", mec="0.2", label="support", zorder=4)
     low, high = points.min(axis=0), points.max(axis=0)
     centre, half = (low + high) / 2, 0.6 * (high - low).max() or 1.0
     ax.set(xlim=centre[0] + [-half, half], ylim=centre[1] + [-half, half], aspect="equal")
 
-    exponents = _log_steps(path)
+    exponents = log_steps(path)
     shown = np.isin(path.steps, path.landmarks)
-    functions, ticks = _exponent_scale(last := max(exponents[-1], 1))
+    functions, ticks = exponent_scale(last := max(exponents[-1], 1))
     colours = ScalarMappable(FuncNorm(functions, 0, last), colormaps["viridis_r"])
     for w, colour in zip(normals[shown], colours.to_rgba(exponents[shown]), strict=True):
         _line(ax, w @ basis, -w[-1] * offset, centre, color=colour, lw=1.3)
@@ -120,7 +103,7 @@ def turning(path: Trace, ax: Axes | None = None) -> Axes:
             {"ls": ":", "lw": 0.8} if level else {"ls": "--", "label": f"widest {path.norm}"}
         )
         _line(ax, best @ basis, level - best[-1] * offset, centre, color="black", **style)
-    ax.figure.colorbar(colours, ax=ax, label="step", ticks=ticks, format=_power, shrink=0.8)
+    ax.figure.colorbar(colours, ax=ax, label="step", ticks=ticks, format=power, shrink=0.8)
     ax.set(xlabel=names[0], ylabel=names[1])
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, fontsize="small")
     return ax
@@ -130,15 +113,13 @@ def angles(traces: Mapping[str, Trace], ax: Axes | None = None) -> Axes:
     """Each run's angle to its predicted limit; dotted where that is one of several optima."""
     ax = axes_or_new(ax)
     for place, (name, path) in enumerate(traces.items()):
-        if path.limit.norm is not None:
-            label = f"{plain(name)}, to {path.norm}"
-            unique = path.best.unique
+        if path.limit.norm or path.limit.penalty:
+            label = f"{plain(name)}, to {path.limit.norm or 'its minimum'}"
+            unique = not path.limit.norm or path.widest[path.limit.norm].unique
             label += "" if unique else " (not unique)"
-            ax.plot(
-                _log_steps(path), path.angle, "-" if unique else ":", c=f"C{place}", label=label
-            )
+            ax.plot(log_steps(path), path.angle, "-" if unique else ":", c=f"C{place}", label=label)
     ax.set_ylim(0, max(ax.get_ylim()[1], 1))
-    return _over_steps(ax, "angle to the limit, degrees")
+    return over_steps(ax, "angle to the limit, degrees")
 
 
 def margins(traces: Mapping[str, Trace], ax: Axes | None = None) -> Axes:
@@ -146,18 +127,39 @@ def margins(traces: Mapping[str, Trace], ax: Axes | None = None) -> Axes:
     ax, ends = axes_or_new(ax), []
     for place, (name, path) in enumerate(traces.items()):
         shares = path.attained(path.norm)
-        ax.plot(_log_steps(path), shares, c=f"C{place}", label=f"{plain(name)}, in {path.norm}")
+        ax.plot(log_steps(path), shares, c=f"C{place}", label=f"{plain(name)}, in {path.norm}")
         ends.append(shares[-1])
     ax.axhline(1, color="black", ls="--", lw=1)
     floor = max(ax.get_ylim()[0], min(0, 2 * min(ends)))  # early margins can be far below zero
     ax.set_ylim(floor, 1 + 0.05 * (1 - floor))
-    return _over_steps(ax, "share of the widest margin")
+    return over_steps(ax, "share of the widest margin")
+
+
+def _stack(ax: Axes, x: np.ndarray, shares: np.ndarray, support: np.ndarray) -> None:
+    """A band for each point, with the support vectors in colour at the bottom."""
+    rows = np.append(support, np.setdiff1d(np.arange(shares.shape[1]), support))
+    colours = ["#f4b266" if row in support else "0.85" for row in rows]
+    ax.stackplot(x, shares[:, rows].T, colors=colours, edgecolor="white", lw=0.8, zorder=2)
+    middles = shares[:, rows].cumsum(axis=1) - shares[:, rows] / 2
+    inside = np.flatnonzero(abs(x - (x[0] + x[-1]) / 2) <= 0.47 * (x[-1] - x[0]))
+    for row, middle in zip(rows, middles.T, strict=True):
+        if len(inside) and shares[widest := inside[shares[inside, row].argmax()], row] > 0.025:
+            side = "left" if widest < len(x) / 2 else "right"
+            name = f"P{row + 1}" + " (support)" * (row in support)
+            ax.text(x[widest], middle[widest], name, ha=side, va="center_baseline", size="small")
+    ax.set_ylim(0, 1)
 
 
 def shares(path: Trace, ax: Axes | None = None) -> Axes:
-    """The points' shares of the gradient: those off the margin lose their say."""
-    ax, x = axes_or_new(ax), _log_steps(path)
+    """The points' shares of the gradient: those off the margin lose their say.
+
+    A few points are stacked and named as in `turning`; many get a line each, on a log axis.
+    """
+    ax, x = axes_or_new(ax), log_steps(path)
     support = path.best.support
+    if path.shares.shape[1] <= _MOST_NAMED:
+        _stack(ax, x, path.shares, support)
+        return over_steps(ax, "share of the gradient")
     others = np.setdiff1d(np.arange(path.shares.shape[1]), support)
     for rows, colour, name in ((others, "0.65", "other points"), (support, "C3", "support points")):
         if len(rows):
@@ -165,24 +167,43 @@ def shares(path: Trace, ax: Axes | None = None) -> Axes:
             ax.plot(x, path.shares[:, some], color=colour, lw=0.9)[0].set_label(name)
     ax.plot(x, path.shares[:, support].sum(axis=1), "k", lw=2, label="the support together")
     ax.set(yscale="log", ylim=(1e-4 / path.shares.shape[1], 1.5))
-    return _over_steps(ax, "share of the gradient")
+    return over_steps(ax, "share of the gradient")
 
 
-def held_out(traces: Mapping[str, Trace], measure: str = "loss", ax: Axes | None = None) -> Axes:
+def excess(traces: Mapping[str, Trace], ax: Axes | None = None) -> Axes:
+    """How far each run's loss is above the least, on data that is not separable."""
+    ax = axes_or_new(ax)
+    for name, path in traces.items():
+        ax.semilogy(log_steps(path), np.clip(path.excess, _ROUNDING, 1e30), label=plain(name))
+    return over_steps(ax, "loss above the least")
+
+
+def lengths(traces: Mapping[str, Trace], ax: Axes | None = None) -> Axes:
+    """The l2 length of each run's weights, which levels off only if the loss has a minimum."""
+    ax = axes_or_new(ax)
+    for name, path in traces.items():
+        ax.plot(log_steps(path), path.length_in("l2"), label=plain(name))
+    ax.set_ylim(bottom=0)
+    return over_steps(ax, "length of the weights")
+
+
+def held_out(
+    traces: Mapping[str, Trace | NetworkTrace], measure: str = "loss", ax: Axes | None = None
+) -> Axes:
     """Each run's held-out "loss" or "accuracy"."""
     ax = axes_or_new(ax)
     for name, path in traces.items():
         if (values := getattr(path, f"test_{measure}")) is None:
             raise ValueError(f"The run {name!r} has no held-out data; give `trace` a `test`.")
-        ax.plot(_log_steps(path), np.minimum(values, 1e30), label=plain(name))
+        ax.plot(log_steps(path), np.minimum(values, 1e30), label=plain(name))
     low, high = np.clip(ax.dataLim.intervaly, 1e-4, 1e3)  # a loss can span hundreds of decades
     if measure == "loss" and high > 30 * low:
         ax.set_ylim(low / 1.5, high * 1.5)
         ax.set_yscale("log")
-    return _over_steps(ax, f"held-out {measure}")
+    return over_steps(ax, f"held-out {measure}")
 
 
-def side_by_side(board: pd.DataFrame, ax: Axes | None = None) -> Axes:
+def side_by_side(board: pd.DataFrame, ax: Axes | None = None, form: str = ".4f") -> Axes:
     """A `scoreboard` of optimisers against norms, with the best of each column in bold."""
     ax, values = axes_or_new(ax), board.to_numpy()
     low, top = values.min(axis=0), values.max(axis=0)
@@ -190,17 +211,12 @@ def side_by_side(board: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.imshow(ranks, cmap="Blues", vmin=-0.1, vmax=2, aspect="auto", interpolation="nearest")
     for (row, column), value in np.ndenumerate(values):
         weight = "bold" if value >= top[column] - 1e-9 else "normal"
-        ax.text(column, row, f"{value:.4f}", ha="center", va="center", weight=weight)
+        ax.text(column, row, format(value, form), ha="center", va="center", weight=weight)
     ax.set_xticks(range(values.shape[1]), board.columns)
     ax.set_yticks(range(len(values)), [plain(name) for name in board.index])
     ax.tick_params(length=0, labeltop=True, labelbottom=False)
     ax.spines[:].set_visible(False)
     return ax
-
-
-def _pair(height: float = 3.6) -> tuple[Figure, Axes, Axes]:
-    figure = Figure((9, height), layout=ConstrainedLayoutEngine(wspace=0.08))
-    return figure, figure.add_subplot(121), figure.add_subplot(122)
 
 
 def _overview(traces: Mapping[str, Trace], norms: Iterable[NormLike]) -> Iterator[Section]:
@@ -215,7 +231,7 @@ def _overview(traces: Mapping[str, Trace], norms: Iterable[NormLike]) -> Iterato
         "a point is still on the wrong side.",
         figure,
     )
-    figure, left, right = _pair()
+    figure, left, right = two_panels()
     angles(traces, left)
     margins(traces, right)
     yield Section(
@@ -223,13 +239,24 @@ def _overview(traces: Mapping[str, Trace], norms: Iterable[NormLike]) -> Iterato
         "Each run is measured in its own norm, against steps on a log scale.",
         figure,
     )
-    if all(path.test is not None for path in traces.values()):
-        figure, left, right = _pair()
+
+
+def _settling(traces: Mapping[str, Trace]) -> Section:
+    figure, left, right = two_panels()
+    excess(traces, left)
+    lengths(traces, right)
+    first = next(iter(traces.values()))
+    return Section("No widest margin", first.minima.describe(first.loss_name), figure)
+
+
+def held_out_sections(traces: Mapping[str, Trace | NetworkTrace]) -> Iterator[Section]:
+    if all(path.test_loss is not None for path in traces.values()):
+        figure, left, right = two_panels()
         held_out(traces, "loss", left)
         held_out(traces, "accuracy", right)
         text = (
-            "The weights grow without end, so each held-out error costs ever more. The loss can "
-            "therefore rise while the accuracy still improves."
+            "While the weights grow, each held-out error costs ever more. The loss can therefore "
+            "rise while the accuracy still improves."
         )
         yield Section("Held-out data", text, figure)
 
@@ -238,13 +265,14 @@ def write_bias_report(
     path: StrPath, title: str, traces: Mapping[str, Trace], norms: Iterable[NormLike]
 ) -> None:
     """One HTML page on these runs, which share their data."""
-    sections = list(_overview(traces, norms))
+    separable = all(run.widest.separable for run in traces.values())
+    sections = list(_overview(traces, norms)) if separable else [_settling(traces)]
+    sections += held_out_sections(traces)
     for name, run in traces.items():
-        figure, left, right = _pair(4)
-        turning(run, left)
-        shares(run, right)
-        table = run.summary()
-        table = table.drop(columns="log_loss" if table["loss"].all() else "loss")
-        table = table.rename(index="{:,.10g}".format)
-        sections.append(Section(name, run.describe(), figure, table))
+        figure, text = None, run.describe() if separable or run.limit.penalty else ""
+        if separable:
+            figure, left, right = two_panels(4)
+            turning(run, left)
+            shares(run, right)
+        sections.append(Section(name, text, figure, step_table(run.summary())))
     write_page(path, title, sections)
