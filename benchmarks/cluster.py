@@ -20,7 +20,7 @@ CASES = {
     "exact-narrow": (SVC(**COVERTYPE), "covtype", 464_809, False),
 }
 WARM_ROWS, BLOCK_ROWS = 80_000, 100_000
-WORKER_BYTES, BEYOND_SHAPE = 10**9, (5_000_000, 30)
+WORKER_BYTES, BEYOND_SHAPE, BEYOND_BLOCK = 10**9, (1_500_000, 100), 12_500
 
 
 @contextmanager
@@ -69,19 +69,21 @@ def two_against_one(folder, names):
 
 
 def beyond_memory():
-    """Rows on a plane in 30 dimensions, which are generated on the workers."""
+    """Rows on a plane in many dimensions, which are generated on the workers."""
+    import dask
     import dask.array as da
 
     def rows(count, seed):
-        plane = da.random.default_rng(seed).random((count, 2), chunks=(BLOCK_ROWS, 2))
+        plane = da.random.default_rng(seed).random((count, 2), chunks=(BEYOND_BLOCK, 2))
         y = da.sin(30 * plane[:, 0]) * da.sin(30 * plane[:, 1]) > 0
         return plane @ np.random.default_rng(0).normal(size=(2, BEYOND_SHAPE[1])), y
 
     X, y = rows(BEYOND_SHAPE[0], 0)
-    with workers(2, memory_limit=WORKER_BYTES) as client:
+    small_buffer = dask.config.set({"distributed.p2p.comm.buffer": "64 MiB"})
+    with small_buffer, workers(2, memory_limit=WORKER_BYTES) as client:
         before, began = client.nthreads(), time.perf_counter()
-        model = LocalSVC(C=10, gamma=100).fit(X, y)
-        seconds, score = time.perf_counter() - began, model.score(*rows(BLOCK_ROWS, 1))
+        model = LocalSVC(C=10, gamma=10).fit(X, y)
+        seconds, score = time.perf_counter() - began, model.score(*rows(4 * BEYOND_BLOCK, 1))
         lost = len(before.keys() - client.nthreads())
     print_header("X, GB", "limit of a worker, GB", "seconds", "accuracy", "workers lost")
     print_row(X.nbytes / 1e9, WORKER_BYTES / 1e9, figure(seconds), f"{100 * score:.2f}", lost)
