@@ -19,6 +19,7 @@ from widemargin.bias.task import Points
 _INSIDE = 1 - 1e-7  # of the radius, at which a barrier is infinite
 _FLAT = 1e-4  # the most slope of the log objective, per unit of score, that passes for a minimum
 _SEARCH = {"maxcor": 50, "maxiter": 5000, "ftol": 1e-15, "gtol": 1e-9}
+_STARTS = 5  # in a wide box the log loss has near corners, at which L-BFGS-B stalls
 _MAX_ENTRIES = 5 * 10**6  # of the linear programme that finds the overlap
 
 
@@ -64,11 +65,16 @@ class LossSolver:
 
         edge = (_INSIDE if penalty.strength else 1) * penalty.radius * sizes
         settings = {"jac": True, "bounds": Bounds(-edge, edge), "options": _SEARCH}
-        found = minimize(objective, np.zeros(len(sizes)), method="L-BFGS-B", **settings)
-        if np.abs(found.x - np.clip(found.x - found.jac, -edge, edge)).max() > _FLAT:
-            message = "The least loss was not reached, so it may be too high. Scale the features."
+        x = np.zeros(len(sizes))
+        for _ in range(_STARTS):
+            found = minimize(objective, x, method="L-BFGS-B", **settings)
+            x = found.x
+            if np.abs(x - np.clip(x - found.jac, -edge, edge)).max() <= _FLAT:
+                break
+        else:
+            message = "The least loss was not reached. Scale the features, or decay weights more."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
-        weights = (found.x / sizes).reshape(task.shape)
+        weights = (x / sizes).reshape(task.shape)
         return Minimum(weights, math.exp(log_mean_loss(task.log_odds(weights), loss)))
 
     @cached_property

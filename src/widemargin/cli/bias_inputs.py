@@ -103,8 +103,8 @@ def _matrix(path: str, given: dict[str, Any]) -> Any:
         return pd.read_csv(path, header=None, dtype=float, skipinitialspace=True, **form).to_numpy()
     except ValueError as error:
         raise ValueError(
-            f"{path}: a matrix is numbers between commas, blank where unknown, with no header; "
-            f"{error}"
+            f"{path}: a matrix is numbers between commas (or --separator), blank where unknown, "
+            f"with no header; {error}"
         ) from None
 
 

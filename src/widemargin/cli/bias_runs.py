@@ -27,7 +27,7 @@ _FOR_NORM = {"gd": "l2", "sign": "linf", "coordinate": "l1", "spectral": "spectr
 _FOR_NETWORK = "gd", "adam:eps=0,decay=0.5,beta2=0.99", "muon"
 _FOR_LEAST_SQUARES = "gd", "adam:decay=0.5", "coordinate"
 _PRODUCTS = 10**10  # for a run whose steps are not given: a few seconds
-_STEP = 50_000  # products that take as long as a step's calls to NumPy
+_STEP = 20_000  # products that take as long as a step's calls to NumPy
 _QUICK_WEIGHTS = 1000  # beyond it, margins other than l2 can take minutes, and must be asked for
 _FLOW_HORIZON = 1e100
 
@@ -139,7 +139,7 @@ def _linear(data: Example, request: Request) -> None:
 
 def _network(data: Example, request: Request) -> None:
     hidden = HIDDEN if request.hidden is None else request.hidden
-    plan = request.plan(_FOR_NETWORK, _STEP + abs(hidden) * (data.X.size + 10 * len(data.y)))
+    plan = request.plan(_FOR_NETWORK, _STEP + abs(hidden) * (data.X.size + 5 * len(data.y)))
     settings: Any = {"hidden": hidden, "intercept": data.intercept, "test": data.test}
     _say_size(data, f"{hidden:,} hidden units, each a squared ReLU")
     say("margin_*: the normalised margin. last_*: the last layer's share of its widest margin")
