@@ -10,8 +10,9 @@ import dask.array as da
 import joblib
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster, wait
+from distributed import Client, Event, LocalCluster, wait
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
 
 from widemargin import SVC, SVCCV, SVR, LocalSVC
@@ -193,6 +194,19 @@ def test_an_error_in_a_task_is_raised_and_ends_the_others(client):
     with pytest.raises(ZeroDivisionError):
         on_dask(lambda: [*cluster.distribute(lambda item: 1 / item, range(100))])
     assert_nothing_is_left(client)
+
+
+def test_a_time_limit_holds_when_the_workers_are_taken(client, rings):
+    free = Event()
+    taken = [client.submit(free.wait, workers=[each], pure=False) for each in client.nthreads()]
+    while sum(client.run(lambda dask_worker: len(dask_worker.state.executing)).values()) < 2:
+        time.sleep(0.01)
+    try:
+        with pytest.warns(ConvergenceWarning, match="model of a sample"):
+            on_dask(LocalSVC(cell_size=300, max_time=0.3).fit, *rings)
+    finally:
+        free.set()
+    client.gather(taken)
 
 
 def test_a_task_hands_no_work_on(client):

@@ -156,13 +156,12 @@ class KernelSession(Session):
     ) -> list[R]:
         """The parts, which come largest first, are dealt into a few lots for each worker."""
         count = min(len(parts), _LOTS_PER_WORKER * workers)
-        limit = TimeLimit(self._limits.deadline, self.pool.cutoff).shifted(
-            time.time() - time.perf_counter()
-        )
+        cutoff = self.pool.cutoff
+        limit = TimeLimit(self._limits.deadline, cutoff).shifted(time.time() - time.perf_counter())
         remote = partial(_solve_elsewhere, self.function, self.settings, limit, task, shares)
         lots = [(parts[lot::count], sizes[lot::count]) for lot in range(count)]
         results: list[Any] = [None] * len(parts)
-        for lot, solved in cluster.distribute(remote, lots, self._shared_X):
+        for lot, solved in cluster.distribute(remote, lots, self._shared_X, cutoff=cutoff):
             results[lot::count] = solved
             self._progress.advance(share / count)
         return results

@@ -69,7 +69,7 @@ def fit_in_lots(
 
     remote = partial(_fit_lot, estimator, limit.shifted(time.time() - time.perf_counter()))
     results: dict[int, list[CellFit]] = {}
-    for number, fits in cluster.distribute(remote, lots()):
+    for number, fits in cluster.distribute(remote, lots(), cutoff=limit.cutoff):
         if fits is None:
             raise OutOfTimeError
         results[number] = fits

@@ -1,5 +1,7 @@
 """Handing work to the joblib backend that the user chose, such as a Dask cluster."""
 
+import math
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -8,6 +10,8 @@ from itertools import islice
 from typing import Any, Generic, Self, TypeVar
 
 import joblib
+
+from widemargin.runtime.threads import OutOfTimeError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -83,11 +87,14 @@ def _numbered(
     return number, task.value(*(each.value for each in shared), item)
 
 
-def _on_dask(client: Any, calls: Iterator[Callable[..., R]], common: list[Any]) -> Iterator[R]:
+def _on_dask(
+    client: Any, calls: Iterator[Callable[..., R]], common: list[Any], cutoff: float
+) -> Iterator[R]:
     """Through Dask's own interface, since joblib's cancels nothing, and can wait for ever."""
     from distributed import as_completed
 
-    running, finished = set(), as_completed(loop=client.loop)
+    left = max(0.0, cutoff - time.perf_counter()) if cutoff < math.inf else None
+    running, finished = set(), as_completed(loop=client.loop, timeout=left)
 
     def start(count: int) -> None:
         for call in islice(calls, count):
@@ -102,22 +109,28 @@ def _on_dask(client: Any, calls: Iterator[Callable[..., R]], common: list[Any]) 
             start(1)
             yield future.result()
             running.remove(future)
+    except TimeoutError:
+        if left is None:  # it is a task's own
+            raise
+        raise OutOfTimeError from None
     finally:
         client.cancel(list(running))
 
 
 def distribute(
-    task: Callable[..., R], items: Iterable[Any], *shared: Shared[Any]
+    task: Callable[..., R], items: Iterable[Any], *shared: Shared[Any], cutoff: float = math.inf
 ) -> Iterator[tuple[int, R]]:
     """Each item's number, and the result of `task(*the shared values, item)`.
 
     They come as they are ready, or at the end if the backend cannot stream. The items are taken
-    only as workers have room for them. On Dask the task, too, is sent once.
+    only as workers have room for them. On Dask the task, too, is sent once; and at the `cutoff`,
+    as for a `ThreadPool`, the rest is abandoned however busy the workers are.
     """
     calls = (partial(_numbered, *each) for each in enumerate(items))
     with Shared(task) as sent:
         if client := dask_client():
-            yield from _on_dask(client, calls, [each.on(client) for each in (sent, *shared)])
+            common = [each.on(client) for each in (sent, *shared)]
+            yield from _on_dask(client, calls, common, cutoff)
             return
         streams = joblib.parallel.get_active_backend()[0].supports_return_generator
         yield from joblib.Parallel(

@@ -133,7 +133,8 @@ class Trials:
         for keeps, parts in plans.items():
             if parts and cluster.workers():
                 task = partial(_run_elsewhere, self._ends, keeps)
-                for number, outcomes in cluster.distribute(task, parts, self._shared):
+                done = cluster.distribute(task, parts, self._shared, cutoff=self._pool.cutoff)
+                for number, outcomes in done:
                     record(parts[number], outcomes)
             elif self._on_gpu:  # one kernel matrix at a time, with a pool of its own
                 for part in parts:
