@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
@@ -54,3 +55,10 @@ def test_rare_rows_among_copies_are_routed_to_their_own_cells():
     routes = tree.route(X)
     assert max(len(cell.rows) for cell in cells) <= 100
     assert all((routes[rows[rows >= 20_000]] == k).all() for k, (rows, *_) in enumerate(cells))
+
+
+@pytest.mark.parametrize("far", [1.7e15, 1.7e18, 1e200])
+def test_a_far_out_constant_column_changes_no_cell(far):
+    X = np.random.default_rng(0).normal(size=(2000, 2))
+    padded = np.c_[X, np.full(len(X), far)]
+    assert np.array_equal(split(padded, 100)[0].route(padded), split(X, 100)[0].route(X))

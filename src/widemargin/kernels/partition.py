@@ -23,6 +23,7 @@ _LLOYD_STEPS = 4
 _LEAST_SHARE = 0.25  # of a node's rows, on either side
 _SUBTREES = 8  # for each thread, so that they end at about the same time
 _MOST_FEATURES = 1024  # in a normal, which bounds the tree's size on wide data
+_ROUNDING = 1e-14  # of a sum over rows, as a share of its terms' sizes
 
 
 @compiled
@@ -117,6 +118,17 @@ class _Splitter(NamedTuple):
     overlap: float
     pool: ThreadPool
 
+    def _between(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The direction of the rows' sum, under weights that add up to zero.
+
+        A column that is constant but large, such as a timestamp, leaves only its rounding there.
+        That could outweigh all the other columns, and so is dropped.
+        """
+        between = self.design.combine(rows, weights, self.pool)
+        noise = self.design.combine(rows[:1], _ROUNDING * abs(weights).sum()[None], self.pool)
+        between[abs(between) <= abs(noise)] = 0
+        return between / (abs(between).max() or 1)
+
     def _normal(self, between: np.ndarray) -> np.ndarray:
         """For the hyperplanes across this vector, so scaled that heights are distances."""
         length = np.sqrt(np.einsum("i,i", between * self.metric, between))
@@ -127,7 +139,7 @@ class _Splitter(NamedTuple):
         n = len(sample)
         weights = (np.arange(n) == 0) - 1 / n  # of the rows, in the difference of the two means
         for step in range(_LLOYD_STEPS + 1):
-            between = self.design.combine(sample, weights, self.pool)
+            between = self._between(sample, weights)
             if len(used := between.nonzero()[0]) > _MOST_FEATURES:
                 sizes = (between**2 * self.metric)[used]
                 between[used[sizes.argpartition(-_MOST_FEATURES)[:-_MOST_FEATURES]]] = 0
@@ -147,8 +159,9 @@ class _Splitter(NamedTuple):
         if not wanted:
             return Cell(rows, rows[:0], heights[:0])
         outside = np.concatenate([cell.rows[~inside], cell.neighbours])
-        beyond = cell.distances + np.maximum(heights[n:], 0) ** 2
-        distances = np.concatenate([heights[:n][~inside] ** 2, beyond])
+        with np.errstate(over="ignore"):
+            beyond = cell.distances + np.maximum(heights[n:], 0) ** 2
+            distances = np.concatenate([heights[:n][~inside] ** 2, beyond])
         if wanted >= len(outside):
             return Cell(rows, outside, distances)
         nearest = np.sort(distances.argpartition(wanted)[:wanted])
@@ -164,7 +177,7 @@ class _Splitter(NamedTuple):
             # Rows that tie lie on both sides. Along a random mix of all the rows only copies tie,
             # and it does no harm if some of those are in a cell to which they are not routed.
             mix = random.normal(size=n)
-            normal = self._normal(self.design.combine(cell.rows, mix - mix.mean(), self.pool))
+            normal = self._normal(self._between(cell.rows, mix - mix.mean()))
             heights = self.design.times(everyone, normal, self.pool)
             below, offset = _cut(heights[:n], heights[:n].mean(), random)
         heights -= offset
