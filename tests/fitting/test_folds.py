@@ -58,3 +58,12 @@ def test_relatives_do_not_make_probabilities_overconfident(model, noise):
     X, y, _ = _patients(random, 2000, 1, noise)
     P = model.predict_proba(X)
     assert P.max(1).mean() - (P.argmax(1) == y).mean() < 0.08
+
+
+def test_a_very_common_row_is_no_copy_but_oversampled_rows_are():
+    distinct = np.random.default_rng(0).normal(size=(300, 20))
+    X = distinct[np.r_[np.zeros(200, int), np.arange(1, 7).repeat(15), np.arange(7, 300)]]
+    groups = find_copies(X)
+    assert len(set(groups[:200])) == 200
+    assert len(set(groups[200:290])) == 6
+    assert len(set(groups)) == 200 + 299

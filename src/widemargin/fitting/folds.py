@@ -15,6 +15,7 @@ _MOSTLY_REPEATS = 4  # rows for each distinct one; with fewer, keeping copies to
 _SAME_POINT = 1e-12  # squared distance over squared length, in the kernel's feature space
 _SAMPLED_ENTRIES, _LEAST_ROWS = 1 << 17, 50  # from which the chance of a match is judged
 _CHANCE_TWINS = 0.01  # twins a row would have by chance, above which repeats are no surprise
+_COMMON_SHARE, _COMMON_LEAD = 0.01, 10  # of the rows; and times the copies of the fifth commonest
 
 
 def deal_folds(
@@ -49,6 +50,18 @@ def _mostly_repeats(groups: np.ndarray) -> bool:
     return _MOSTLY_REPEATS * len(np.unique(groups)) < len(groups)
 
 
+def _release_common(groups: np.ndarray) -> np.ndarray:
+    """Give each copy of a very common row, such as a blank one, a group of its own.
+
+    New rows will repeat it too, and as one group it would swamp its fold. Oversampling is not
+    taken for this, since it repeats many rows about equally.
+    """
+    n, sizes = len(groups), np.bincount(groups)
+    usual = np.sort(sizes[sizes > 0])[-FOLDS:].min()
+    is_common = sizes > max(_COMMON_SHARE * n, _COMMON_LEAD * usual)
+    return np.where(is_common[groups], n + np.arange(n), groups)
+
+
 def chance_of_a_match(X: Matrix) -> float:
     """The probability that two rows would be equal, if the columns were independent."""
     n = min(X.shape[0], max(_LEAST_ROWS, _SAMPLED_ENTRIES * X.shape[0] // (X.size + 1)))
@@ -69,7 +82,7 @@ def find_copies(X: Matrix) -> np.ndarray:
     n, design = X.shape[0], Design(X, centre=False)
     groups = duplicates.representatives(design.source, n, design.width)
     natural = _mostly_repeats(groups) and n * chance_of_a_match(X) > _CHANCE_TWINS
-    return np.arange(n) if natural else groups
+    return np.arange(n) if natural else _release_common(groups)
 
 
 def find_copies_by_kernel(K: np.ndarray) -> np.ndarray:
@@ -79,4 +92,4 @@ def find_copies_by_kernel(K: np.ndarray) -> np.ndarray:
     a, b = order[:-1], order[1:]  # copies are now neighbours
     apart = abs(K[a, a] + K[b, b] - 2 * K[a, b]) > _SAME_POINT * abs(K[a, a])
     groups = np.append(0, apart.cumsum())[order.argsort()]
-    return np.arange(n) if _mostly_repeats(groups) else groups
+    return np.arange(n) if _mostly_repeats(groups) else _release_common(groups)
