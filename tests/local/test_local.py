@@ -112,6 +112,15 @@ def test_a_hard_margin_takes_cells_of_one_class():
     )
 
 
+def test_the_proof_that_no_margin_exists_names_rows_of_all_the_data():
+    labels = np.arange(len(X)) % 2
+    with pytest.raises(widemargin.NotSeparableError) as caught:
+        LocalSVC(C=np.inf, kernel="linear", cell_size=200).fit(X, labels)
+    rows, weights = caught.value.rows, caught.value.weights
+    assert len(set(zip(weights > 0, labels[rows], strict=True))) == 2
+    assert weights @ X[rows] == pytest.approx(0, abs=1e-4)
+
+
 def test_the_work_is_linear_in_the_rows():
     def values(n):
         rows = np.random.default_rng(0).random((n, 2))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.fitting.data import TrainingSet
+from widemargin.fitting.formulations.hard_margin import NotSeparableError
 from widemargin.fitting.kernel_session import KernelSession, Settings
 from widemargin.fitting.model import Model
 from widemargin.fitting.time_limit import TimeLimit
@@ -101,7 +102,11 @@ def fit_cell(
     data, formulation, estimator = with_own_classes(data), estimator._formulation(), copy(estimator)
     estimator.random_state, settings = seed, Settings.of(estimator)
     with KernelSession(estimator._function(), data.X, settings, None, limit, pool) as session:
-        model = estimator._train(session, formulation, data, start)
+        try:
+            model = estimator._train(session, formulation, data, start)
+        except NotSeparableError as error:  # its proof numbers the rows within the cell
+            order = rows[error.rows].argsort()
+            raise NotSeparableError(rows[error.rows][order], error.weights[order]) from None
     shared = (getattr(model, name) for name in CellModel._fields[1:-1])
     kept = CellModel._make([rows[model.support], *shared, model.report[:, NORM].copy()])
     return CellFit(kept, model.report.max(axis=0), model.kernel_values, session.advice(formulation))
