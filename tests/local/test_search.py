@@ -69,6 +69,14 @@ def test_the_cells_of_a_rare_class_are_chosen():
     assert tuned.best_score_ > 0.6
 
 
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "roc_auc_ovr"])
+def test_a_scorer_that_needs_every_class_works_on_cells_that_lack_some(scoring):
+    X, y = waves(12_000)
+    labels = 2 * (6 * X[:, 0]).astype(int) + (y > 0)
+    shared = {"scoring": scoring, "probability": True, "cell_size": 150, "refit": False}
+    assert LocalSVCCV([10], [1, 500], **shared).fit(X, labels).best_params_["gamma"] == 500
+
+
 def test_a_search_with_no_time_takes_the_middle_of_its_grid():
     X, y = waves(3000)
     with pytest.warns(ConvergenceWarning, match="middle of its grid"):

@@ -52,9 +52,17 @@ class Pilot(Study):
 
     tree: Tree
     cells: dict[int, np.ndarray]  # by number, the rows that it trains on
+    examples: np.ndarray  # a held row of each class, from any cell
 
     def __len__(self) -> int:
         return sum(map(len, self.cells.values()))
+
+    def score(self, estimator: Any, held: np.ndarray) -> float:
+        data = self.data
+        X = take(data.X if self.frame is None else self.frame, held)
+        y = data.classes[data.targets[held]] if len(data.classes) else data.targets[held]
+        weights = data.weights[held] if self.weighted else None
+        return apply_scorer(self.scorer or check_scoring(estimator), estimator, X, y, weights)
 
 
 def _estimator(study: Study, kernel: KernelSetting, **parameters: Any) -> Any:
@@ -99,6 +107,7 @@ def make_pilots(
     uncommon = labels[held] != np.bincount(labels[held]).argmax()
     minority = np.bincount(routes, uncommon)[order].cumsum()
     fields = vars(replace(study, data=study.data._replace(class_weights=data.class_weights)))
+    examples = held[np.unique(labels[held], return_index=True)[1]]
     for size in sizes:
         enough = minority.searchsorted(min(_MINORITY_SHARE * size, minority[-1]))
         last = np.clip(enough, *totals.searchsorted([size, _MOST_GROWTH * size]))
@@ -107,7 +116,7 @@ def make_pilots(
             chosen[order[0]] = np.sort(random.choice(cells[order[0]], size, replace=False))
         parts = _parts(held[np.isin(routes, [*chosen])], labels, random)
         fields["splits"] = [(train, part) for part in parts]
-        pilots.append(Pilot(**fields, tree=tree, cells=chosen))
+        pilots.append(Pilot(**fields, tree=tree, cells=chosen, examples=examples))
     return pilots
 
 
@@ -128,17 +137,20 @@ class PilotTrials(Trials):
         fits = self._pool.map(fit, [*pilot.cells.values()], len(pilot.cells))
         if any(each.worst[STATUS] == Status.OUT_OF_TIME for each in fits):
             return None
-        known = dict(zip(pilot.cells, fits, strict=True))  # no held row is routed to the others
+        known = dict(zip(pilot.cells, fits, strict=True))  # the others get `examples` at most
         every = [known.get(k, fits[0]) for k in range(len(pilot.tree.offsets) + 1)]
         estimator._record_cells(pilot.tree, every, pilot.data)
         return estimator
 
     def _score(self, estimator: Any, held: np.ndarray) -> float:
-        pilot, data = self.study, self.study.data
-        X = take(data.X if pilot.frame is None else pilot.frame, held)
-        y = data.classes[data.targets[held]] if len(data.classes) else data.targets[held]
-        weights = data.weights[held] if pilot.weighted else None
-        return apply_scorer(pilot.scorer or check_scoring(estimator), estimator, X, y, weights)
+        """A few cells lack most classes, and a scorer such as log loss refuses that.
+
+        It then gets a row of each class too, which costs every setting about the same.
+        """
+        try:
+            return self.study.score(estimator, held)
+        except ValueError:
+            return self.study.score(estimator, np.union1d(held, self.study.examples))
 
     def _try(self, setting: Setting, probability: bool = False) -> None:
         began, outcomes = time.perf_counter(), self.outcomes[setting]
