@@ -142,7 +142,7 @@ def describe_fit(estimator: Any, seconds: float) -> str:
     if hasattr(estimator, "support_"):
         vectors = f"{len(estimator.support_):,} support vectors"
     if hasattr(estimator, "n_cells_"):
-        vectors += f" of {estimator.n_cells_:,} cells"
+        vectors += f" of {estimator.n_cells_:,} cell{'s' * (estimator.n_cells_ > 1)}"
     return f"{vectors} in {seconds:.3f} s; {describe_certificate(estimator)}"
 
 

@@ -9,6 +9,8 @@ from sklearn.utils import _safe_indexing
 
 from widemargin.tables.preparing.model import PreparedModel
 
+_PIECE_OUTPUTS = 1 << 22  # decision values at a time; there is one for each pair of classes
+
 
 def inner_estimator(model: Any) -> Any:
     """The SVM in a saved model, a pipeline or a search."""
@@ -40,9 +42,10 @@ def signed_margins(model: Any, X: Any, y: Any) -> np.ndarray:
         estimator.decision_function_shape = "ovo"
     first, second = np.triu_indices(count, 1)
     margins = np.full(len(labels), np.nan)
-    for label in np.unique(labels[labels >= 0]):
-        rows = np.flatnonzero(labels == label)
-        values = estimator.decision_function(_safe_indexing(X, rows))
+    by_label = (np.flatnonzero(labels == label) for label in np.unique(labels[labels >= 0]))
+    step = _PIECE_OUTPUTS // len(first) + 1
+    for rows in (own[i : i + step] for own in by_label for i in range(0, len(own), step)):
+        label, values = labels[rows[0]], estimator.decision_function(_safe_indexing(X, rows))
         if count == 2:
             margins[rows] = values if label else -values
         elif by_pair:
