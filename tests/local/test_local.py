@@ -104,6 +104,12 @@ def test_balanced_weights_are_those_of_all_the_rows_and_a_rare_class_is_found():
     assert model.predict(X[~rare]).mean() < 0.02
 
 
+def test_a_cell_without_a_rare_class_ranks_below_the_rows_of_that_class():
+    rare = (X[:, 0] > 0.8) & (np.arange(len(X)) % 20 == 0)  # too rare ever to be predicted
+    scores = LocalSVC(cell_size=200).fit(X, rare).decision_function(X)
+    assert np.median(scores[X[:, 0] < 0.4]) < scores[rare].min()
+
+
 def test_a_hard_margin_takes_cells_of_one_class():
     side = X[:, 0] > 0.7
     kept = abs(X[:, 0] - 0.7) > 0.01

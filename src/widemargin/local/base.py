@@ -42,6 +42,7 @@ CELL_RULES: dict[str, Rule] = {
     ),
     "overlap": parameters.NOT_NEGATIVE,
 }
+_PIECE = 1 << 16  # rows that are copied for a cell at a time
 _TIME_POWER = 1.05  # of the rows: the cells are linear, and the tree's depth adds a little
 
 
@@ -217,15 +218,15 @@ class LocalSVM(KernelSVM):
         """The number of the cell that answers for each row."""
         return self._route(X)[1]
 
-    def _by_cell(self, X: Any, answer: Answer, piece: int = 1 << 16) -> np.ndarray:
-        """Each row's answer from its own cell, which gets at most `piece` rows at a time."""
+    def _by_cell(self, X: Any, answer: Answer) -> np.ndarray:
+        """Each row's answer from its own cell."""
         X, cells = self._route(X)
         order = cells.argsort(kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(cells[order])) + 1)
 
         def serve(rows: np.ndarray) -> np.ndarray:
-            model, firsts = self._cell_model(cells[rows[0]]), range(0, len(rows), piece)
-            return np.concatenate([answer(model, X[rows[i : i + piece]], pool) for i in firsts])
+            model, firsts = self._cell_model(cells[rows[0]]), range(0, len(rows), _PIECE)
+            return np.concatenate([answer(model, X[rows[i : i + _PIECE]], pool) for i in firsts])
 
         with self._pool() as pool:
             answers = np.concatenate(pool.map(serve, groups, len(groups)))

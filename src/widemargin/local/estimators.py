@@ -1,6 +1,7 @@
 """`LocalSVC` and `LocalSVR`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,14 @@ from widemargin.kernels.gram import Matrix
 from widemargin.local.base import LocalSVM
 from widemargin.local.blockwise import blockwise
 from widemargin.runtime.threads import ThreadPool
-from widemargin.svm.classifier import KernelClassifier, calibrated
+from widemargin.svm.classifier import KernelClassifier, calibrated, one_vs_rest
 from widemargin.svm.parameters import Gamma
 from widemargin.svm.svc import SVC
 from widemargin.svm.svr import SVR, KernelRegressor
 
-_PIECE_OUTPUTS = 1 << 19  # decision values at a time
+# Of a class that a cell saw over one that it did not. Such rows are surer than those at the edge of
+# another cell's margin, where a rare class still lies, and must rank beyond them.
+_UNSEEN_MARGIN = 2.0
 UNSEEN_SHARE = 1e-4  # of the probability, for the classes that a cell never saw: one row in a cell
 
 
@@ -91,24 +94,34 @@ class LocalSVC(LocalSVM, KernelClassifier):
     ) -> None:
         self._keep(locals())
 
-    def _scores(self, model: Model, X: Matrix, pool: ThreadPool) -> np.ndarray:
-        """A class that the cell saw is a whole margin ahead of one that it did not."""
+    def _by_pair(self, model: Model, X: Matrix, pool: ThreadPool) -> np.ndarray:
         count, ranks = len(self.classes_), self.has_weight_.astype(np.float64)
         ranks[model.classes[model.has_weight]] += 1
         lower, higher = np.triu_indices(count, 1)
-        decisions = np.tile(np.sign(ranks[lower] - ranks[higher]), (X.shape[0], 1))
+        decisions = np.tile(_UNSEEN_MARGIN * np.sign(ranks[lower] - ranks[higher]), (X.shape[0], 1))
         if model.has_weight.all():
             lower, higher = (model.classes[side] for side in np.triu_indices(len(model.classes), 1))
             decisions[:, pair_number(lower, higher, count)] = model.decide(X, np.asarray, pool)
-        if count == 2:
-            return -decisions[:, 0]
-        return self._one_vs_rest(decisions) if self.decision_function_shape == "ovr" else decisions
+        return -decisions[:, 0] if count == 2 else decisions
+
+    def _by_class(self, model: Model, X: Matrix, pool: ThreadPool) -> np.ndarray:
+        """A class that the cell saw has also won against each that it did not. Those score -1."""
+        count, seen = len(self.classes_), model.classes[model.has_weight]
+        scores = np.full((X.shape[0], count), -1.0)
+        if len(seen) == 1:
+            scores[:, seen] = count  # surer than the winner in any other cell
+        else:
+            own = model.decide(X, partial(one_vs_rest, len(seen)), pool)
+            scores[:, seen] = own + (count - len(seen))
+        return scores
 
     @blockwise
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores by row: one for two classes, else one a class or, for "ovo", one a pair."""
         check_is_fitted(self)
-        return self._by_cell(X, self._scores, 2 * _PIECE_OUTPUTS // len(self.classes_) ** 2 + 1)
+        if len(self.classes_) == 2 or self.decision_function_shape == "ovo":
+            return self._by_cell(X, self._by_pair)
+        return self._by_cell(X, self._by_class)
 
     def _winners(self, X: Any) -> np.ndarray:
         def vote(model: Model, X: Matrix, pool: ThreadPool) -> np.ndarray:

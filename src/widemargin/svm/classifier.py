@@ -1,5 +1,6 @@
 """What the kernel classifiers share: classes, votes and probabilities."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -30,6 +31,12 @@ def calibrated(model: Model) -> Model:
     if not len(model.probA):
         raise NotFittedError("predict_proba is not available when fitted with probability=False")
     return model
+
+
+def one_vs_rest(classes: int, decisions: np.ndarray) -> np.ndarray:
+    """By row and class, the pairs won, and under a third more or less for the margins."""
+    votes, margins = tally(decisions, classes, zero_wins=True)  # as scikit-learn
+    return votes + margins / (3 * (np.abs(margins) + 1))
 
 
 class KernelClassifier(ClassifierMixin, KernelSVM):
@@ -82,10 +89,6 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
         own = {name: self.__dict__[f"{name}_"] for name in names if f"{name}_" in self.__dict__}
         return super()._model_fields() | own
 
-    def _one_vs_rest(self, decisions: np.ndarray) -> np.ndarray:
-        votes, margins = tally(decisions, len(self.classes_), zero_wins=True)  # as scikit-learn
-        return votes + margins / (3 * (np.abs(margins) + 1))
-
     def _winners(self, X: Any) -> np.ndarray:
         model = self._model()
         return self._decide(model, X, model.vote, signs_only=True)
@@ -99,8 +102,9 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
         model = self._model()
         if len(model.classes) == 2:
             return self._decide(model, X, lambda decisions: -decisions[:, 0])
-        by_class = self.decision_function_shape == "ovr"
-        return self._decide(model, X, self._one_vs_rest if by_class else np.asarray)
+        if self.decision_function_shape == "ovo":
+            return self._decide(model, X, np.asarray)
+        return self._decide(model, X, partial(one_vs_rest, len(model.classes)))
 
     def predict(self, X: Any) -> np.ndarray:
         """The class that wins most pairs. Ties go to the first, or by margin with `break_ties`."""
