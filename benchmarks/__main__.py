@@ -20,6 +20,7 @@ SUITES = {
     "search": "search.search",
     "cuda": "cuda.cuda",
     "tables": "tables.tables",
+    "boosting": "boosting.boosting",
     "text": "text.text",
     "reading": "text.reading",
     "head": "fewshot.head",
