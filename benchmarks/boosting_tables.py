@@ -8,7 +8,6 @@ from scipy.io import arff
 from sklearn.datasets import load_svmlight_file
 from xopen import xopen
 
-
 CLASSES, QUANTITY = "classification", "regression"
 _SMALL = 2000  # rows, below which half of them would give too rough a score
 

@@ -1,25 +1,12 @@
 """How long `read_table` takes on a million rows."""
 
-import subprocess
-import sys
 import tempfile
 import time
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.io import arff
-from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.datasets import dump_svmlight_file, load_svmlight_file
-from sklearn.impute import SimpleImputer
-from sklearn.metrics import accuracy_score, r2_score
-from sklearn.model_selection import KFold
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from xopen import xopen
 
-import widemargin
 from benchmarks.timing import figure, print_header, print_row
 from widemargin.tables import read_table
 

@@ -81,7 +81,7 @@ def test_text_gets_a_linear_model_with_probabilities(run):
         " ".join([*random.choice(filler, 5), random.choice(topics[k].split())]) for k in labels
     ]
     (frame := pd.DataFrame({"text": texts, "label": labels})).to_csv("train.csv", index=False)
-    assert "A linear model" in run("train train.csv -o model --no-estimate")[1]
+    assert "A linear model" in run("train train.csv -o model --no-estimate --text text")[1]
     assert isinstance((model := load("model")).estimator_, LinearSVC)
     assert model.predict_proba(frame)[np.arange(90), labels].min() > 0.8
 

@@ -222,6 +222,8 @@ class Race:
         ends, limit = time.time() + seconds, TimeLimit.after(time.perf_counter(), seconds)
         with search._fitting():
             study, [family] = search._pose(X, y, sample_weight, groups)
+        if (search.scoring, vars(search).get("class_weight")) == ("balanced_accuracy", "balanced"):
+            study = replace(study, scorer=None)  # the race's own score weighs the classes so too
         study.template.tol *= _ROUGH_TOL
         self._pool = ThreadPool(search.n_jobs, limit.cutoff)
         self.standings = [Entrant(candidate, self._pool, ends) for candidate in self._candidates]

@@ -123,7 +123,7 @@ class Tuner:
         if self.local:
             say(f"{cost}, so the model is local: an SVM for each cell of the rows; see --exact")
         else:
-            say(f"{cost}, and cells would save little, so the model is exact; see --local")
+            say(f"{cost}, and the model is exact; see --local")
 
     def adapt_scorer(self, say: Callable[[str], None]) -> None:
         """scikit-learn's scorers take the class 1 for the positive one, and need two classes."""
