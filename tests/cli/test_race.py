@@ -14,7 +14,7 @@ from widemargin import SVC, LinearSVC, LocalSVC, load
 from widemargin.tables import TableModel
 from widemargin.tables.preparing.ranks import apply_ranks, fit_ranks
 from widemargin.tables.training import candidates, time_budget, trainer
-from widemargin.tuning import race
+from widemargin.tuning import entrant
 
 QUICK = "-o model --no-estimate --no-proba"
 
@@ -129,14 +129,14 @@ def test_ample_time_trains_on_every_row(run):
 
 def test_ctrl_c_in_the_race_saves_its_leader(run, monkeypatch):
     table(200).to_csv("train.csv", index=False)
-    calls, learn = itertools.count(), race.learn_scales
+    calls, learn = itertools.count(), entrant.learn_scales
 
     def interrupted(*arguments):
         if not next(calls):
             _thread.interrupt_main()
         return learn(*arguments)
 
-    monkeypatch.setattr(race, "learn_scales", interrupted)
+    monkeypatch.setattr(entrant, "learn_scales", interrupted)
     status, out, _ = run("train train.csv -o model -j 1")
     assert (status, "Interrupted. Training with the best setting" in out) == (130, True)
     assert load("model").estimator_.kernel in ("laplacian", "matern12", "rbf")

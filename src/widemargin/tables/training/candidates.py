@@ -15,7 +15,7 @@ from widemargin.local.sizing import choose_cell_size
 from widemargin.runtime import costs
 from widemargin.tables.preparing.model import PreparedModel
 from widemargin.tables.preparing.ranks import apply_ranks, fit_ranks
-from widemargin.tuning.race import Candidate
+from widemargin.tuning.entrant import Candidate
 
 _LINEAR = Candidate("linear", C=1.0)  # for text, embeddings and many categories
 _LAPLACIAN = Candidate("laplacian", C=8.0, separation=0.7)  # for steps along single columns

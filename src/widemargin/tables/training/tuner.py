@@ -21,8 +21,9 @@ from widemargin.tables.training.result import describe_setting
 from widemargin.tables.training.splits import RowRelations
 from widemargin.tables.training.time_budget import naming_the_option, seconds_until
 from widemargin.tuning import SearchInterrupted
+from widemargin.tuning.entrant import Entrant
 from widemargin.tuning.linear_trials import linear_like
-from widemargin.tuning.race import Entrant, Race
+from widemargin.tuning.race import Race
 
 # For two classes these score one of them; for more, they take an average.
 _BY_CLASS = {name: f"{name}_macro" for name in ("f1", "precision", "recall", "jaccard")}
