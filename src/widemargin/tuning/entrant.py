@@ -51,8 +51,8 @@ class Entrant:
             study = replace(study, data=study.data._replace(X=prepare(study.data.X)))
         if not self.stages:
             gamma = separation / (float(spreads(study.data.X, self.record.power).sum()) or 1.0)
-            C, own = (C * gamma, None) if self.record.is_linear else (C * unit_C, gamma)
-            self.best = Setting(KernelSetting(kind, None, own), C)
+            C, own = (C * gamma, None) if self.record.is_linear else (C, gamma)
+            self.best = Setting(KernelSetting(kind, None, own), C * unit_C)
         for stage in self.stages:
             stage.release()
         self.stages.append(self._open(study, self.others))

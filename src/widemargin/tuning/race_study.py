@@ -26,8 +26,10 @@ class RaceStudy(Study):
     def score_margins(self, margins: np.ndarray, fold: int) -> np.ndarray:
         """By model, from the held rows' margins against their strongest rivals, (rows, models)."""
         doubts = (1 - np.tanh(margins[..., None] * (_SLOPES / 2))) / 2
-        weights = self.data.costs[self.splits[fold][1]]
-        return 1 - np.average(doubts**2, 0, weights).min(axis=1)
+        weights, totals = self.data.costs[self.splits[fold][1]], self.data.class_totals()
+        commonest = max(0.5, totals.max() / totals.sum())
+        balance = 4 * commonest * (1 - commonest)  # so that a gain on a rare class is not slight
+        return 1 - np.average(doubts**2, 0, weights).min(axis=1) / balance
 
     def score_values(self, predicted: np.ndarray, fold: int) -> np.ndarray:
         """By model, from the held rows' predictions, (rows, models)."""

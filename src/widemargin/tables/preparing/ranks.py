@@ -1,7 +1,8 @@
 """Replacing numbers by their ranks, so that a distance counts the rows between two values.
 
-A long tail or a crowded stretch then sets no scale, as in a tree. Each feature's map is linear
-between a few knots and constant beyond them, and keeps zero at zero, so sparse rows stay sparse.
+A long tail or a crowded stretch then sets no scale, as in a tree. The rank is averaged with the
+standardised value, or the rare values of a tail would merge. Each feature's map is linear between a
+few knots and constant beyond them, and keeps zero at zero, so sparse rows stay sparse.
 """
 
 import math
@@ -16,7 +17,6 @@ Ranks = list[tuple[int, np.ndarray, np.ndarray]]  # a feature, rising knots, and
 _KNOTS = 65
 _MOST_ROWS = 20_000  # from which quantiles are taken
 _UNIT = math.sqrt(12)  # gives evenly spread ranks a variance of 1
-_BLEND = 0.5  # the share of the standardised value; with none, the rare values of a tail merge
 
 
 def fit_ranks(X: Matrix, features: np.ndarray) -> Ranks:
@@ -29,8 +29,7 @@ def fit_ranks(X: Matrix, features: np.ndarray) -> Ranks:
         if np.count_nonzero(np.diff(column)) > 1:
             knots = np.unique(column[places])
             middles = (column.searchsorted(knots) + column.searchsorted(knots, "right")) / 2
-            values = _UNIT * middles / len(rows)
-            values = (1 - _BLEND) * values + _BLEND * knots / column.std()
+            values = (_UNIT * middles / len(rows) + knots / column.std()) / 2
             ranks.append((feature, knots, values - np.interp(0, knots, values)))
     return ranks
 

@@ -103,7 +103,8 @@ class Tuner:
         """A model of this choice that is ready for `fit_estimator`, and the features for that."""
         estimator, setting = clone(self._estimator), dict(choice.setting)
         if choice.primal:
-            estimator, _ = linear_like(estimator), setting.pop("kernel")
+            estimator = linear_like(estimator)
+            del setting["kernel"]
         elif self.local:
             estimator = as_local(estimator)
         model, X = self.whole if part is self._data else self._fit_encoding(part.X)
@@ -155,12 +156,9 @@ class Tuner:
             raise
 
     def _adopt(self, winner: Entrant, model: Any) -> None:
-        setting, ranks = (
-            winner.best.parameters() | winner.others,
-            winner.candidate.prepare is not None,
-        )
-        primal = winner.record.is_linear
-        self.so_far = Choice(model.name_gammas(setting), winner.results(), ranks, primal)
+        setting = model.name_gammas(winner.best.parameters() | winner.others)
+        ranks = winner.candidate.prepare is not None
+        self.so_far = Choice(setting, winner.results(), ranks, winner.record.is_linear)
 
     def _run_race(self, search: Any, model: Any, X: Any, *arguments: Any) -> Race:
         entered = candidates.choose_candidates(model, X, search.device != "cpu")
@@ -209,9 +207,8 @@ class Tuner:
         with warnings.catch_warnings():  # of folds that lack a rare class
             warnings.filterwarnings("ignore", module="sklearn.metrics")
             if races:
-                search.set_params(
-                    max_time=seconds_until(deadline, _RACE_SHARE if self.local else 1)
-                )
+                share = _RACE_SHARE if self.local else 1
+                search.set_params(max_time=seconds_until(deadline, share))
                 race = self._run_race(search, model, X, *arguments)
                 say(_describe(race))
                 if self.so_far.primal or race.cut_short or not self.local:
