@@ -10,7 +10,7 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -22,8 +22,6 @@ from widemargin.extras import require
 from widemargin.kernels.gram import Matrix
 from widemargin.runtime.interrupts import wait_for
 
-T = TypeVar("T")
-
 
 class PrimalDual(NamedTuple):
     w: np.ndarray
@@ -31,7 +29,7 @@ class PrimalDual(NamedTuple):
     q: np.ndarray  # the multipliers of the rows of Z, up to a factor
 
 
-def _interruptibly(work: Callable[[threading.Event], T]) -> T:
+def _interruptibly[T](work: Callable[[threading.Event], T]) -> T:
     """Wait for a solver in another thread, so that this one is free to answer Ctrl-C."""
     outcome: Future[T] = Future()
     abandoned = threading.Event()

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,9 +26,6 @@ from widemargin.runtime.threads import ThreadPool
 from widemargin.solvers.problem import Limits
 from widemargin.solvers.report import REPORT_COLUMNS, STATUS, VIOLATION, Status
 from widemargin.solvers.solver import Solver, largest_block, share_memory
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _LOTS_PER_WORKER = 3
 _TOWERING = 2  # times the work of the next part: on one worker, it would keep the others waiting
@@ -102,7 +99,7 @@ class KernelSession(Session):
             self._on_cluster.release()
         self._shared_X.release()
 
-    def solve(
+    def solve[T, R](
         self,
         task: Callable[[Solver, T], R],
         parts: Sequence[T],
@@ -145,7 +142,7 @@ class KernelSession(Session):
             self._on_cluster = SharedGram(self.gram, make, self._shared_X, client, serial)
         return self._on_cluster if pays else None
 
-    def _send_out(
+    def _send_out[T, R](
         self,
         task: Callable[[Solver, T], R],
         parts: Sequence[T],
@@ -166,7 +163,7 @@ class KernelSession(Session):
             self._progress.advance(share / count)
         return results
 
-    def _solve_here(
+    def _solve_here[T, R](
         self,
         gram: Gram,
         task: Callable[[Solver, T], R],
@@ -218,7 +215,7 @@ class KernelSession(Session):
         return f"{cause} The KKT violation is {violation:.2g}, and tol is {self.settings.tol:g}."
 
 
-def _solve_elsewhere(
+def _solve_elsewhere[T, R](
     function: KernelFunction,
     settings: Settings,
     limit: TimeLimit,

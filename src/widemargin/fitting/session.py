@@ -4,13 +4,10 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from widemargin.runtime.threads import ThreadPool
 from widemargin.solvers.problem import Limits
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 SCALE_ADVICE = "Consider pre-processing your data with StandardScaler or MinMaxScaler"
 
@@ -81,7 +78,7 @@ class Session:
             self.pool.__exit__(*error)
         self._progress.close()
 
-    def run(
+    def run[T, R](
         self,
         task: Callable[[T, Limits, Callable[[float], None]], R],
         parts: Sequence[T],

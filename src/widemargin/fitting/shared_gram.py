@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, pairwise, starmap
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +20,6 @@ from widemargin.runtime.cluster import Shared
 from widemargin.runtime.replicas import Replica, Replicas
 from widemargin.runtime.scratch import Scratch
 from widemargin.runtime.threads import ThreadPool
-
-R = TypeVar("R")
 
 _LEAST_ROWS = 64  # in a worker's share: a few panels
 _LONGEST_SHARE = 2.0  # seconds; a worker goes on with its share after Ctrl-C, or loses it by dying
@@ -110,7 +108,7 @@ class SharedGram:
         count, there = _quickest(seconds, rows, columns, [each.threads for each in ready])
         return ready[:count] if there < seconds / pool.size else []
 
-    def _share(
+    def _share[R](
         self,
         call_for: Callable[[range], Callable[[Gram, ThreadPool], R]],
         items: range,

@@ -9,13 +9,11 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.runtime.threads import OutOfTimeError
-
-M = TypeVar("M")
 
 _FIRST_ROWS = 256
 _FIRST_SECONDS = 0.2  # the first sample may take this long, however short the limit
@@ -46,7 +44,7 @@ class TimeLimit(NamedTuple):
 NO_LIMIT = TimeLimit()
 
 
-class Attempt(NamedTuple, Generic[M]):
+class Attempt[M](NamedTuple):
     """One fit, to a sample or to all the rows."""
 
     model: M
@@ -83,7 +81,7 @@ def _next_size(timings: list[tuple[int, float]], total: int, left: float, power:
     return min(total, int(max(goal, _SHORTEST_STEP * size)))
 
 
-def fit_in_time(
+def fit_in_time[M](
     fit: Callable[[np.ndarray | None, TimeLimit], Attempt[M] | None],
     loss: Callable[[M, np.ndarray], float],
     order: np.ndarray,

@@ -6,7 +6,7 @@ A large model is cut into *shards*, each a subtree with its cells, so no worker 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -17,8 +17,6 @@ from widemargin.local.blocks import Block, is_collection, split_blocks
 from widemargin.local.cells import CellModel
 from widemargin.local.subtrees import by_node, subtree
 from widemargin.runtime.cluster import Shared
-
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 _SHARD_ENTRIES = 2**23  # in its support vectors and coefficients: 64 MB
 
@@ -92,7 +90,7 @@ def _answers(estimator: Any, name: str, blocks: Sequence[Any], sizes: Sequence[f
     return da.concatenate(results)
 
 
-def blockwise(method: Method) -> Method:
+def blockwise[Method: Callable[..., Any]](method: Method) -> Method:
     """Let a method that answers for the rows of X take a Dask collection too."""
 
     @wraps(method)

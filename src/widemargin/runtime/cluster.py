@@ -7,14 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import joblib
 
 from widemargin.runtime.threads import OutOfTimeError
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _TASKS_IN_HAND = 3  # for each thread of a cluster, so that none waits for its next
 
@@ -51,14 +48,14 @@ def sending_data() -> Iterator[None]:
         yield
 
 
-class Shared(Generic[T]):
+class Shared[T]:
     """A value that many tasks read. It goes to a Dask cluster once, and stays until `release`.
 
     There it is the result of a task, which the scheduler can repeat. Workers fetch it from each
     other.
     """
 
-    def __init__(self, value: T) -> None:
+    def __init__[T](self, value: T) -> None:
         self.value = value
         self._future: Any = None
 
@@ -81,13 +78,13 @@ class Shared(Generic[T]):
             self._future = None
 
 
-def _numbered(
+def _numbered[R](
     number: int, item: Any, task: Shared[Callable[..., R]], *shared: Shared[Any]
 ) -> tuple[int, R]:
     return number, task.value(*(each.value for each in shared), item)
 
 
-def _on_dask(
+def _on_dask[R](
     client: Any, calls: Iterator[Callable[..., R]], common: list[Any], cutoff: float
 ) -> Iterator[R]:
     """Through Dask's own interface, since joblib's cancels nothing, and can wait for ever."""
@@ -117,7 +114,7 @@ def _on_dask(
         client.cancel(list(running))
 
 
-def distribute(
+def distribute[R](
     task: Callable[..., R], items: Iterable[Any], *shared: Shared[Any], cutoff: float = math.inf
 ) -> Iterator[tuple[int, R]]:
     """Each item's number, and the result of `task(*the shared values, item)`.

@@ -5,14 +5,12 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
-
-R = TypeVar("R")
+from typing import Any
 
 POLL_SECONDS = 0.1  # on Windows, only a wait that has a timeout notices Ctrl-C
 
 
-def wait_for(future: Future[R]) -> R:
+def wait_for[R](future: Future[R]) -> R:
     """`future.result()`, in waits that Ctrl-C can end."""
     while not future.done():
         with suppress(TimeoutError):

@@ -6,7 +6,7 @@ it shortens compilation.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -16,8 +16,6 @@ from numba.extending import intrinsic
 from widemargin.runtime.disk_cache import DiskCache
 from widemargin.runtime.interrupts import deferred_interrupt
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _OPTIONS = {
     "nogil": True,
     "error_model": "numpy",
@@ -26,19 +24,19 @@ _OPTIONS = {
 }
 
 
-def _cached(function: F, fastmath: set[str]) -> F:
+def _cached[F: Callable[..., Any]](function: F, fastmath: set[str]) -> F:
     dispatcher = numba.njit(fastmath=fastmath, **_OPTIONS)(function)
     dispatcher._cache = DiskCache(function)
     dispatcher.compile = deferred_interrupt()(dispatcher.compile)
     return dispatcher
 
 
-def compiled(function: F) -> F:
+def compiled[F: Callable[..., Any]](function: F) -> F:
     """Compile on first call, and keep the result on disk wherever a cache can be written."""
     return _cached(function, {"contract"})
 
 
-def reduction(function: F) -> F:
+def reduction[F: Callable[..., Any]](function: F) -> F:
     """As `compiled`, but sums and maxima may be reordered, so that their loops vectorise.
 
     The function must meet no NaN, and must not use `simd.exp2`, which relies on the order.
@@ -46,12 +44,12 @@ def reduction(function: F) -> F:
     return _cached(function, {"contract", "reassoc", "nsz", "nnan"})
 
 
-def helper(function: F) -> F:
+def helper[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that only other compiled functions call."""
     return numba.njit(no_cpython_wrapper=True, fastmath={"contract"}, **_OPTIONS)(function)
 
 
-def inlined(function: F) -> F:
+def inlined[F: Callable[..., Any]](function: F) -> F:
     """A helper that is copied into each call, so that constant arguments remove its branches."""
     options = {"no_cpython_wrapper": True, "forceinline": True, **_OPTIONS}
     return numba.njit(fastmath={"contract"}, **options)(function)

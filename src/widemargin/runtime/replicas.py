@@ -9,13 +9,11 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from widemargin.runtime.cluster import Shared
 from widemargin.runtime.interrupts import POLL_SECONDS
 from widemargin.runtime.threads import ThreadPool
-
-R = TypeVar("R")
 
 _CENSUS_SECONDS = 2.0  # between looks for workers that have joined, or been restarted
 
@@ -26,7 +24,7 @@ class _Host:
     def __init__(self, build: Shared[Any], data: Shared[Any], threads: int) -> None:
         self._copy, self._pool = build.value(data.value), ThreadPool(threads)
 
-    def run(self, call: Callable[[Any, ThreadPool], R]) -> R:
+    def run[R](self, call: Callable[[Any, ThreadPool], R]) -> R:
         return call(self._copy, self._pool)
 
 
@@ -87,7 +85,7 @@ class Replicas:
                 self._admit(replica)
             return sorted(self._ready.values(), key=lambda each: -each.threads)
 
-    def run(
+    def run[R](
         self,
         replicas: Sequence[Replica],
         calls: Sequence[Callable[[Any, ThreadPool], R]],

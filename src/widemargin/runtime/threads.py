@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import cache
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import joblib
 import numpy as np
@@ -16,9 +16,6 @@ from numba.extending import intrinsic
 
 from widemargin.runtime import costs
 from widemargin.runtime.interrupts import wait_for
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class OutOfTimeError(Exception):
@@ -91,7 +88,7 @@ class ThreadPool:
         if self._cancelled:
             raise CancelledError
 
-    def map(self, task: Callable[[T], R], items: Sequence[T], at_once: int) -> list[R]:
+    def map[T, R](self, task: Callable[[T], R], items: Sequence[T], at_once: int) -> list[R]:
         """`task` on every item, started in order, no more than `at_once` at a time.
 
         A task may call this too. It then works through its own items, and other threads join
@@ -136,7 +133,7 @@ class ThreadPool:
             self._busy, self._mapping = 1, False
         return results
 
-    def fan_out(self, task: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    def fan_out[T, R](self, task: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """`task` on every item, here and on any threads that are idle. For short tasks."""
         results: list[Any] = [None] * len(items)
         waiting = iter(range(len(items)))

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from widemargin.solvers.precision import NEGLIGIBLE, rounding, worst_rounding
 from widemargin.solvers.problem import HIGH, LOW, B, KnownProduct, Limits, Problems, Solutions
 from widemargin.solvers.report import REPORT_COLUMNS, STEPS, VIOLATION, widen_gap
 from widemargin.solvers.warm_start import RisingC, group_sums
-
-R = TypeVar("R")
 
 _BYTES_PER_ENTRY = 10  # of a float64 tile, with the factor of a Newton step
 
@@ -56,7 +54,7 @@ class Solver:
     def with_limits(self, **changes: Any) -> "Solver":
         return replace(self, limits=self.limits._replace(**changes))
 
-    def follow_path(self, steps: Sequence[Callable[["Solver"], R]]) -> list[R]:
+    def follow_path[R](self, steps: Sequence[Callable[["Solver"], R]]) -> list[R]:
         """Take steps that each solve the last one's batch with a larger C, while time lasts."""
         if device := self.gram.accelerator:  # it has room for them all, and no step need wait
             return self.pool.map(lambda step: step(self), steps, device.at_once)
