@@ -57,7 +57,7 @@ def _release_common(groups: np.ndarray) -> np.ndarray:
     taken for this, since it repeats many rows about equally.
     """
     n, sizes = len(groups), np.bincount(groups)
-    usual = np.sort(sizes[sizes > 0])[-FOLDS:].min()
+    usual = int(np.sort(sizes[sizes > 0])[-FOLDS:].min())
     is_common = sizes > max(_COMMON_SHARE * n, _COMMON_LEAD * usual)
     return np.where(is_common[groups], n + np.arange(n), groups)
 

@@ -179,7 +179,7 @@ class NarrowExpansion(FusedExpansion):
         if not spread <= _FURTHER_SPREAD * self.magnitudes.max():
             return None
         gram = NarrowGram(self._function, both)
-        counts = np.bincount(self._terms.outputs)
+        counts = np.bincount(self._terms.outputs).tolist()
         seconds = sum(gram.product_seconds(n, count, np.float64) for count in counts)
         return gram if seconds < costs.WORTH_SKIPPING * plain else None
 

@@ -80,7 +80,7 @@ def _shuffled(rows: np.ndarray, labels: np.ndarray, random: np.random.RandomStat
 
 def _parts(held: np.ndarray, labels: np.ndarray, random: np.random.RandomState) -> list[np.ndarray]:
     """Few enough that each has two rows, and two classes if there are that many."""
-    second = np.sort(np.bincount(labels[held]))[-2:].min() or len(held)
+    second = int(np.sort(np.bincount(labels[held]))[-2:].min()) or len(held)
     parts = deal_folds(labels[held], held, max(1, min(FOLDS, second, len(held) // 2)), random)
     return [held[parts == part] for part in range(parts.max() + 1)]
 

@@ -55,7 +55,7 @@ class Shared[T]:
     other.
     """
 
-    def __init__[T](self, value: T) -> None:
+    def __init__(self, value: T) -> None:
         self.value = value
         self._future: Any = None
 

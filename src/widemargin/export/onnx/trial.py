@@ -78,7 +78,7 @@ def _difference(found: np.ndarray, expected: np.ndarray, are_classes: bool) -> s
         count = np.count_nonzero(found != expected)
         return f"in {count} of {len(found)} rows" if count > _TIED_SHARE * len(found) else None
     error = abs(found - expected).max()
-    return None if error <= TOLERANCE * max(1, abs(expected).max()) else f"by up to {error:.2g}"
+    return None if error <= TOLERANCE * abs(expected).max(initial=1) else f"by up to {error:.2g}"
 
 
 def check(graph: Any, model: Any, encoder: TableEncoder | None, width: int) -> None:

@@ -174,7 +174,7 @@ def join_if_even(groups: np.ndarray, others: np.ndarray) -> np.ndarray | None:
     """Both groupings at once, unless that would chain too many rows together."""
     joined = join_groups(groups, others)
     sizes = np.bincount(joined)
-    most = max(_LARGEST_GROUP * len(groups), np.bincount(groups).max())
+    most = max(_LARGEST_GROUP * len(groups), int(np.bincount(groups).max()))
     return joined if sizes.max() <= most else None
 
 

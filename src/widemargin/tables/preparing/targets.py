@@ -27,7 +27,7 @@ def _names_classes(values: np.ndarray) -> bool:
     if (labels != labels.round()).any() or len(values) < 2 * len(labels):
         return False
     is_run = labels[0] in (0, 1) and labels[-1] - labels[0] == len(labels) - 1
-    return len(labels) <= _FEW or (is_run and counts.min() >= max(3, counts.mean() / 4))
+    return bool(len(labels) <= _FEW or (is_run and counts.min() >= max(3, counts.mean() / 4)))
 
 
 def could_be_either(y: Any) -> bool:

@@ -69,7 +69,7 @@ class ParsedColumn:
         return set(np.flatnonzero(~np.isnan(self.readings[self.readable]).any(axis=0)).tolist())
 
     def usual_unit(self) -> str:
-        rows = np.bincount(self.affix_codes, self.counts * self.readable).tolist()
+        rows = np.bincount(self.affix_codes, self.counts * self.readable).astype(int).tolist()
         return find_unit(dict(zip(self.affixes, rows, strict=True)))
 
     def factors(self, unit: str) -> np.ndarray:
@@ -111,7 +111,7 @@ def _holds(kind: str, parsed: ParsedColumn) -> bool:
         return False  # such as 1, 2, 3 and "4+"
     is_one_slip = faults.sum() == counts[faults].sum() == 1 and filled.sum() > 3
     share = min(faults[filled].mean(), np.average(faults, weights=counts * filled))
-    return is_one_slip or share <= _SLIPS
+    return bool(is_one_slip or share <= _SLIPS)
 
 
 def _kind(cells: np.ndarray, missing: Collection[str]) -> str:
