@@ -94,7 +94,9 @@ def test_class_pairs_on_a_cluster_give_the_same_model(client, digits):
 
 
 @pytest.mark.parametrize(
-    "estimator", [SVC(gamma=0.5), SVR(gamma=0.5), SVC(kernel=rbf_kernel, cache_size=5)], ids=str
+    "estimator",
+    [SVC(gamma=0.5), SVR(gamma=0.5), SVC(kernel=rbf_kernel, cache_size=5)],
+    ids=["SVC", "SVR", "callable"],
 )
 def test_shared_products_give_the_same_model(client, calls, rings, estimator):
     X, y = rings[0][::2], rings[1][::2]
