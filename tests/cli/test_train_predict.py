@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,8 +8,10 @@ import pytest
 from sklearn import svm
 from sklearn.datasets import dump_svmlight_file
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from typer.main import get_command
 
 from widemargin import SVC, load, save
+from widemargin.cli import app
 
 
 def predictions(path="out.csv"):
@@ -132,9 +135,26 @@ def test_an_input_is_never_overwritten(run):
 
 
 def test_demo(run):
-    status, out, _ = run("demo")
+    status, out, _ = run("demo --copies 2")
     assert status == 0
-    assert float(out.split("Accuracy: ")[1].split("%")[0]) > 98
+    assert "2,694 shifted images" in out
+    assert [float(share) > 98 for share in re.findall(r" s +([\d.]+)%", out)] == [True, True]
+    assert int(re.search(r"(\d+) of 450 predictions", out)[1]) >= 449
+
+
+def test_help_cuts_no_sentence_and_keeps_each_list_short(run):
+    waiting = [("", get_command(app))]
+    for line, command in waiting:
+        inner = getattr(command, "commands", {})
+        waiting += [(f"{line} {name}", each) for name, each in inner.items()]
+        status, out, _ = run(f"{line} --help")
+        assert status == 0
+        shown = "".join(out.split())
+        sentences = [each.help.split("\n\n")[0] for each in inner.values()]
+        for sentence in sentences + [each.help or "" for each in command.params]:
+            assert "".join(sentence.split()) in shown, line
+        if "fewshot" not in line and "svm-" not in line:
+            assert max(len(re.findall(r"\n  -", part)) for part in out.split("\n\n")) <= 13, line
 
 
 def test_help_needs_no_heavy_import():

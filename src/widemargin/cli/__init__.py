@@ -17,6 +17,7 @@ from widemargin.cli.common import say
 from widemargin.cli.demo import demo
 from widemargin.cli.evaluate import evaluate
 from widemargin.cli.export import export
+from widemargin.cli.help import Command, Group
 from widemargin.cli.info import info
 from widemargin.cli.libsvm_tools import svm_predict, svm_scale, svm_train
 from widemargin.cli.predict import predict
@@ -25,6 +26,7 @@ from widemargin.cli.train import train
 from widemargin.extras import MissingExtraError
 
 app = typer.Typer(
+    cls=Group,
     help=widemargin.__doc__,
     no_args_is_help=True,
     add_completion=False,
@@ -32,21 +34,18 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (train, predict, evaluate, info, export, demo, bias):
-    app.command()(command)
-app.add_typer(fewshot.app, name="fewshot")
-for tool in (
-    run,
-    svm_train,
-    svm_predict,
-    svm_scale,
-):  # they read their own flags, of which -h is one
-    settings = {
+for command in (train, predict, evaluate, info, export):
+    app.command(cls=Command, rich_help_panel="From a table to a model")(command)
+for tool in (run, svm_train, svm_predict, svm_scale):
+    settings = {  # they read their own flags, of which -h is one
         "allow_extra_args": True,
         "ignore_unknown_options": True,
         "help_option_names": ["--help"],
     }
-    app.command(context_settings=settings)(tool)
+    app.command(context_settings=settings, rich_help_panel="In place of other tools")(tool)
+for command in (demo, bias):
+    app.command(cls=Command, rich_help_panel="More")(command)
+app.add_typer(fewshot.app, name="fewshot", rich_help_panel="More")
 
 
 def _show_version(wanted: bool) -> None:

@@ -39,17 +39,19 @@ def bias(
     model: Annotated[
         Model | None,
         Option(
-            help="What to train. By default linear, or an example's own. The factors complete a "
-            "matrix, from a CSV file of numbers and blanks."
+            metavar="NAME",
+            help=f"One of {', '.join(Model)}. By default linear, or an example's own. The factors "
+            "complete a matrix, from a CSV file of numbers and blanks.",
         ),
     ] = None,
     optimizer: Annotated[
         list[str] | None,
         Option(
+            metavar="NAME",
             help=f"Any of {', '.join(OPTIMIZERS)}; settings follow a colon, as in "
             "adam:eps=0,decay=0.5. Repeat it to compare. A network's default is gd, adam and muon. "
             "A linear model's is gd, sign and coordinate, and with three classes or more, "
-            "spectral; beyond 1,000 weights, gd alone."
+            "spectral; beyond 1,000 weights, gd alone.",
         ),
     ] = None,
     steps: Annotated[
@@ -61,7 +63,8 @@ def bias(
     norm: Annotated[
         list[str] | None,
         Option(
-            help="A norm to compare in: l1, l2, linf, spectral, nuclear or a number. Repeat it."
+            metavar="NAME",
+            help="A norm to compare in: l1, l2, linf, spectral, nuclear or a number. Repeat it.",
         ),
     ] = None,
     loss: Annotated[
@@ -69,7 +72,8 @@ def bias(
     ] = None,
     hidden: Annotated[int | None, Option(help="The network's hidden units; by default 32.")] = None,
     start: Annotated[
-        list[float] | None, Option(help="The size of the factors' first entries. Repeat it.")
+        list[float] | None,
+        Option(metavar="X", help="The size of the factors' first entries. Repeat it."),
     ] = None,
     report: Annotated[Path | None, Option(help="Write the pictures to this HTML file.")] = None,
     holdout: Annotated[

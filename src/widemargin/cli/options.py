@@ -1,5 +1,6 @@
 """Arguments that several commands take."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -7,6 +8,11 @@ from typer import Argument, BadParameter, Option
 
 if TYPE_CHECKING:
     from widemargin.tables.reading.options import ReadOptions
+
+# Options that `--help` lists under one heading.
+_reading = partial(Option, rich_help_panel="Reading the file (detected, unless given)")
+rare = partial(Option, rich_help_panel="Rare classes")
+machine = partial(Option, rich_help_panel="Time and machines")
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -24,37 +30,53 @@ DataPath = Annotated[
 ]
 Target = Annotated[
     str | None,
-    Option("--target", "-t", help="The column of answers: a name, or a position from 1, or -1."),
+    Option(
+        "--target",
+        "-t",
+        metavar="COLUMN",
+        help="The column to predict: its name, its position from 1, or 'last'.",
+    ),
 ]
-Encoding = Annotated[str | None, Option(help="Of the text, such as cp1252; by default, detected.")]
+Encoding = Annotated[
+    str | None, _reading(metavar="NAME", help="The text's encoding, such as cp1252.")
+]
 Separator = Annotated[
-    str | None, Option(callback=_separator, help="Between fields; by default, detected.")
+    str | None,
+    _reading(metavar="CHARACTER", callback=_separator, help="What separates the fields."),
 ]
-Header = Annotated[bool | None, Option(help="Whether a row names the columns.")]
+Header = Annotated[bool | None, _reading(help="Whether a row names the columns.")]
 HeaderRow = Annotated[
-    int | None, Option(min=1, help="The line or row that names the columns; by default, detected.")
+    int | None, _reading(min=1, metavar="N", help="The line or row that names the columns.")
 ]
 Missing = Annotated[
-    list[str] | None, Option(help="What marks a missing value, such as -999. Can be repeated.")
+    list[str] | None,
+    _reading(metavar="TEXT", help="What marks a missing value, such as -999. Can be repeated."),
 ]
-Sheet = Annotated[str | None, Option(help="The name or position of a workbook's sheet.")]
+Sheet = Annotated[
+    str | None, _reading(metavar="NAME", help="The name or position of a workbook's sheet.")
+]
 DecimalComma = Annotated[
-    bool | None, Option("--decimal-comma/--decimal-point", help="How to read 1,234 and 1.234.")
+    bool | None, _reading("--decimal-comma/--decimal-point", help="How to read 1,234 and 1.234.")
 ]
-DayFirst = Annotated[bool | None, Option("--day-first/--month-first", help="How to read 01/02/24.")]
-YearFirst = Annotated[bool, Option("--year-first", help="Read 24-02-01 as a day in 2024.")]
+DayFirst = Annotated[
+    bool | None, _reading("--day-first/--month-first", help="How to read 01/02/24.")
+]
+YearFirst = Annotated[bool, _reading("--year-first", help="Read 24-02-01 as a day in 2024.")]
 AllRows = Annotated[
-    bool, Option("--all-rows", help="Keep rows that look like totals, or whose target is wild.")
+    bool,
+    _reading("--all-rows", help="Keep rows that look like totals, or have a target such as -9999."),
 ]
 Positive = Annotated[
     str | None,
-    Option(metavar="CLASS", help="Of two classes, the one to find. Default: yes, or the rarer."),
+    rare(metavar="CLASS", help="Of two classes, the one to find. Default: yes, or the rarer."),
 ]
 Threshold = Annotated[
-    float | None, Option(help="Predict the positive class from this probability up.")
+    float | None, rare(metavar="P", help="Predict the positive class from this probability up.")
 ]
-Jobs = Annotated[int | None, Option("--jobs", "-j", help="Threads; by default, all cores.")]
-Device = Annotated[str, Option(help="'cpu', or 'cuda' or 'cuda:N' for a GPU.")]
+Jobs = Annotated[
+    int | None, machine("--jobs", "-j", metavar="N", help="Threads. Default: all cores.")
+]
+Device = Annotated[str, machine(metavar="NAME", help="'cpu', or 'cuda' or 'cuda:N' for a GPU.")]
 
 
 def file_options(arguments: dict[str, Any]) -> "ReadOptions":

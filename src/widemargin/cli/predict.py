@@ -51,7 +51,8 @@ def predict(
     ] = None,
     proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
     keep: Annotated[
-        list[str] | None, Option(help="Copy this column to the output. Can be repeated.")
+        list[str] | None,
+        Option(metavar="COLUMN", help="Copy this column to the output. Can be repeated."),
     ] = None,
     target: options.Target = None,
     positive: options.Positive = None,

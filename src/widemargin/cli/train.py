@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
+from functools import partial
 from itertools import count
 from pathlib import Path
 from time import perf_counter
@@ -20,6 +21,9 @@ from widemargin.kernels.catalogue import KERNELS, ON_FEATURES
 _MOST_COLUMNS, _MOST_RANKED = 60, 5
 _AMPLE_ROWS = 5000  # of each class; the fifth of them that is held out can then set a threshold
 
+_column = partial(Option, rich_help_panel="Columns", metavar="COLUMN")
+_model = partial(Option, rich_help_panel="The model")
+_number = partial(_model, metavar="X")
 
 KernelName = StrEnum("KernelName", ON_FEATURES)  # type: ignore[misc]
 
@@ -125,64 +129,91 @@ def train(
         bool, Option("--outliers", help="Learn what is usual, from rows without labels.")
     ] = False,
     report: Annotated[Path | None, Option(help="Also write this HTML page of figures.")] = None,
-    ignore: Annotated[list[str] | None, Option(help="Set this column aside.")] = None,
-    categorical: Annotated[list[str] | None, Option(help="Use this column as categories.")] = None,
-    numeric: Annotated[list[str] | None, Option(help="Use this column as numbers.")] = None,
-    text: Annotated[list[str] | None, Option(help="Use this column as free text.")] = None,
+    ignore: Annotated[list[str] | None, _column(help="Leave this column out.")] = None,
+    categorical: Annotated[list[str] | None, _column(help="Use this column as categories.")] = None,
+    numeric: Annotated[list[str] | None, _column(help="Use this column as numbers.")] = None,
+    text: Annotated[list[str] | None, _column(help="Use this column as free text.")] = None,
     group: Annotated[
-        str | None, Option(help="Never score a row by a model that saw its value of this column.")
+        str | None,
+        _column(
+            help="Hold rows out together if they share this column's value, as a patient's do."
+        ),
     ] = None,
     time: Annotated[
-        str | None,
-        Option(help="Let the search score later rows, by this column, from earlier ones."),
+        str | None, _column(help="Order the rows by this column, and tune to predict later ones.")
     ] = None,
-    scale: Annotated[bool, Option(help="Bring the features to one scale.")] = True,
+    scale: Annotated[bool, _model(help="Bring the features to one scale.")] = True,
     kernel: Annotated[
-        list[KernelName] | None, Option(case_sensitive=False, help="By default, several are tried.")
+        list[KernelName] | None,
+        _model(
+            case_sensitive=False,
+            metavar="NAME",
+            help=f"One of {', '.join(ON_FEATURES)}. By default, several are tried.",
+        ),
     ] = None,
     cost: Annotated[
-        list[float] | None, Option("-C", "-c", "--C", help="The price of a margin error.")
+        list[float] | None,
+        _number("-C", "-c", "--C", help="The price of a margin error. Larger fits more closely."),
     ] = None,
     gamma: Annotated[
-        list[str] | None, Option("--gamma", "-g", help="A number, 'scale' or 'auto'.")
+        list[str] | None,
+        _number("--gamma", "-g", help="A number, 'scale' or 'auto'. Larger is a narrower kernel."),
     ] = None,
-    degree: Annotated[list[int] | None, Option(help="Of the poly kernel. Default: 3.")] = None,
-    coef0: Annotated[float, Option(help="The constant in the poly and sigmoid kernels.")] = 0.0,
+    degree: Annotated[
+        list[int] | None, _model(metavar="N", help="The poly kernel's degree. Default: 3.")
+    ] = None,
+    coef0: Annotated[float, _number(help="The constant in the poly and sigmoid kernels.")] = 0.0,
     epsilon: Annotated[
-        float | None, Option(help="Regression errors that are free, in standard deviations.")
+        float | None, _number(help="Regression errors up to so many standard deviations are free.")
     ] = None,
-    nu: Annotated[float | None, Option(help="The share of outliers. Default: 0.05.")] = None,
+    nu: Annotated[float | None, _number(help="The share of outliers. Default: 0.05.")] = None,
     balanced: Annotated[
-        bool, Option("--balanced", help="Give classes equal total weight.")
+        bool, options.rare("--balanced", help="Give the classes equal total weight.")
     ] = False,
     scoring: Annotated[
-        str | None, Option(help="What the search maximises: a scorer of scikit-learn.")
+        str | None,
+        _model(metavar="NAME", help="What the search maximises: a scorer of scikit-learn."),
     ] = None,
     positive: options.Positive = None,
     threshold: Annotated[
         str | None,
-        Option(
+        options.rare(
+            metavar="RULE",
             help="Predict the positive class from this probability up; or from the one that does "
-            "best on held-out rows by f1, f2, balanced_accuracy, recall=0.9 or the like."
+            "best on held-out rows by f1, f2, balanced_accuracy, recall=0.9 or the like.",
         ),
     ] = None,
-    estimate: Annotated[bool | None, Option(help="Score on held-out rows.")] = None,
-    proba: Annotated[bool | None, Option(help="Fit probabilities, for predict --proba.")] = None,
-    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Draws the folds.")] = 0,
-    tol: Annotated[float, Option(help="The largest KKT violation to accept.")] = 1e-3,
-    max_time: Annotated[float | None, Option(help="Seconds for the whole command.")] = None,
+    estimate: Annotated[
+        bool | None, options.machine(help="Whether to spend time on scoring held-out rows.")
+    ] = None,
+    proba: Annotated[
+        bool | None, options.machine(help="Whether to fit probabilities, for predict --proba.")
+    ] = None,
+    seed: Annotated[
+        int, _model(min=0, max=2**32 - 1, metavar="N", help="Draws the held-out rows.")
+    ] = 0,
+    tol: Annotated[
+        float, _number(help="How near the optimum to stop: the largest KKT violation.")
+    ] = 1e-3,
+    max_time: Annotated[
+        float | None,
+        options.machine(metavar="SECONDS", help="For the whole command. A model is always saved."),
+    ] = None,
     local: Annotated[
         bool | None,
-        Option(
+        options.machine(
             "--local/--exact",
-            help="An SVM for each cell of the rows, or one for all. By default, as time allows.",
+            help="Fit an SVM to each cluster of nearby rows, which is quick on large tables; or "
+            "one to all the rows. By default, as time allows.",
         ),
     ] = None,
-    cache_size: Annotated[float | None, Option(help="Megabytes for stored kernel values.")] = None,
+    cache_size: Annotated[
+        float | None, options.machine(metavar="MB", help="Memory for stored kernel values.")
+    ] = None,
     jobs: options.Jobs = None,
     device: options.Device = "cpu",
     scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Work on this Dask cluster.")
+        str | None, options.machine(metavar="ADDRESS", help="Work on this Dask cluster.")
     ] = None,
     encoding: options.Encoding = None,
     separator: options.Separator = None,
@@ -197,8 +228,10 @@ def train(
 ) -> None:
     """Prepare the data, search for the best model, estimate the score, and save the model.
 
+    For most tables this is enough: widemargin train customers.csv --target churn -o churn.wm
+
     A value for -C or --gamma skips the search. Repeat -C, --gamma, --kernel or --degree to search
-    among those values. Options that name a column can be repeated too.
+    among those values. Repeat --ignore, --categorical, --numeric or --text for more columns.
     """
     given, deadline = dict(locals()), perf_counter() + (max_time or math.inf)
     check_output(output, data)
