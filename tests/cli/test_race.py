@@ -14,6 +14,7 @@ from widemargin import SVC, LinearSVC, LocalSVC, load
 from widemargin.tables import TableModel
 from widemargin.tables.preparing.ranks import apply_ranks, fit_ranks
 from widemargin.tables.training import candidates, time_budget, trainer
+from widemargin.tables.training.candidates import in_own_span
 from widemargin.tuning import entrant
 
 QUICK = "-o model --no-estimate --no-proba"
@@ -149,3 +150,11 @@ def test_the_estimate_of_a_race_on_noise_is_chance(run, monkeypatch):
     assert run("train train.csv -o model")[0] == 0
     _, _, low, high, *_ = load("model").summary_["scores"][0]
     assert low < 0.5 < high
+
+
+def test_rows_in_their_own_span_keep_their_distances():
+    X = np.random.default_rng(0).normal(size=(20, 500))
+    X[1] = X[0]
+    turned = in_own_span(X)
+    assert turned.shape == (20, 20)
+    np.testing.assert_allclose(turned @ turned.T, X @ X.T, atol=1e-6)

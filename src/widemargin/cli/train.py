@@ -73,8 +73,9 @@ def _describe(loaded: Any, model: Any, X: Any) -> None:
     if hasattr(model, "encoder_"):
         columns = model.encoder_.describe()
         if len(columns) > _MOST_COLUMNS:
-            say("`widemargin info` will list all the columns; these are not plain numbers:")
             columns = columns[~columns["treatment"].str.fullmatch("a number[^;]*")]
+            others = "; these are not plain numbers:" * bool(len(columns))
+            say(f"`widemargin info` will list all the columns{others}")
         say_table(columns.itertuples(index=False))
 
 

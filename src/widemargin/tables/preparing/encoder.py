@@ -102,16 +102,16 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         for name, kind in given.items():
             if name not in frame or kind not in KINDS:
                 raise ValueError(f"kinds maps columns to {listed(KINDS)}, not {name!r} to {kind!r}")
-        parser = ValueParser(habits=self.habits)
+        parser, names = ValueParser(habits=self.habits), frame.columns.tolist()
         kinds = infer_kinds(frame.drop(columns=list(given)), parser.missing) | given
-        kinds = {name: cell_kind(kinds[name]) for name in frame if kinds[name] not in SET_ASIDE}
+        kinds = {name: cell_kind(kinds[name]) for name in names if kinds[name] not in SET_ASIDE}
         values = parser.convert(frame, kinds)
         for name in values.select_dtypes("category"):
             if frame[name].dtype != "category":  # whose categories are taken as declared
                 values[name] = without_gap_marks(values[name])
         made = make_plans(values, kinds, self.scale, self.damp, self.elapsed, given, self.n_jobs)
         made |= {name: grouping(name) for name, kind in given.items() if kind == "group"}
-        plans = [made.get(name) or unused(name, "as asked") for name in frame]
+        plans = [made.get(name) or unused(name, "as asked") for name in names]
         if all(plan["kind"] == "unused" for plan in plans):
             causes = "".join(f"; {shown(plan['name'])} was {plan['note']}" for plan in plans[:5])
             advice = "; --text reads a column as free text" * ("identifier, with" in causes)
@@ -142,7 +142,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         is_array = not isinstance(X, pd.DataFrame) and isinstance(frame.columns, pd.RangeIndex)
         if is_array and frame.shape[1] == len(names):
             frame = frame.set_axis(names, axis=1)
-        frame = frame[require_names(names, kinds, frame.columns)].set_axis(list(kinds), axis=1)
+        frame = frame[require_names(names, kinds, frame.columns.tolist())].set_axis(
+            list(kinds), axis=1
+        )
         return ValueParser(habits=self.habits_).convert(frame, kinds)
 
     def transform(self, X: Any, sparse: bool | None = None) -> Any:

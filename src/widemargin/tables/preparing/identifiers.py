@@ -6,7 +6,7 @@ that recurs is no feature, and its rows stay in one fold.
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain
 from typing import Any
 
@@ -45,6 +45,7 @@ _MOST_COMPARED = 60  # columns at each end of the table
 _LARGEST_GROUP = 1 / 3  # of the rows; with a larger one, folds would be too uneven
 
 
+@lru_cache(1 << 17, typed=True)  # each fold asks again, of every column
 def _words(name: Any) -> str:
     spaced = re.sub(r"(?<=[^\WA-Z_])(?=[A-Z])", " ", str(name))
     return re.sub(r"[\s_.:-]+", " ", spaced).strip().lower()

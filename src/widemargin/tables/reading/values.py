@@ -141,8 +141,9 @@ class ValueParser:
         """As `convert`, but a cell that cannot be read is left empty, and reported."""
         if self.learns:
             self.habits |= {"units": {}, "largest": {}, "readings": {}, "latest": {}}
-        columns = self._read_typed(frame, kinds)
-        typed = {name for name, dtype in frame.dtypes.items() if dtype.kind in "iuf"}
+        types = {name: dtype.kind for name, dtype in frame.dtypes.to_dict().items()}
+        columns = self._read_typed(frame, kinds, types)
+        typed = {name for name, kind in types.items() if kind in "iuf"}
         ready = {*columns, *typed.intersection(_named(kinds, "number"))}
         cells = cell_arrays(frame, [name for name in kinds if name not in ready])
         faults = self._read_written(cells, kinds, frame.__getitem__, columns)
@@ -161,8 +162,9 @@ class ValueParser:
         """
         typed = frame[[name for name in names if name not in read]]
         are_floats = typed.shape[1] == len(names) and (typed.dtypes == np.float64).all()
-        if are_floats and not (self.learns or self.missing):
-            return typed.to_numpy().T
+        if are_floats:
+            floats = typed.to_numpy().T
+            return floats.copy() if self.learns or self.missing else floats
         numbers, given = np.empty((len(names), len(frame))), iter(typed.items())
         for row, name in zip(numbers, names, strict=True):
             row[:] = (
@@ -195,9 +197,10 @@ class ValueParser:
         days = {name: _whole_seconds(np.array(columns[name])) / DAY_SECONDS for name in dates}
         return Values(numbers.T, days, texts)
 
-    def _read_typed(self, frame: pd.DataFrame, kinds: Mapping[Any, str]) -> dict[Any, Any]:
+    def _read_typed(
+        self, frame: pd.DataFrame, kinds: Mapping[Any, str], types: Mapping[Any, str]
+    ) -> dict[Any, Any]:
         """The categories, and the dates and durations whose types leave nothing to parse."""
-        types = {name: dtype.kind for name, dtype in frame.dtypes.items()}
         columns: dict[Any, Any] = {}
         for name, kind in kinds.items():
             if kind == "text":

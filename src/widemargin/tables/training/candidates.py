@@ -24,6 +24,8 @@ _RBF = Candidate("rbf", C=8.0, separation=0.5)  # for smooth ones
 
 _MOST_SCALES = 256  # more columns are pixels or embeddings, which are alike by nature
 _WIDE = 100  # features, from which a linear model may well be the best
+_OVERWIDE = 4  # features for each row, from which the rows are first turned into their own span
+_JITTER = 1e-12  # of the trace; it lets equal rows be factorised
 _RACE_ROWS = 500, 4000  # the least and the most for the first round
 _RACE_SECONDS = 0.01  # for all the kernel values among those rows
 _PASSES = 6  # over the kernel matrix, in a typical exact fit
@@ -46,6 +48,17 @@ def exact_seconds(X: Matrix) -> float:
 def cells_pay(X: Matrix) -> bool:
     """Whether a local model would be much quicker. In many dimensions its cells must be large."""
     return X.shape[0] > _LEAST_CELLS * choose_cell_size(X, np.arange(X.shape[0]), None, 1.0)
+
+
+def in_own_span(X: Matrix) -> Matrix:
+    """Rows with the same inner products, and so the same distances, on fewer features if that pays.
+
+    A few hundred samples of 50,000 genes then race as quickly as a small table.
+    """
+    if sp.issparse(X) or X.shape[1] < _OVERWIDE * X.shape[0]:
+        return X
+    products = X @ X.T
+    return np.linalg.cholesky(products + _JITTER * products.trace() * np.eye(len(X)))
 
 
 def race_rows(X: Matrix) -> int:

@@ -64,7 +64,7 @@ class TableTrainer:
 
     def _fit(self, choice: Choice, rows: np.ndarray, probability: bool = True) -> Any:
         began, part = perf_counter(), self.data.take(rows)
-        model, features = self.tuner.prepare(choice, part)
+        model, features = self.tuner.prepare(choice, rows)
         if not probability and self.data.task == CLASSIFICATION:
             model.estimator.set_params(probability=False)
         model.estimator.set_params(max_time=seconds_until(self.deadline, _FIT_SHARE))

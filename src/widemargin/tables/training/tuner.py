@@ -84,6 +84,7 @@ class Tuner:
         self._y: Any = data.y
         self.races, self.local = races, local
         self.so_far = Choice({})  # of the search that is running, or of the last
+        self._last: tuple[np.ndarray, tuple[Any, Any]] | None = None
 
     @property
     def aims_at_mean(self) -> bool:
@@ -99,7 +100,14 @@ class Tuner:
         """A model that is prepared on all the rows, without ranks, and its features."""
         return self._fit_encoding(self._data.X)
 
-    def prepare(self, choice: Choice, part: TrainingData) -> tuple[Any, Any]:
+    def _encoding(self, rows: np.ndarray) -> tuple[Any, Any]:
+        """As `whole`, for some rows. The last is kept, since a fit follows a search on the same."""
+        if self._last is None or not np.array_equal(rows, self._last[0]):
+            self._last, part = None, self._data.take(rows)
+            self._last = rows, self.whole if part is self._data else self._fit_encoding(part.X)
+        return self._last[1]
+
+    def prepare(self, choice: Choice, rows: np.ndarray) -> tuple[Any, Any]:
         """A model of this choice that is ready for `fit_estimator`, and the features for that."""
         estimator, setting = clone(self._estimator), dict(choice.setting)
         if choice.primal:
@@ -107,7 +115,7 @@ class Tuner:
             del setting["kernel"]
         elif self.local:
             estimator = as_local(estimator)
-        model, X = self.whole if part is self._data else self._fit_encoding(part.X)
+        model, X = self._encoding(rows)
         model = copy.copy(model).set_params(estimator=estimator.set_params(**setting))
         return model.set_params(ranks=choice.ranks), model.with_ranks(X, choice.ranks)
 
@@ -162,7 +170,10 @@ class Tuner:
 
     def _run_race(self, search: Any, model: Any, X: Any, *arguments: Any) -> Race:
         entered = candidates.choose_candidates(model, X, search.device != "cpu")
-        race = Race(search, entered, candidates.scale_labels(model), candidates.race_rows(X))
+        labels = candidates.scale_labels(model)
+        if labels is None and not any(each.kernel == "laplacian" for each in entered):
+            X = candidates.in_own_span(X)
+        race = Race(search, entered, labels, candidates.race_rows(X))
         # Cells tell kernels apart at full density, but only more rows can test a linear model.
         grows = not self.local or entered[0].kernel == "linear"
         try:
@@ -197,7 +208,7 @@ class Tuner:
     ) -> Choice:
         """From these rows alone, and the first so many `folds` of them. See `so_far` too."""
         self.so_far, part, relations = Choice({}), self._data.take(rows), relations.of(rows)
-        model, X = self.prepare(Choice({}), part)
+        model, X = self.prepare(Choice({}), rows)
         splits = relations.time_splits() if part.follows_time else []
         splits = (splits[::-1] or relations.random_splits())[:folds]
         search = clone(self._search).set_params(cv=splits, refit=False)
