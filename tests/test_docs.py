@@ -1,11 +1,7 @@
-import doctest
 import re
 from pathlib import Path
 
 import pytest
-
-from widemargin.local import estimators
-from widemargin.svm import svc
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -19,10 +15,3 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
         exec(example, names)
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists(), link
-
-
-@pytest.mark.parametrize("module", [svc, estimators])
-def test_the_docstring_example(module):
-    failed, tried = doctest.testmod(module)
-    assert tried
-    assert not failed

@@ -88,7 +88,20 @@ EXAMPLES: dict[str, Callable[[], Example]] = {
 
 
 def example(name: str) -> Example:
-    """One of `EXAMPLES`, such as "six-points"."""
+    """A small data set to teach with, as the named tuple `(X, y, intercept, test)`.
+
+    Parameters
+    ----------
+    name : str
+        "six-points", "two-points", "playground", "held-out", "four-classes", "overlap", "moons",
+        "few-rows", "low-rank" or "counterexample".
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> bias.example("two-points").X.tolist()
+    [[2.0, 1.0], [-3.0, -3.0]]
+    """
     if name not in EXAMPLES:
         raise ValueError(f"There is no example {name!r}; choose from {', '.join(EXAMPLES)}.")
     return EXAMPLES[name]()

@@ -42,6 +42,13 @@ class Factorization:
         Its nuclear norm, and a dual bound that no completion can go below.
     scale : float
         The size of the factors' first entries.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> run = bias.factorize([[1, 2], [2, float("nan")]])
+    >>> run.matrices[-1].shape, bool(run.nuclear_norm[-1] >= run.lower_bound - 1e-3)
+    ((2, 2), True)
     """
 
     times: np.ndarray
@@ -146,6 +153,13 @@ def factorize(
     symmetric : bool, default=False
     seed : int or None, default=None
         Draws normal entries for the start. With None, it is `scale` times the identity.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> run = bias.factorize([[1, 2], [2, float("nan")]], symmetric=True)
+    >>> run.matrices[-1].round(1).tolist()  # of rank one
+    [[1.0, 2.0], [2.0, 4.0]]
     """
     return factorize_from(observed, [scale], symmetric=symmetric, seed=seed)[0]
 
@@ -157,7 +171,20 @@ def factorize_from(
     symmetric: bool = False,
     seed: int | None = None,
 ) -> list[Factorization]:
-    """`factorize` from each of several scales: by default, from large to tiny."""
+    """`factorize` from each of several starts. Other parameters are as there.
+
+    Parameters
+    ----------
+    scales : list of float or None, default=None
+        The sizes of the starts. By default, from large to tiny.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> runs = bias.factorize_from([[1, 2], [2, float("nan")]], [1, 0.001], symmetric=True)
+    >>> bool(runs[0].nuclear_norm[-1] > runs[1].nuclear_norm[-1])
+    True
+    """
     observed = np.array(observed, np.float64)
     target = _symmetric_form(observed, symmetric)
     known, target = ~np.isnan(target), np.nan_to_num(target)

@@ -43,6 +43,13 @@ class Limit(NamedTuple):
     penalty : Penalty or None
         With weight decay the weights stay finite, and minimise the loss plus this. Then `norm`
         is None.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> limit = bias.SteepestDescent("l1").limit
+    >>> limit.norm, limit.penalty
+    ('l1', None)
     """
 
     norm: str | None

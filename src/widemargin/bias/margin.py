@@ -54,6 +54,15 @@ class MaxMargin:
         The sum of q x y, or of q x (e_own - e_rival), over each example's constraints.
     support : array
         The support vectors: the rows whose constraints are active.
+    classes : array
+        The labels, sorted.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> best = bias.max_margin([[1], [2], [4], [7], [9]], list("AAABB"), intercept=True)
+    >>> round(best.margin, 6), best.support.tolist(), best.certified
+    (1.5, [2, 3], True)
     """
 
     norm: str
@@ -303,6 +312,7 @@ def max_margin(X: Any, y: Any, norm: NormLike = "l2", intercept: bool = False) -
 
     Examples
     --------
+    >>> from widemargin.bias import max_margin
     >>> best = max_margin([[2, 1], [-3, -3]], [1, -1], "linf")
     >>> best.direction.round(9).tolist(), round(best.margin, 9), best.unique
     ([1.0, 1.0], 3.0, True)

@@ -39,6 +39,18 @@ class Trace:
         What theory predicts.
     norm : str
         The norm of `length`, `margin` and `gap`: the limit's, or else the optimiser's own.
+    loss_name : str
+    widest, minima
+        The data's widest margins and least losses, which are solved on first use.
+    test : Points or None
+        The held-out data.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> path = bias.trace([[2, 1], [-3, -3]], [1, -1], bias.GradientDescent(0.5), 1000)
+    >>> bool(path.angle[-1] < path.angle[0]), round(path.best.margin, 3)
+    (True, 2.236)
     """
 
     steps: np.ndarray

@@ -54,6 +54,22 @@ class Monitor:
         The loss that is reported; see `widemargin.bias.trace`. `limit` takes it that its mean is
         all that is trained on.
     test : (X, y) or None, default=None
+        Held-out data.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from widemargin import bias
+    >>> X, y = torch.tensor([[2.0, 1], [-3, -3]]), torch.tensor([1, 0])
+    >>> layer = torch.nn.Linear(2, 2, bias=False)
+    >>> optimizer = torch.optim.SGD(layer.parameters(), lr=0.5)
+    >>> with bias.Monitor(layer, optimizer, X, y) as monitor:
+    ...     for _ in range(100):
+    ...         optimizer.zero_grad()
+    ...         torch.nn.functional.cross_entropy(layer(X), y).backward()
+    ...         _ = optimizer.step()
+    >>> monitor.limit.norm, float(monitor.trace().accuracy[-1])
+    ('l2', 1.0)
     """
 
     def __init__(

@@ -105,6 +105,18 @@ class NetworkTrace:
         Of homogeneity; None if the network is not homogeneous.
     scores : callable
         The network's scores for new inputs: a column for each class, or one for two.
+    task : Points
+        The training data.
+    snapshots : list
+        What was recorded at each step; the measures are computed from these.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> X, y, *_ = bias.example("moons")
+    >>> path = bias.trace_network(X, y, bias.GradientDescent(), steps=100)
+    >>> path.degree, len(path.margin_in("l2")) == len(path.steps)
+    (3, True)
     """
 
     steps: np.ndarray

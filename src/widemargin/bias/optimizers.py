@@ -1,7 +1,6 @@
 """The optimisers: their settings, and the limit that theory predicts for those settings.
 
-Below, g is the gradient of the mean loss and t counts updates from 1. With `lr=None`, the step
-size is set from the longest row of the data, so that it is stable whatever the features' units.
+Below, g is the gradient of the mean loss and t counts updates from 1.
 """
 
 import math
@@ -32,7 +31,10 @@ _RULES = {
 
 @dataclass(frozen=True, repr=False)
 class Optimizer:
-    """What all optimisers share.
+    """What all optimisers share. In their formulas, g is the gradient of the mean loss.
+
+    `limit` says where theory expects a run to end. With `lr=None`, the step size is set from the
+    longest row of the data, so that it is stable whatever the features' units.
 
     Parameters
     ----------
@@ -42,6 +44,12 @@ class Optimizer:
         Each update takes the next so many rows from an endless series of shuffles.
     seed : int, default=0
         Draws the shuffles.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> bias.GradientDescent(batch_size=2).limit.norm, bias.GradientDescent(decay=2).limit.norm
+    ('l2', None)
     """
 
     _: KW_ONLY
@@ -102,7 +110,24 @@ class Optimizer:
 
 @dataclass(frozen=True, repr=False)
 class GradientDescent(Optimizer):
-    """m <- momentum m + g, and w <- w - lr m, as in `torch.optim.SGD`."""
+    """m <- momentum m + g, and w <- w - lr m, as in `torch.optim.SGD`.
+
+    `decay`, `batch_size` and `seed` are as in `Optimizer`.
+
+    Parameters
+    ----------
+    lr : float or None, default=None
+        The step size. By default, one that is stable on the data.
+    momentum : float in [0, 1), default=0
+    nesterov : bool, default=False
+        Whether to step along `g + momentum m` instead.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> bias.GradientDescent(momentum=0.9).limit.norm
+    'l2'
+    """
 
     lr: float | None = None
     momentum: float = 0.0
@@ -119,9 +144,25 @@ class GradientDescent(Optimizer):
 class SteepestDescent(Optimizer):
     """w <- w - lr |g|_dual D, where D is the unit vector in `norm` that best follows g.
 
-    "l1" is coordinate descent, with ties to the lowest index; "linf" is sign descent, with
-    sign(0) = 0; "spectral" is spectral descent. `normalized` drops the factor |g|_dual.
-    With `momentum`, m <- momentum m + g takes the place of g.
+    `decay`, `batch_size` and `seed` are as in `Optimizer`.
+
+    Parameters
+    ----------
+    norm : {"l1", "l2", "linf", "spectral", "nuclear"} or float, default="l2"
+        "l1" is coordinate descent, with ties to the lowest index; "linf" is sign descent, with
+        sign(0) = 0; "spectral" is spectral descent. A number is the p of an lp norm.
+    lr : float or None, default=None
+        The step size. By default, one that is stable on the data.
+    normalized : bool, default=False
+        Whether to drop the factor |g|_dual.
+    momentum : float in [0, 1), default=0
+        m <- momentum m + g takes the place of g.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> bias.SteepestDescent("linf").limit.norm
+    'linf'
     """
 
     norm: NormLike = "l2"
@@ -152,7 +193,25 @@ class SteepestDescent(Optimizer):
 
 @dataclass(frozen=True, repr=False)
 class Adam(Optimizer):
-    """As `torch.optim.Adam`, without weight decay. `eps` may be 0."""
+    """As `torch.optim.Adam`, without weight decay.
+
+    `decay`, `batch_size` and `seed` are as in `Optimizer`.
+
+    Parameters
+    ----------
+    lr : float or None, default=None
+        The step size. By default, one that is stable on the data.
+    beta1, beta2 : float in [0, 1), default=0.9 and 0.999
+        How slowly the averages of g, and of its square, forget.
+    eps : float, default=1e-8
+        Added to the root of the second. It may be 0, which changes the limit.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> bias.Adam().limit.norm, bias.Adam(eps=0, decay=0.5).limit.norm
+    ('l2', 'linf')
+    """
 
     lr: float | None = None
     beta1: float = 0.9
@@ -181,7 +240,19 @@ class Adam(Optimizer):
 class AdamW(Adam):
     """As `torch.optim.AdamW`: w <- (1 - lr weight_decay) w, and then Adam's step.
 
-    The weights stay finite, so the limit is no widest margin but a minimum: see `Penalty`.
+    The weights stay finite, so the limit is no widest margin, but the minimum of the loss under
+    `limit.penalty`. Other parameters are those of `Adam`.
+
+    Parameters
+    ----------
+    weight_decay : float, default=0.01
+        Every weight stays within 1 over this.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> bias.AdamW(weight_decay=0.1).limit.penalty.radius
+    10.0
     """
 
     weight_decay: float = 0.01
@@ -204,8 +275,25 @@ class AdamW(Adam):
 class Muon(Optimizer):
     """w <- w - lr UV', where USV' is the gradient's momentum.
 
-    `newton_schulz` is the number of rounds of the usual quintic that stand in for the polar
-    factor UV', or 0 for the exact one. There is no weight decay, and lr ignores the shape of w.
+    There is no weight decay, and lr ignores the shape of w.
+
+    `decay`, `batch_size` and `seed` are as in `Optimizer`.
+
+    Parameters
+    ----------
+    lr : float or None, default=None
+        The step size. By default, one that is stable on the data.
+    momentum : float in [0, 1), default=0.95
+    nesterov : bool, default=True
+        As in `GradientDescent`.
+    newton_schulz : int, default=0
+        The rounds of the usual quintic that stand in for the polar factor UV'; 0 for the exact one.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> bias.Muon(decay=0.5).limit.norm, bias.Muon(decay=0.5, newton_schulz=5).limit.norm
+    ('spectral', None)
     """
 
     lr: float | None = None
@@ -233,7 +321,22 @@ class Muon(Optimizer):
 
 @dataclass(frozen=True, repr=False)
 class MirrorDescent(Optimizer):
-    """With the potential |w|_p^p / p: gradient descent on sign(w) |w|^(p - 1)."""
+    """With the potential |w|_p^p / p: gradient descent on sign(w) |w|^(p - 1).
+
+    `decay`, `batch_size` and `seed` are as in `Optimizer`.
+
+    Parameters
+    ----------
+    p : float above 1, default=3
+    lr : float or None, default=None
+        The step size. By default, one that is stable on the data.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> bias.MirrorDescent(p=3).limit.norm
+    'l3'
+    """
 
     p: float = 3.0
     lr: float | None = None
@@ -253,10 +356,26 @@ class MirrorDescent(Optimizer):
 
 @dataclass(frozen=True, repr=False)
 class NormalizedGradientDescent(Optimizer):
-    """w <- w + lr Z'q, where q is each example's share of the gradient.
+    """w <- w + lr Z'q, where Z is the rows times their labels, and q their shares of the gradient.
 
     For the exponential loss, which is the default here, that is the gradient over the loss.
-    With `accelerated`, m <- (m + Z'q) (t - 1) / t, and w <- w + lr (m + Z'q).
+
+    `decay`, `batch_size` and `seed` are as in `Optimizer`.
+
+    Parameters
+    ----------
+    lr : float or None, default=None
+        The step size. By default, one that is stable on the data.
+    accelerated : bool, default=False
+        If true, m <- (m + Z'q) (t - 1) / t, and w <- w + lr (m + Z'q).
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> X, y, *_ = bias.example("six-points")
+    >>> path = bias.trace(X, y, bias.NormalizedGradientDescent(accelerated=True), steps=1000)
+    >>> bool(path.angle[-1] < 0.01)  # degrees from the SVM
+    True
     """
 
     lr: float | None = None
@@ -279,7 +398,21 @@ class NormalizedGradientDescent(Optimizer):
 
 @dataclass(frozen=True, repr=False)
 class GradientFlow(Optimizer):
-    """dw/dt = -lr g, integrated in ln t, so that `steps` is a time and may be as much as 1e300."""
+    """dw/dt = -lr g, integrated in ln t, so that `steps` is a time and may be as much as 1e300.
+
+    The keywords of `Optimizer` must keep their defaults.
+
+    Parameters
+    ----------
+    lr : float, default=1
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> path = bias.trace([[2, 1], [-3, -3]], [1, -1], bias.GradientFlow(), steps=1e100)
+    >>> bool(path.angle[-1] < 0.2)  # degrees from the SVM
+    True
+    """
 
     lr: float = 1.0
 

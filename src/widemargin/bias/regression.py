@@ -28,7 +28,25 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class LeastSquares:
-    """The path of an optimiser on the loss mean((Xw - y)^2) / 2."""
+    """The path of an optimiser on the loss mean((Xw - y)^2) / 2.
+
+    Attributes
+    ----------
+    steps : array
+    weights : array (steps, features)
+    loss : array (steps,)
+    min_norm : array (features,)
+        The shortest of the best fits.
+    optimizer : Optimizer
+    start : array (features,)
+        The first weights.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> bias.least_squares([[1, 2]], [5], bias.GradientDescent(), 100).min_norm.round(6).tolist()
+    [1.0, 2.0]
+    """
 
     steps: np.ndarray
     weights: np.ndarray  # (steps, features)
@@ -104,6 +122,21 @@ def least_squares(
     Gradient descent, with or without momentum and mini-batches, moves only within the span of
     the rows. So from zero it finds that solution, and from elsewhere it keeps the part of `start`
     that the rows cannot see. Adam and sign descent leave the span.
+
+    Parameters
+    ----------
+    X : array or sparse matrix (examples, features)
+    y : array (examples,)
+        The quantities to fit.
+    optimizer, steps, start, watch
+        As in `trace`.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> run = bias.least_squares([[1, 2]], [5], bias.GradientDescent(), steps=1000)
+    >>> run.weights[-1].round(6).tolist()  # the shortest of the exact fits
+    [1.0, 2.0]
     """
     X = check_points(X)
     y = check_quantities(None, y, X.shape[0])

@@ -48,6 +48,14 @@ class Experiment:
     """One data set for several optimisers to run on, so that each widest margin is solved once.
 
     The parameters are those of `trace`. `widest[norm]` is the data's `MaxMargin` in a norm.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> experiment = bias.Experiment([[2, 1], [-3, -3]], [1, -1])
+    >>> path = experiment.trace(bias.GradientDescent(), 100)
+    >>> path.best is experiment.widest["l2"]
+    True
     """
 
     def __init__(
@@ -132,7 +140,7 @@ def trace(
 
     Examples
     --------
-    >>> from widemargin.bias import GradientDescent
+    >>> from widemargin.bias import GradientDescent, trace
     >>> path = trace([[2, 1], [-3, -3]], [1, -1], GradientDescent(0.5), 1e6)
     >>> path.limit.norm, path.angle[-1].round(6).item()
     ('l2', 2.074123)
@@ -142,7 +150,22 @@ def trace(
 
 
 def scoreboard(traces: Mapping[str, Trace], norms: Iterable[NormLike]) -> "pd.DataFrame":
-    """Optimisers against norms: the share of each norm's widest margin that each run ended with."""
+    """Optimisers against norms: the share of each norm's widest margin that each run ended with.
+
+    Parameters
+    ----------
+    traces : dict of Trace
+        The runs, by name.
+    norms : list of str or float
+        As in `max_margin`.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> path = bias.trace([[2, 1], [-3, -3]], [1, -1], bias.SteepestDescent("linf"), 100)
+    >>> bias.scoreboard({"sign": path}, ["l2", "linf"]).loc["sign"].round(3).to_dict()
+    {'l2': 0.949, 'linf': 1.0}
+    """
     import pandas as pd
 
     columns = {

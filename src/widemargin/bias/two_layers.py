@@ -78,6 +78,14 @@ def trace_network(
         Draws the first weights.
     intercept : bool, default=True
         Whether the hidden units have biases. The outputs have none: it would end the homogeneity.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> X, y, *_ = bias.example("moons")
+    >>> path = bias.trace_network(X, y, bias.GradientDescent(), steps=1000)
+    >>> bool(path.loss[-1] < path.loss[0])
+    True
     """
     rules.check_values("trace_network", {"hidden": hidden, "seed": seed}, _RULES)
     task, test = Points.of(X, y, bool(intercept)), check_test(test)

@@ -47,6 +47,14 @@ def patch_sklearn() -> None:
     """Make the names of `sklearn.svm` mean widemargin's estimators, until `unpatch_sklearn`.
 
     That holds in the modules that have imported them already, and in joblib's workers.
+
+    Examples
+    --------
+    >>> import sklearn.svm, widemargin
+    >>> widemargin.patch_sklearn()
+    >>> sklearn.svm.SVC is widemargin.SVC
+    True
+    >>> widemargin.unpatch_sklearn()
     """
     if _replaced:
         return
@@ -59,7 +67,16 @@ def patch_sklearn() -> None:
 
 
 def unpatch_sklearn() -> None:
-    """Undo `patch_sklearn`. A module that imported an estimator in between keeps widemargin's."""
+    """Undo `patch_sklearn`. A module that imported an estimator in between keeps widemargin's.
+
+    Examples
+    --------
+    >>> import sklearn.svm, widemargin
+    >>> widemargin.patch_sklearn()
+    >>> widemargin.unpatch_sklearn()
+    >>> sklearn.svm.SVC is widemargin.SVC
+    False
+    """
     if _replaced:
         joblib.register_parallel_backend("loky", LokyBackend)
     while _replaced:

@@ -200,8 +200,20 @@ def _from_sklearn(estimator: Any) -> Any:
 def to_sklearn(model: Any) -> Any:
     """A fitted estimator of `sklearn.svm` with the same answers, for tools that take no other.
 
-    A pipeline gives a pipeline, and a search its best estimator. Raises `ExportError` if
-    scikit-learn has no such model.
+    Raises `ExportError` if scikit-learn has no such model.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        A pipeline gives a pipeline, and a search its best estimator.
+
+    Examples
+    --------
+    >>> import sklearn.svm
+    >>> from widemargin import SVC, to_sklearn
+    >>> theirs = to_sklearn(SVC().fit([[0], [1]], ["no", "yes"]))
+    >>> type(theirs) is sklearn.svm.SVC, theirs.predict([[0.9]]).tolist()
+    (True, ['yes'])
     """
     return _convert(model, _to_sklearn)
 
@@ -209,6 +221,18 @@ def to_sklearn(model: Any) -> Any:
 def from_sklearn(model: Any) -> Any:
     """Our estimator with the answers of a fitted one of `sklearn.svm`, which it gives sooner.
 
-    Pipelines and searches go as in `to_sklearn`. The result has no certificate.
+    The result has no certificate.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        A pipeline gives a pipeline, and a search its best estimator.
+
+    Examples
+    --------
+    >>> import sklearn.svm
+    >>> from widemargin import from_sklearn
+    >>> from_sklearn(sklearn.svm.SVC().fit([[0], [1]], ["no", "yes"])).predict([[0.9]]).tolist()
+    ['yes']
     """
     return _convert(model, _from_sklearn)

@@ -156,7 +156,22 @@ def _checksum(description: str, arrays: Arrays) -> str:
 
 
 def save(model: Any, path: StrPath) -> None:
-    """Write a fitted model to `path`. If that fails, a file already there is left whole."""
+    """Write a fitted model to a file that holds no code.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        Any of widemargin's, alone or in a `Pipeline` with scikit-learn's scalers.
+    path : str or path
+        If writing fails, a file already there is left whole.
+
+    Examples
+    --------
+    >>> from widemargin import SVC, load, save
+    >>> save(SVC(C=3).fit([[0], [1]], ["no", "yes"]), "model.wm")
+    >>> load("model.wm")
+    SVC(C=3)
+    """
     arrays: Arrays = {}
     description = json.dumps(_encode(model, arrays), allow_nan=False)
     check_is_fitted(model)
@@ -170,7 +185,20 @@ def save(model: Any, path: StrPath) -> None:
 
 
 def load(path: StrPath) -> Any:
-    """The model that `save` or `svm-train` wrote. Raises ValueError for any other file."""
+    """The model in a file. No code from the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+        A file from `save`, `widemargin train` or `svm-train`. Any other raises `ValueError`.
+
+    Examples
+    --------
+    >>> from widemargin import SVC, load, save
+    >>> save(SVC().fit([[0], [1]], ["no", "yes"]), "model.wm")
+    >>> load("model.wm").predict([[0.9]]).tolist()
+    ['yes']
+    """
     with open(path, "rb") as file:
         if not file.seekable():
             raise ValueError(f"{path} is a pipe; a model must be read from a file.")

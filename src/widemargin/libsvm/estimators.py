@@ -27,8 +27,21 @@ _TYPES = {kind: name for name, kind in _ESTIMATORS.items()} | {BudgetSVC: "c_svc
 def load_libsvm(path: StrPath, *, zero_based: bool | None = None) -> Any:
     """An estimator that predicts as a LIBSVM model file does, on rows of any width.
 
-    Index 1 is column 0 of X, unless `zero_based`; by default, that is whether any support vector
-    has index 0. The file does not keep C, nu or a certificate, so neither does the estimator.
+    The file does not keep C, nu or a certificate, so neither does the estimator.
+
+    Parameters
+    ----------
+    path : str or path
+    zero_based : bool or None, default=None
+        Whether column 0 of X is index 0, and not 1. By default, whether any support vector has
+        index 0.
+
+    Examples
+    --------
+    >>> from widemargin import SVC, load_libsvm, save_libsvm
+    >>> save_libsvm(SVC().fit([[0], [1]], [-1, 1]), "svc.model")
+    >>> int(load_libsvm("svc.model").predict([[0.9]])[0])
+    1
     """
     svm_type, model, noise, marks = read_model(path)
     function, labels, first = model.function, model.classes, 1
@@ -66,6 +79,20 @@ def save_libsvm(estimator: Any, path: StrPath) -> None:
     """Write a kernel estimator as a LIBSVM model file, unless that would change its answers.
 
     Column 0 of X becomes index 1, or what it was in the file that the estimator came from.
+
+    Parameters
+    ----------
+    estimator : fitted kernel estimator
+        With one of LIBSVM's kernels and one gamma. Its classes must be integers.
+    path : str or path
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from widemargin import SVC, save_libsvm
+    >>> save_libsvm(SVC().fit([[0], [1]], [-1, 1]), "svc.model")
+    >>> Path("svc.model").read_text().splitlines()[:2]
+    ['svm_type c_svc', 'kernel_type rbf']
     """
     if type(estimator) not in _TYPES:
         kinds = ", ".join(kind.__name__ for kind in _TYPES)

@@ -31,6 +31,12 @@ class LocalSVC(LocalSVM, KernelClassifier):
     the nearest ones outside, and answers for the new rows that fall in it. This is not the model
     that `SVC` gives, though it is usually about as accurate.
 
+    Other parameters are those of `SVC`, without `kernel="precomputed"`. `cache_size` and `max_iter`
+    hold for each cell.
+
+    `classes_`, `class_weight_`, `has_weight_`, `gamma_`, `fit_status_` and `n_kernel_values_` are
+    as in `SVC`. `n_iter_` is the most steps that any problem took.
+
     Parameters
     ----------
     cell_size : int or "auto", default="auto"
@@ -39,9 +45,6 @@ class LocalSVC(LocalSVM, KernelClassifier):
     overlap : float, default=1.0
         How many outside rows a cell is also trained on, as a multiple of its own.
 
-    The other parameters are those of `SVC`, without `kernel="precomputed"`. `cache_size` and
-    `max_iter` hold for each cell.
-
     Attributes
     ----------
     kkt_violation_, duality_gap_ : float
@@ -49,9 +52,6 @@ class LocalSVC(LocalSVM, KernelClassifier):
     n_cells_, cell_size_ : int
     support_, support_vectors_
         The rows that support any cell.
-
-    `classes_`, `class_weight_`, `has_weight_`, `gamma_`, `fit_status_` and `n_kernel_values_` are
-    as in `SVC`. `n_iter_` is the most steps that any problem took.
 
     Examples
     --------
@@ -144,9 +144,19 @@ class LocalSVC(LocalSVM, KernelClassifier):
 
 
 class LocalSVR(LocalSVM, KernelRegressor):
-    """An `SVR` for each cell of the data. See `LocalSVC`; the other parameters are those of `SVR`.
+    """An `SVR` for each cell of the data.
 
+    `cell_size` and `overlap` are as in `LocalSVC`, and the other parameters as in `SVR` and `SVC`.
     Predictions can jump at the boundary between two cells. A larger `overlap` makes that less.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from widemargin import LocalSVR
+    >>> X = np.linspace(0, 20, 1000)[:, None]
+    >>> model = LocalSVR(gamma=1, cell_size=200).fit(X, np.sin(X[:, 0]))
+    >>> model.n_cells_ >= 5, model.score(X, np.sin(X[:, 0])) > 0.95
+    (True, True)
     """
 
     epsilon: float

@@ -146,6 +146,14 @@ class LocalSVCCV(LocalSearchCV, SVCCV):
     Only the first split of `cv` is used. A number k holds out a random k-th of the rows, keeping
     groups and copies together. The scores are of the held rows in a few cells, and favour hard
     ones. They compare settings, and do not estimate the score on new rows.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from widemargin import LocalSVCCV
+    >>> X, y = make_moons(1000, noise=0.1, random_state=0)
+    >>> LocalSVCCV(Cs=[1], gammas=[0.001, 4], cell_size=300).fit(X, y).best_params_["gamma"]
+    4.0
     """
 
     _plain = LocalSVC
@@ -178,7 +186,19 @@ class LocalSVCCV(LocalSearchCV, SVCCV):
 
 
 class LocalSVRCV(LocalSearchCV, SVRCV):
-    """A `LocalSVR` that is tuned on a few whole cells. See `LocalSVCCV` and `SVRCV`."""
+    """A `LocalSVR` that is tuned on a few whole cells, as `LocalSVCCV` is.
+
+    The parameters are those of `SVRCV`, with `cell_size` and `overlap` as in `LocalSVC`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from widemargin import LocalSVRCV
+    >>> X = np.linspace(0, 20, 1000)[:, None]
+    >>> search = LocalSVRCV(Cs=[1], gammas=[0.001, 1], cell_size=300).fit(X, np.sin(X[:, 0]))
+    >>> search.best_params_["gamma"]
+    1.0
+    """
 
     _plain = LocalSVR
 

@@ -27,6 +27,18 @@ from widemargin.plots.bias_axes import (
 )
 from widemargin.plots.page import Section, write_page
 
+__all__ = [
+    "angles",
+    "excess",
+    "held_out",
+    "lengths",
+    "margins",
+    "shares",
+    "side_by_side",
+    "turning",
+    "write_bias_report",
+]
+
 _ROUNDING = 1e-12  # of a loss
 _MOST_POINTS = 1500
 _MOST_CURVES = 60
@@ -64,6 +76,20 @@ def turning(path: Trace, ax: Axes | None = None) -> Axes:
 
     Beyond two weights (or two features and an intercept), it shows the plane in which the
     boundary turns most. Of several classes, it shows the pair that most limits the margin.
+
+    Parameters
+    ----------
+    path : Trace
+    ax : Axes or None, default=None
+        Where to draw; by default, a new figure. It is returned.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> from widemargin.plots.bias import turning
+    >>> X, y, *_ = bias.example("six-points")
+    >>> path = bias.trace(X, y, bias.GradientDescent(), 100)
+    >>> ax = turning(path)
     """
     ax, task = axes_or_new(ax), path.task
     pair, normals, best = _busiest_pair(path)
@@ -110,7 +136,23 @@ def turning(path: Trace, ax: Axes | None = None) -> Axes:
 
 
 def angles(traces: Mapping[str, Trace], ax: Axes | None = None) -> Axes:
-    """Each run's angle to its predicted limit; dotted where that is one of several optima."""
+    """Each run's angle to its predicted limit; dotted where that is one of several optima.
+
+    Parameters
+    ----------
+    traces : dict of Trace
+        The runs, by name.
+    ax : Axes or None, default=None
+        Where to draw; by default, a new figure. It is returned.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> from widemargin.plots.bias import angles
+    >>> X, y, *_ = bias.example("six-points")
+    >>> path = bias.trace(X, y, bias.GradientDescent(), 100)
+    >>> ax = angles({"gd": path})
+    """
     ax = axes_or_new(ax)
     for place, (name, path) in enumerate(traces.items()):
         if path.limit.norm or path.limit.penalty:
@@ -123,7 +165,23 @@ def angles(traces: Mapping[str, Trace], ax: Axes | None = None) -> Axes:
 
 
 def margins(traces: Mapping[str, Trace], ax: Axes | None = None) -> Axes:
-    """Each run's margin, as a share of the widest in its own norm."""
+    """Each run's margin, as a share of the widest in its own norm.
+
+    Parameters
+    ----------
+    traces : dict of Trace
+        The runs, by name.
+    ax : Axes or None, default=None
+        Where to draw; by default, a new figure. It is returned.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> from widemargin.plots.bias import margins
+    >>> X, y, *_ = bias.example("six-points")
+    >>> path = bias.trace(X, y, bias.GradientDescent(), 100)
+    >>> ax = margins({"gd": path})
+    """
     ax, ends = axes_or_new(ax), []
     for place, (name, path) in enumerate(traces.items()):
         shares = path.attained(path.norm)
@@ -154,6 +212,20 @@ def shares(path: Trace, ax: Axes | None = None) -> Axes:
     """The points' shares of the gradient: those off the margin lose their say.
 
     A few points are stacked and named as in `turning`; many get a line each, on a log axis.
+
+    Parameters
+    ----------
+    path : Trace
+    ax : Axes or None, default=None
+        Where to draw; by default, a new figure. It is returned.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> from widemargin.plots.bias import shares
+    >>> X, y, *_ = bias.example("six-points")
+    >>> path = bias.trace(X, y, bias.GradientDescent(), 100)
+    >>> ax = shares(path)
     """
     ax, x = axes_or_new(ax), log_steps(path)
     support = path.best.support
@@ -171,7 +243,23 @@ def shares(path: Trace, ax: Axes | None = None) -> Axes:
 
 
 def excess(traces: Mapping[str, Trace], ax: Axes | None = None) -> Axes:
-    """How far each run's loss is above the least, on data that is not separable."""
+    """How far each run's loss is above the least, on data that is not separable.
+
+    Parameters
+    ----------
+    traces : dict of Trace
+        The runs, by name.
+    ax : Axes or None, default=None
+        Where to draw; by default, a new figure. It is returned.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> from widemargin.plots.bias import excess
+    >>> X, y, *_ = bias.example("overlap")
+    >>> path = bias.trace(X, y, bias.GradientDescent(), 100)
+    >>> ax = excess({"gd": path})
+    """
     ax = axes_or_new(ax)
     for name, path in traces.items():
         ax.semilogy(log_steps(path), np.clip(path.excess, _ROUNDING, 1e30), label=plain(name))
@@ -179,7 +267,23 @@ def excess(traces: Mapping[str, Trace], ax: Axes | None = None) -> Axes:
 
 
 def lengths(traces: Mapping[str, Trace], ax: Axes | None = None) -> Axes:
-    """The l2 length of each run's weights, which levels off only if the loss has a minimum."""
+    """The l2 length of each run's weights, which levels off only if the loss has a minimum.
+
+    Parameters
+    ----------
+    traces : dict of Trace
+        The runs, by name.
+    ax : Axes or None, default=None
+        Where to draw; by default, a new figure. It is returned.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> from widemargin.plots.bias import lengths
+    >>> X, y, *_ = bias.example("overlap")
+    >>> path = bias.trace(X, y, bias.GradientDescent(), 100)
+    >>> ax = lengths({"gd": path})
+    """
     ax = axes_or_new(ax)
     for name, path in traces.items():
         ax.plot(log_steps(path), path.length_in("l2"), label=plain(name))
@@ -190,7 +294,24 @@ def lengths(traces: Mapping[str, Trace], ax: Axes | None = None) -> Axes:
 def held_out(
     traces: Mapping[str, Trace | NetworkTrace], measure: str = "loss", ax: Axes | None = None
 ) -> Axes:
-    """Each run's held-out "loss" or "accuracy"."""
+    """Each run's held-out "loss" or "accuracy".
+
+    Parameters
+    ----------
+    traces : dict of Trace or NetworkTrace
+        Runs that were given `test`, by name.
+    measure : {"loss", "accuracy"}, default="loss"
+    ax : Axes or None, default=None
+        Where to draw; by default, a new figure. It is returned.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> from widemargin.plots.bias import held_out
+    >>> X, y, _, test = bias.example("held-out")
+    >>> path = bias.trace(X, y, bias.GradientDescent(), 100, test=test)
+    >>> ax = held_out({"gd": path}, "accuracy")
+    """
     ax = axes_or_new(ax)
     for name, path in traces.items():
         if (values := getattr(path, f"test_{measure}")) is None:
@@ -204,7 +325,24 @@ def held_out(
 
 
 def side_by_side(board: pd.DataFrame, ax: Axes | None = None, form: str = ".4f") -> Axes:
-    """A `scoreboard` of optimisers against norms, with the best of each column in bold."""
+    """A `scoreboard` of optimisers against norms, with the best of each column in bold.
+
+    Parameters
+    ----------
+    board : DataFrame
+    ax : Axes or None, default=None
+        Where to draw; by default, a new figure. It is returned.
+    form : str, default=".4f"
+        The format of the numbers.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> from widemargin.plots.bias import side_by_side
+    >>> X, y, *_ = bias.example("six-points")
+    >>> path = bias.trace(X, y, bias.GradientDescent(), 100)
+    >>> ax = side_by_side(bias.scoreboard({"gd": path}, ["l2", "linf"]))
+    """
     ax, values = axes_or_new(ax), board.to_numpy()
     low, top = values.min(axis=0), values.max(axis=0)
     ranks = 1 - (top - values) / np.maximum(top - low, 1e-3)
@@ -264,7 +402,25 @@ def held_out_sections(traces: Mapping[str, Trace | NetworkTrace]) -> Iterator[Se
 def write_bias_report(
     path: StrPath, title: str, traces: Mapping[str, Trace], norms: Iterable[NormLike]
 ) -> None:
-    """One HTML page on these runs, which share their data."""
+    """One HTML page on these runs, which share their data.
+
+    Parameters
+    ----------
+    path : str or path
+    title : str
+    traces : dict of Trace
+        The runs, by name.
+    norms : list of str or float
+        The norms to compare the runs in.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> from widemargin.plots.bias import write_bias_report
+    >>> X, y, *_ = bias.example("six-points")
+    >>> path = bias.trace(X, y, bias.GradientDescent(), 100)
+    >>> write_bias_report("bias.html", "Six points", {"gd": path}, ["l2"])
+    """
     separable = all(run.widest.separable for run in traces.values())
     sections = list(_overview(traces, norms)) if separable else [_settling(traces)]
     sections += held_out_sections(traces)

@@ -19,6 +19,8 @@ from widemargin.plots.bias import held_out_sections
 from widemargin.plots.bias_axes import log_steps, over_steps, step_table, two_panels
 from widemargin.plots.page import Section, write_page
 
+__all__ = ["boundary", "distances", "fits", "network_margins", "nuclear_norms", "singular_values"]
+
 _GRID = 250  # points a side
 _MOST_POINTS = 1500
 _MOST_VALUES = 5  # singular values
@@ -26,7 +28,23 @@ _BY_CLASS = "C0", "C3", "C2", "C1", *(f"C{place}" for place in range(4, 10))
 
 
 def boundary(path: NetworkTrace, X: Any, ax: Axes | None = None) -> Axes:
-    """The classes that a network of two inputs predicts, around its training inputs X."""
+    """The classes that a network of two inputs predicts, around its training inputs X.
+
+    Parameters
+    ----------
+    path : NetworkTrace
+    X : array (examples, 2)
+    ax : Axes or None, default=None
+        Where to draw; by default, a new figure. It is returned.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> from widemargin.plots.bias_models import boundary
+    >>> X, y, *_ = bias.example("moons")
+    >>> path = bias.trace_network(X, y, bias.GradientDescent(), 10)
+    >>> ax = boundary(path, X)
+    """
     ax, X = axes_or_new(ax), X.toarray() if sp.issparse(X) else np.asarray(X)
     if X.shape != (len(path.task.labels), 2):
         raise ValueError(f"X must be the training inputs, with two features; got {X.shape}.")
@@ -58,7 +76,24 @@ def boundaries(traces: Mapping[str, NetworkTrace], X: Any, figure: Figure | SubF
 def network_margins(
     traces: Mapping[str, NetworkTrace], norm: NormLike, ax: Axes | None = None
 ) -> Axes:
-    """Each run's normalised margin in one norm."""
+    """Each run's normalised margin in one norm.
+
+    Parameters
+    ----------
+    traces : dict of NetworkTrace
+        The runs, by name.
+    norm : {"l2", "linf", "spectral"}
+    ax : Axes or None, default=None
+        Where to draw; by default, a new figure. It is returned.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> from widemargin.plots.bias_models import network_margins
+    >>> X, y, *_ = bias.example("moons")
+    >>> path = bias.trace_network(X, y, bias.GradientDescent(), 10)
+    >>> ax = network_margins({"gd": path}, "l2")
+    """
     ax = axes_or_new(ax)
     for name, path in traces.items():
         ax.plot(log_steps(path), path.margin_in(norm), label=plain(name))
@@ -109,6 +144,19 @@ def fits(runs: Mapping[str, LeastSquares], ax: Axes | None = None) -> Axes:
 
     Across is the weights' part along the minimum-norm solution; up, their part outside the span
     of the rows. So a best fit's distance from the origin is its true length.
+
+    Parameters
+    ----------
+    runs : dict of LeastSquares
+        The runs, by name.
+    ax : Axes or None, default=None
+        Where to draw; by default, a new figure. It is returned.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> from widemargin.plots.bias_models import fits
+    >>> ax = fits({"gd": bias.least_squares([[1, 2]], [5], bias.GradientDescent(), 100)})
     """
     ax, shortest = axes_or_new(ax), next(iter(runs.values())).min_norm
     radius = float(np.linalg.norm(shortest))
@@ -128,7 +176,21 @@ def fits(runs: Mapping[str, LeastSquares], ax: Axes | None = None) -> Axes:
 
 
 def distances(runs: Mapping[str, LeastSquares], ax: Axes | None = None) -> Axes:
-    """Each run's distance from the minimum-norm solution."""
+    """Each run's distance from the minimum-norm solution.
+
+    Parameters
+    ----------
+    runs : dict of LeastSquares
+        The runs, by name.
+    ax : Axes or None, default=None
+        Where to draw; by default, a new figure. It is returned.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> from widemargin.plots.bias_models import distances
+    >>> ax = distances({"gd": bias.least_squares([[1, 2]], [5], bias.GradientDescent(), 100)})
+    """
     ax = axes_or_new(ax)
     for name, run in runs.items():
         ax.plot(log_steps(run), run.distance, label=plain(name))
@@ -151,7 +213,20 @@ def write_least_squares_report(path: StrPath, title: str, runs: Mapping[str, Lea
 
 
 def singular_values(run: Factorization, ax: Axes | None = None) -> Axes:
-    """The largest singular values by time, against those of the least nuclear norm."""
+    """The largest singular values by time, against those of the least nuclear norm.
+
+    Parameters
+    ----------
+    run : Factorization
+    ax : Axes or None, default=None
+        Where to draw; by default, a new figure. It is returned.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> from widemargin.plots.bias_models import singular_values
+    >>> ax = singular_values(bias.factorize([[1, 2], [2, float("nan")]]))
+    """
     ax = axes_or_new(ax)
     ax.semilogx(run.times, run.singular_values[:, :_MOST_VALUES])
     levels = np.linalg.svdvals(run.least)[:_MOST_VALUES]
@@ -166,7 +241,20 @@ def singular_values(run: Factorization, ax: Axes | None = None) -> Axes:
 
 
 def nuclear_norms(runs: Sequence[Factorization], ax: Axes | None = None) -> Axes:
-    """The nuclear norm at which the flow ends, by the size of its start."""
+    """The nuclear norm at which the flow ends, by the size of its start.
+
+    Parameters
+    ----------
+    runs : list of Factorization
+    ax : Axes or None, default=None
+        Where to draw; by default, a new figure. It is returned.
+
+    Examples
+    --------
+    >>> from widemargin import bias
+    >>> from widemargin.plots.bias_models import nuclear_norms
+    >>> ax = nuclear_norms(bias.factorize_from([[1, 2], [2, float("nan")]], [1, 0.01]))
+    """
     ax, table = axes_or_new(ax), compare_starts(runs).sort_index()
     ax.semilogx(table.index, table["nuclear_norm"], "o-", label="gradient flow")
     ax.axhline(runs[0].least_norm, color="black", ls="--", lw=1, label="the least")

@@ -19,8 +19,23 @@ _STEPS = 200
 def decision_boundary(model: Any, X: Any, y: Any = None, ax: Axes | None = None) -> Axes:
     """The boundary as a solid line, the margins as dashed ones, and the support vectors ringed.
 
-    `model` is a fitted classifier or one-class model, alone or behind its preparation. X holds
-    the rows that it was trained on, in two columns, and y their classes.
+    Parameters
+    ----------
+    model : fitted classifier or one-class model
+        Alone, or behind its preparation.
+    X : array or data frame
+        The rows that it was trained on, in two columns.
+    y : array or None, default=None
+        Their classes.
+    ax : Axes or None, default=None
+        Where to draw; by default, a new figure. It is returned.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from widemargin import SVC, plots
+    >>> X, y = make_moons(40, random_state=0)
+    >>> ax = plots.decision_boundary(SVC().fit(X, y), X, y)
     """
     X = as_frame(X) if hasattr(X, "columns") else X
     points = np.asarray(X.toarray() if sp.issparse(X) else X, float)

@@ -34,7 +34,24 @@ def _square(ax: Axes, across: str, up: str) -> Axes:
 
 
 def roc_curve(is_positive: Any, scores: Any, ax: Axes | None = None, weights: Any = None) -> Axes:
-    """The share of positive rows that are found, against that of the others that are flagged."""
+    """The share of positive rows that are found, against that of the others that are flagged.
+
+    Parameters
+    ----------
+    is_positive : array of bool
+        For each row, whether it is of the class to find.
+    scores : array
+        Higher where that class is likelier.
+    ax : Axes or None, default=None
+        Where to draw; by default, a new figure. It is returned.
+    weights : array or None, default=None
+        The rows' weights.
+
+    Examples
+    --------
+    >>> from widemargin import plots
+    >>> ax = plots.roc_curve([False, True, False, True], [0.1, 0.4, 0.5, 0.9])
+    """
     ax, counts = axes_or_new(ax), _counts(is_positive, scores, weights)
     ax.plot([0, 1], [0, 1], **_CHANCE)
     ax.plot(np.append(0, counts.false_positive_rate), np.append(0, counts.recall))
@@ -44,7 +61,15 @@ def roc_curve(is_positive: Any, scores: Any, ax: Axes | None = None, weights: An
 def precision_recall_curve(
     is_positive: Any, scores: Any, ax: Axes | None = None, weights: Any = None
 ) -> Axes:
-    """The share of flagged rows that are positive, against that of positive rows that are found."""
+    """The share of flagged rows that are positive, against that of positive rows that are found.
+
+    The parameters are those of `roc_curve`.
+
+    Examples
+    --------
+    >>> from widemargin import plots
+    >>> ax = plots.precision_recall_curve([False, True, False, True], [0.1, 0.4, 0.5, 0.9])
+    """
     ax, counts = axes_or_new(ax), _counts(is_positive, scores, weights)
     ax.axhline(counts.precision[-1], **_CHANCE)
     precision = np.append(counts.precision[0], counts.precision)
@@ -59,6 +84,20 @@ def calibration_curve(
 
     Each point has about as much variance to explain as the others, so that the few rows in doubt
     are not lost among the many that are plain. A bar is two standard errors.
+
+    Parameters
+    ----------
+    is_positive, ax, weights
+        As in `roc_curve`.
+    probabilities : array
+        Of the positive class.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from widemargin import plots
+    >>> probabilities, luck = np.random.default_rng(0).random((2, 500))
+    >>> ax = plots.calibration_curve(luck < probabilities, probabilities)
     """
     ax, y, given = axes_or_new(ax), np.asarray(is_positive, bool), np.asarray(probabilities, float)
     weights = np.ones(len(y)) if weights is None else np.asarray(weights, float)

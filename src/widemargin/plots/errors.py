@@ -13,7 +13,20 @@ _MOST_NUMBERED, _MOST_NAMED = 15, 40
 
 
 def confusion_matrix(y: Any, predicted: Any, ax: Axes | None = None) -> Axes:
-    """Rows by true and predicted class, shaded by their share of the true class."""
+    """Rows by true and predicted class, shaded by their share of the true class.
+
+    Parameters
+    ----------
+    y, predicted : array
+        The true classes and the predicted ones.
+    ax : Axes or None, default=None
+        Where to draw; by default, a new figure. It is returned.
+
+    Examples
+    --------
+    >>> from widemargin import plots
+    >>> ax = plots.confusion_matrix(["cat", "cat", "dog"], ["cat", "dog", "dog"])
+    """
     ax = axes_or_new(ax)
     codes, classes = pd.factorize(np.concatenate([y, predicted]), sort=True)
     counts = np.zeros((len(classes), len(classes)), int)
@@ -35,7 +48,20 @@ def confusion_matrix(y: Any, predicted: Any, ax: Axes | None = None) -> Axes:
 
 
 def residuals(y: Any, predicted: Any, ax: Axes | None = None) -> Axes:
-    """The true value less the prediction, against the prediction."""
+    """The true value less the prediction, against the prediction.
+
+    Parameters
+    ----------
+    y, predicted : array
+        The true values and the predicted ones.
+    ax : Axes or None, default=None
+        Where to draw; by default, a new figure. It is returned.
+
+    Examples
+    --------
+    >>> from widemargin import plots
+    >>> ax = plots.residuals([1.0, 2.0, 3.0], [1.1, 1.8, 3.2])
+    """
     ax, y, predicted = axes_or_new(ax), np.asarray(y), np.asarray(predicted)
     opacity = float(np.clip(20 / np.sqrt(len(y)), 0.1, 0.8))
     ax.scatter(predicted, y - predicted, s=10, alpha=opacity, linewidths=0, rasterized=True)
@@ -67,5 +93,21 @@ def margin_histogram(margins: np.ndarray, ax: Axes) -> Axes:
 
 
 def margins(model: Any, X: Any, y: Any, ax: Axes | None = None) -> Axes:
-    """How far rows lie on their own class's side of the boundary with its best rival."""
+    """How far rows lie on their own class's side of the boundary with its best rival.
+
+    Parameters
+    ----------
+    model : fitted classifier
+    X, y : array or data frame, and array
+        Rows and their true classes.
+    ax : Axes or None, default=None
+        Where to draw; by default, a new figure. It is returned.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from widemargin import SVC, plots
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = plots.margins(SVC().fit(X, y), X, y)
+    """
     return margin_histogram(signed_margins(model, X, y), axes_or_new(ax))

@@ -34,9 +34,21 @@ def _place(values: pd.Series, axis: Axis) -> np.ndarray:
 def search_map(search: Any, ax: Axes | None = None) -> Axes:
     """A heat map of the cross-validated score by C and gamma, with the best setting starred.
 
-    `search` is a fitted SVCCV, SVRCV or GridSearchCV, or its `cv_results_`. Each place has the
-    colour of the nearest setting tried; where other parameters vary too, of the best of them. A
-    setting that was given up on a sample of the rows is crossed, and shows its score there.
+    Each place has the colour of the nearest setting tried; where other parameters vary too, of
+    the best of them. A setting that was given up on a sample of the rows is crossed, and shows
+    its score there.
+
+    Parameters
+    ----------
+    search : fitted SVCCV, SVRCV or GridSearchCV, or its `cv_results_`
+    ax : Axes or None, default=None
+        Where to draw; by default, a new figure. It is returned.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from widemargin import SVCCV, plots
+    >>> ax = plots.search_map(SVCCV([1, 10], [0.1, 1]).fit(*load_iris(return_X_y=True)))
     """
     results, ax = getattr(search, "cv_results_", search), axes_or_new(ax)
     tried = pd.DataFrame(list(results["params"])).rename(columns=lambda n: n.rpartition("__")[2])

@@ -16,14 +16,22 @@ from widemargin.svm.parameters import Gamma
 class OneClassSVM(OutlierMixin, KernelSVM):
     """Novelty detection, with the interface of `sklearn.svm.OneClassSVM`.
 
+    Other parameters and the attributes are those of `SVC`, with `offset_`, the score at the
+    boundary. Where nu times the total weight is below 1, `tol` shrinks in proportion.
+
     Parameters
     ----------
     nu : float in (0, 1], default=0.5
         At most this share of the training weight is outside the boundary, and at least this
         share is on or outside it.
 
-    The other parameters and the attributes are those of `SVC`, with `offset_`, the score at
-    the boundary. Where nu times the total weight is below 1, `tol` shrinks in proportion.
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from widemargin import OneClassSVM
+    >>> usual = np.random.default_rng(0).normal(size=(200, 2))
+    >>> OneClassSVM(nu=0.05, gamma=0.1).fit(usual).predict([[0, 0], [5, 5]]).tolist()
+    [1, -1]
     """
 
     nu: float

@@ -20,6 +20,10 @@ class SVC(KernelClassifier):
 
     Minimises `|w|^2 / 2 + C * sum(weight * hinge loss)` for each pair of classes.
 
+    Attributes that are not listed below are as in scikit-learn: `classes_`, `class_weight_`,
+    `coef_`, `dual_coef_`, `fit_status_`, `intercept_`, `n_features_in_`, `feature_names_in_`,
+    `n_iter_`, `n_support_`, `probA_`, `probB_`, `shape_fit_`, `support_` and `support_vectors_`.
+
     Parameters
     ----------
     C : float, default=1.0
@@ -84,10 +88,6 @@ class SVC(KernelClassifier):
     n_kernel_values_ : int
         How many kernel values the solver asked for.
 
-    The rest are as in scikit-learn: `classes_`, `class_weight_`, `coef_`, `dual_coef_`,
-    `fit_status_`, `intercept_`, `n_features_in_`, `feature_names_in_`, `n_iter_`, `n_support_`,
-    `probA_`, `probB_`, `shape_fit_`, `support_` and `support_vectors_`.
-
     Examples
     --------
     >>> from widemargin import SVC
@@ -131,14 +131,23 @@ class SVC(KernelClassifier):
 class NuSVC(KernelClassifier):
     """Nu-support vector classification, with the interface of `sklearn.svm.NuSVC`.
 
+    Other parameters and the attributes are those of `SVC`. The certificate is in the units of the
+    decision function.
+
     Parameters
     ----------
     nu : float in (0, 1], default=0.5
         In each pair of classes, at most this share of the weight makes margin errors, and at
         least this share is support vectors.
 
-    The other parameters and the attributes are those of `SVC`. The certificate is in the units
-    of the decision function.
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from widemargin import NuSVC
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = NuSVC(nu=0.2).fit(X, y == 2)
+    >>> len(model.support_) >= 0.2 * len(X)
+    True
     """
 
     nu: float
@@ -178,6 +187,8 @@ class BudgetSVC(KernelClassifier):
     A row's slack is 0 outside the margin, 1 on the boundary and more on its wrong side, so at
     most `budget` rows are misclassified.
 
+    Other parameters and attributes are those of `SVC`, but for `warm_start`.
+
     Parameters
     ----------
     budget : float, default=1.0
@@ -189,7 +200,12 @@ class BudgetSVC(KernelClassifier):
     C_ : float, or array with an entry for each class pair
         The C at which `SVC` gives the same model; 0 if the budget allows w = 0.
 
-    The other parameters and attributes are those of `SVC`, but for `warm_start`.
+    Examples
+    --------
+    >>> from widemargin import BudgetSVC
+    >>> X, y = [[0], [1], [3], [4]], [0, 0, 1, 1]
+    >>> round(BudgetSVC(budget=1, kernel="linear").fit(X, y).margin_, 1)  # 1.0 with no slack
+    2.0
     """
 
     budget: float

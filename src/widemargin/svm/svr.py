@@ -37,6 +37,8 @@ class SVR(KernelRegressor):
 
     Minimises `|w|^2 / 2 + C * sum(weight * max(0, |error| - epsilon))`.
 
+    Other parameters and the attributes are those of `SVC`. `tol` is in the units of y.
+
     Parameters
     ----------
     C : float, default=1.0
@@ -44,7 +46,12 @@ class SVR(KernelRegressor):
     epsilon : float, default=0.1
         Errors up to this size are free.
 
-    The other parameters and the attributes are those of `SVC`. `tol` is in the units of y.
+    Examples
+    --------
+    >>> from widemargin import SVR
+    >>> model = SVR(kernel="linear", C=10, epsilon=0.01).fit([[0], [1], [2]], [1, 3, 5])
+    >>> model.predict([[3]]).round(1).tolist()
+    [7.0]
     """
 
     epsilon: float
@@ -80,6 +87,8 @@ class NuSVR(KernelRegressor):
 
     As `SVR`, but the tube's half-width is learned, and kept as `epsilon_`.
 
+    Other parameters and the attributes are those of `SVC`. `tol` is in the units of y.
+
     Parameters
     ----------
     nu : float in (0, 1], default=0.5
@@ -88,7 +97,14 @@ class NuSVR(KernelRegressor):
     C : float, default=1.0
         The price of an error beyond the tube.
 
-    The other parameters and the attributes are those of `SVC`. `tol` is in the units of y.
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from widemargin import NuSVR
+    >>> X = np.linspace(0, 6, 100)[:, None]
+    >>> y = np.sin(X[:, 0]) + np.tile([-0.2, 0.2], 50)
+    >>> round(float(NuSVR(nu=0.2).fit(X, y).epsilon_), 1)  # the size of the noise
+    0.2
     """
 
     nu: float

@@ -37,7 +37,25 @@ _SEARCH_SHARE = 0.8  # of max_time; the rest is kept for the refit
 
 
 class SearchInterrupted(KeyboardInterrupt):
-    """Ctrl-C in a search. `estimator` is unfitted, at the best setting so far, if there is one."""
+    """Ctrl-C in a search.
+
+    Attributes
+    ----------
+    estimator : estimator or None
+        Unfitted, at the best setting so far, if there is one.
+    results : dict or None
+        `cv_results_` so far.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from widemargin.tuning import SVCCV, SearchInterrupted
+    >>> X, y = load_iris(return_X_y=True)
+    >>> try:
+    ...     model = SVCCV(Cs=[1, 10], gammas=[0.1]).fit(X, y)
+    ... except SearchInterrupted as stop:
+    ...     model = stop.estimator.fit(X, y)
+    """
 
     def __init__(self, estimator: Any = None, results: dict[str, Any] | None = None) -> None:
         super().__init__()

@@ -20,6 +20,8 @@ from widemargin.tuning.wild_values import find_wild_targets
 class SVCCV(ClassifierMixin, SearchCV):
     """An `SVC` tuned by cross-validation: `GridSearchCV` over it, with the work shared.
 
+    Other parameters are those of `SVC`.
+
     Parameters
     ----------
     Cs, gammas : sequence or None, default=None
@@ -45,8 +47,6 @@ class SVCCV(ClassifierMixin, SearchCV):
         Draws the samples of rows, and the folds for `probability`. With None, the samples are
         the same every time.
 
-    The other parameters are those of `SVC`.
-
     Attributes
     ----------
     best_estimator_, best_params_, best_score_, best_index_, n_splits_
@@ -54,6 +54,14 @@ class SVCCV(ClassifierMixin, SearchCV):
     cv_results_ : dict
         As in `GridSearchCV`. A setting given up on a sample has NaN for `mean_test_score`;
         `last_score` is its mean on the largest sample that it reached, of `last_n_rows` rows.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from widemargin import SVCCV
+    >>> search = SVCCV().fit(*load_iris(return_X_y=True))
+    >>> sorted(search.best_params_), bool(search.best_score_ > 0.95)
+    (['C', 'gamma'], True)
     """
 
     _plain, _plain_metric = SVC, "accuracy"
@@ -109,6 +117,12 @@ class SVCCV(ClassifierMixin, SearchCV):
 class SVRCV(RegressorMixin, SearchCV):
     """An `SVR` tuned by cross-validation. See `SVCCV`; `scoring=None` is R squared.
 
+    C, `epsilon` and `tol` are in the units of y. When the search finds its own values of C, it
+    measures C, `tol` and the default `epsilon` in standard deviations of y instead, and
+    `best_params_` has all three. Fill values, such as a few of 1e20, count neither in that
+    deviation nor in the default score. A far target that `widemargin train` would keep, because it
+    recurs or the features predict it, is data here too.
+
     Parameters
     ----------
     epsilon : float or None, default=None
@@ -118,11 +132,13 @@ class SVRCV(RegressorMixin, SearchCV):
     random_state : int, RandomState or None, default=None
         Draws the samples of rows. None draws the same ones every time.
 
-    C, `epsilon` and `tol` are in the units of y. When the search finds its own values of C, it
-    measures C, `tol` and the default `epsilon` in standard deviations of y instead, and
-    `best_params_` has all three. Fill values, such as a few of 1e20, count neither in that
-    deviation nor in the default score. A far target that `widemargin train` would keep, because
-    it recurs or the features predict it, is data here too.
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from widemargin import SVRCV
+    >>> X = np.random.default_rng(0).uniform(0, 6, (60, 1))
+    >>> SVRCV(Cs=[1], gammas=[0.001, 1]).fit(X, np.sin(X[:, 0])).best_params_["gamma"]
+    1.0
     """
 
     all_rows: bool

@@ -19,6 +19,21 @@ def to_onnx(model: Any, path: StrPath | None = None) -> Any:
 
     If ONNX Runtime is installed, the graph is checked against the model. Raises `ExportError` for
     a model that cannot be exported exactly.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        Any that `save` takes, but for a few-shot classifier.
+    path : str, path or None, default=None
+
+    Examples
+    --------
+    >>> import numpy as np, onnxruntime
+    >>> from widemargin import SVC, to_onnx
+    >>> graph = to_onnx(SVC().fit([[0], [1]], ["no", "yes"]), "model.onnx")
+    >>> session = onnxruntime.InferenceSession("model.onnx")
+    >>> session.run(["prediction"], {"X": np.array([[0.9]])})[0].tolist()
+    ['yes']
     """
     require("onnx")
     from widemargin.export.onnx.conversion import convert

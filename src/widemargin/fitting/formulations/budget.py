@@ -36,9 +36,25 @@ _LEVEL = 1 - 1e-4  # of the last trial's slack; above it, raising C has gained n
 
 
 class BudgetError(ValueError):
-    """No boundary was found that meets the budget. `smallest` is the least budget that one meets.
+    """No boundary was found whose slacks meet the budget of a `BudgetSVC`.
 
-    Unless `proven`, the slacks were still falling when the problem became too ill-conditioned.
+    Attributes
+    ----------
+    budget : float
+        What was asked for.
+    smallest : float
+        The least budget that a boundary was found to meet.
+    proven : bool
+        If false, the slacks were still falling when the problem became too ill-conditioned.
+
+    Examples
+    --------
+    >>> from widemargin import BudgetError, BudgetSVC
+    >>> try:
+    ...     BudgetSVC(budget=1, kernel="linear").fit([[0], [1], [2]], [0, 1, 0])
+    ... except BudgetError as error:
+    ...     print(round(error.smallest, 1))
+    2.0
     """
 
     def __init__(self, budget: float, smallest: float, proven: bool) -> None:

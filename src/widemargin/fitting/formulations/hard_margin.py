@@ -16,8 +16,22 @@ _TOUCHING = 1e-6  # |w|^2, as a share of the kernel's values, at which two hulls
 class NotSeparableError(ValueError):
     """No boundary separates two classes, so there is no hard margin.
 
-    In the kernel's feature space, the mean of `rows` under `weights` is the same point for both
-    classes: the weights are positive for one, negative for the other, and sum to 1 and -1.
+    Attributes
+    ----------
+    rows : array of int
+        The training rows that show it.
+    weights : array
+        Positive for one class and negative for the other, with sums of 1 and -1. In the kernel's
+        feature space, the weighted means of the two classes' rows are the same point.
+
+    Examples
+    --------
+    >>> from widemargin import SVC, NotSeparableError
+    >>> try:
+    ...     SVC(kernel="linear", C=float("inf")).fit([[0], [1], [2]], [0, 1, 0])
+    ... except NotSeparableError as error:
+    ...     print(sorted(abs(error.weights).round(2).tolist()))  # 1 is midway between 0 and 2
+    [0.5, 0.5, 1.0]
     """
 
     def __init__(self, rows: np.ndarray, weights: np.ndarray) -> None:

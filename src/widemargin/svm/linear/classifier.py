@@ -28,6 +28,9 @@ from widemargin.svm.parameters import LINEAR_SVC_RULES, Rule, check_values
 class LinearSVC(ClassifierMixin, LinearSVM):
     """Linear support vector classification, with the interface of `sklearn.svm.LinearSVC`.
 
+    Attributes that are not listed below are as in scikit-learn: `classes_`, `coef_`, `intercept_`,
+    `n_features_in_`, `feature_names_in_` and `n_iter_`.
+
     Parameters
     ----------
     penalty : {"l2", "l1"}, default="l2"
@@ -68,8 +71,12 @@ class LinearSVC(ClassifierMixin, LinearSVM):
     probA_, probB_ : float
         With `probability`, the slope and the offset that turn scores into logits.
 
-    The rest are as in scikit-learn: `classes_`, `coef_`, `intercept_`, `n_features_in_`,
-    `feature_names_in_` and `n_iter_`.
+    Examples
+    --------
+    >>> from widemargin import LinearSVC
+    >>> model = LinearSVC().fit([[0, 1], [1, 0]], ["no", "yes"])
+    >>> model.predict([[3, 1]]).tolist(), bool(model.relative_gap_ <= model.tol)
+    (['yes'], True)
     """
 
     penalty: str
@@ -202,7 +209,21 @@ def l1_min_c(
 ) -> float:
     """The C at or below which an l1-penalised model is all zeros, as `sklearn.svm.l1_min_c`.
 
-    `loss` is "squared_hinge" for `LinearSVC`, or "log" for logistic regression.
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n_samples, n_features)
+    y : array of shape (n_samples,)
+        The classes.
+    loss : {"squared_hinge", "log"}, default="squared_hinge"
+        The first for `LinearSVC`, the second for logistic regression.
+    fit_intercept, intercept_scaling
+        As in `LinearSVC`.
+
+    Examples
+    --------
+    >>> from widemargin import l1_min_c
+    >>> l1_min_c([[-1], [1]], [0, 1])
+    0.25
     """
     slopes = {"squared_hinge": 2.0, "log": 0.5}  # of each loss, at a margin of zero
     if loss not in slopes:

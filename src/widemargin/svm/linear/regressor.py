@@ -22,6 +22,8 @@ _LEAST_SHARE = 1e-4  # of the objective that is put down to the other rows, whic
 class LinearSVR(RegressorMixin, LinearSVM):
     """Linear support vector regression, with the interface of `sklearn.svm.LinearSVR`.
 
+    Other parameters and the attributes are those of `LinearSVC`.
+
     Parameters
     ----------
     epsilon : float, default=0.0
@@ -29,7 +31,11 @@ class LinearSVR(RegressorMixin, LinearSVM):
     loss : {"epsilon_insensitive", "squared_epsilon_insensitive"}, default="epsilon_insensitive"
         The error beyond epsilon, or its square.
 
-    The other parameters and the attributes are those of `LinearSVC`.
+    Examples
+    --------
+    >>> from widemargin import LinearSVR
+    >>> LinearSVR(C=10).fit([[0], [1], [2]], [1, 3, 5]).coef_.round(1).tolist()
+    [2.0]
     """
 
     epsilon: float

@@ -77,6 +77,14 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     ----------
     plans_ : list of dict
         For each column its `name`, its `kind`, a `note` on what is done, and what was learned.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from widemargin.tables import TableEncoder
+    >>> table = pd.DataFrame({"age": [23, 61, 35, 58], "plan": ["Basic", "Gold"] * 2})
+    >>> [plan["kind"] for plan in TableEncoder().fit(table).plans_]
+    ['number', 'text']
     """
 
     def __init__(

@@ -29,6 +29,16 @@ class TableModel(PreparedModel):
         Whether a regression learns from wild targets too, such as -9999 among prices.
     ranks : bool, default=False
         Whether numbers are replaced by their ranks among the training rows.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from widemargin import SVC
+    >>> from widemargin.tables import TableModel
+    >>> table = pd.DataFrame({"age": [23, 61, None, 58], "plan": ["Basic", "Gold"] * 2})
+    >>> model = TableModel(SVC()).fit(table, ["leaves", "stays"] * 2)
+    >>> model.predict({"plan": "gold", "age": 60}).tolist()
+    ['stays']
     """
 
     def __init__(

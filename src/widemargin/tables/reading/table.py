@@ -210,7 +210,22 @@ def read_table(path: StrPath, **options: Any) -> pd.DataFrame:
     """A file of CSV, TSV, ARFF or Parquet, or a workbook, as a data frame.
 
     Its columns have the types float64, datetime64 and category. Whatever the file leaves in
-    doubt is refused with a ValueError; the fields of `ReadOptions`, as keywords, settle it.
+    doubt is refused with a `ValueError`, until an option settles it.
+
+    Parameters
+    ----------
+    path : str or path
+    **options
+        `encoding`, `separator`, `header`, `header_row`, `sheet`, `missing`, `decimal_comma`,
+        `day_first`, `year_first` and `all_rows`, as in `widemargin train --help`.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from widemargin.tables import read_table
+    >>> _ = Path("sales.csv").write_text("town;price\\nBonn;1.234,5\\nUlm;99,5\\n")
+    >>> read_table("sales.csv")["price"].tolist()
+    [1234.5, 99.5]
     """
     given = ReadOptions(**options)
     with naming(path), DataFile(path, given.encoding) as file:

@@ -260,10 +260,31 @@ def read_examples(
 ) -> tuple[Any, np.ndarray, list[str]]:
     """X, y and the names of X's columns, prepared as `widemargin train` prepares them.
 
-    X is a float64 array; only features that would take over 1 GB as one may stay sparse. With
-    `scale=False`, numbers keep their values. y holds integers or strings for classes, and floats
-    for regression. The preparation is learned from all the rows. `options` are as for
-    `read_table`.
+    X is a float64 array; only features that would take over 1 GB as one may stay sparse. y holds
+    integers or strings for classes, and floats for regression. The preparation is learned from
+    all the rows.
+
+    Parameters
+    ----------
+    path : str or path
+        Any file that `widemargin train` takes.
+    target : str, int or None, default=None
+        The column to predict, by name or by position from 1.
+    scale : bool, default=True
+        If false, numbers keep their values.
+    task : {"classification", "regression"} or None, default=None
+        By default, as the target suggests.
+    **options
+        As in `read_table`.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from widemargin.tables import read_examples
+    >>> _ = Path("pets.csv").write_text("kg,kind\\n4.5,cat\\n30,dog\\n3.5,cat\\n22,dog\\n")
+    >>> X, y, names = read_examples("pets.csv", "kind", scale=False)
+    >>> X[:2].tolist(), y[:2].tolist(), names
+    ([[4.5], [30.0]], ['cat', 'dog'], ['kg'])
     """
     X, y, _, model, *_ = load_data(path, ColumnRoles(target), task, scale, ReadOptions(**options))
     with naming(path):
