@@ -1,11 +1,7 @@
 """Redraw the pictures of docs/implicit-bias.md: python docs/images/draw_bias.py"""
 
-import io
-from pathlib import Path
-
 import numpy as np
-from matplotlib.figure import Figure
-from PIL import Image
+from saving import save_all
 
 from widemargin.bias import (
     Adam,
@@ -112,9 +108,4 @@ def held_out(figure):
 if __name__ == "__main__":
     heights = {playground: 2, six_points: 3.7, two_points: 3.3, four_classes: 2.2, held_out: 2.7}
     heights |= {network: 5, beyond: 3.3}
-    for draw, height in heights.items():
-        draw(figure := Figure((8, height), layout="constrained"))
-        name = f"bias-{draw.__name__.replace('_', '-')}.png"
-        figure.savefig(drawn := io.BytesIO(), dpi=100)
-        small = Image.open(drawn).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE)
-        small.save(Path(__file__).with_name(name), optimize=True)
+    save_all("bias", heights)
