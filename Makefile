@@ -17,7 +17,7 @@ test: .venv/.dev
 	NUMBA_BOUNDSCHECK=1 NUMBA_CPU_NAME=generic NUMBA_CACHE_DIR=.venv/checked \
 		$(PYTEST) tests/runtime tests/kernels tests/solvers tests/io tests/svm/test_svc.py
 
-# For example: make bench DATA=path/to/data ARGS="fit --cases a9a,letter"
+# A short suite that needs no data; or, for example: make bench DATA=path/to/data ARGS="fit --cases a9a,letter"
 bench: .venv/.bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks --data $(DATA) $(ARGS)
 

@@ -8,6 +8,8 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 SUITES = {
+    "short": "kernel.short",
+    "untouched": "kernel.untouched",
     "fit": "kernel.fit",
     "family": "kernel.family",
     "kernels": "kernels.kernels",
@@ -34,6 +36,9 @@ SUITES = {
     "costs": "costs.rates",
 }
 _WITHOUT_SUITE = {
+    "short",
+    "untouched",
+    "search",
     "small",
     "bias",
     "head",
@@ -52,7 +57,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("data"), help="the data folder")
     parser.add_argument("--cases", default="", help="names, with commas between; by default all")
-    parser.add_argument("suites", nargs="*", default=["fit"], help=f"any of {', '.join(SUITES)}")
+    parser.add_argument("suites", nargs="*", default=["short"], help=f"any of {', '.join(SUITES)}")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")

@@ -3,12 +3,17 @@
 import json
 from importlib.util import find_spec
 
-from benchmarks.data import forms, load, sample
-from benchmarks.evaluator import judge
-from benchmarks.timing import PREDICTED_ROWS, figure, measure, print_header, print_mean, print_row
+from sklearn.datasets import load_digits
+from sklearn.preprocessing import scale
 
-_HEAT_ROWS = 8000
-_PATIENCE = 30  # seconds that a peer may take, even when the other is known to be faster
+from benchmarks import untouched_sets
+from benchmarks.data import forms, generated, load, sample
+from benchmarks.evaluator import judge
+from benchmarks.timing import figure, limit_to_beat, measure, print_header, print_mean, print_row
+
+_HEAT_ROWS = 4000
+_PATIENCE = 10  # seconds, after which even a peer that might yet take the lead is stopped
+_DEFAULT_CACHE, _LARGE_CACHE = 200, 4000  # megabytes
 
 # Estimator, data, settings. The columns are scaled to [-1, 1], and quantities standardised.
 FAMILY = [
@@ -26,83 +31,92 @@ FAMILY = [
 ]
 
 
-def _at_its_best(library, estimator, settings, X, y, limit):
-    """A heat on a sample picks the form of X; then each cache size runs on all the rows."""
-    choices = forms(X, ["float32", "float64"] if library == "intelex" else ["float64"])
-    if len(choices) > 1:
-        few, large = sample(X, y, _HEAT_ROWS), settings | {"cache_size": 4000}
-        heats = [measure(library, estimator, large, *few, form, 8) for form in choices]
-        finished = [heat for heat in heats if heat]
-        choices = [min(finished, key=lambda heat: heat.seconds).form] if finished else choices
+def _intelex_runs(estimator, settings, X, y):
+    """With the default cache and a large one, on the form of X that does best on a sample."""
+    few = sample(X, y, _HEAT_ROWS)
     best = None
-    for cache_size in (4000, 200) if library == "intelex" else (4000,):
-        run = measure(
-            library, estimator, settings | {"cache_size": cache_size}, X, y, choices[0], limit
-        )
-        if run and (best is None or run.seconds < best.seconds):
-            best, limit = run, run.seconds
-    return best
+    for form in forms(X, ["float32", "float64"]):
+        limit = best and limit_to_beat(best.seconds)
+        heat = measure("intelex", estimator, settings, *few, form, limit, runs=2)
+        best = heat if heat and (not best or heat.seconds < best.seconds) else best
+    large = measure("intelex", estimator, settings | {"cache_size": _LARGE_CACHE}, X, y, best.form)
+    limit = min(_PATIENCE, limit_to_beat(large.seconds))
+    default = settings | {"cache_size": _DEFAULT_CACHE}
+    return measure("intelex", estimator, default, X, y, best.form, limit), large
 
 
 def _compare(label, estimator, settings, X, y):
-    """Print a row; return the ratio to the faster peer, and every library's run."""
-    runs = {
-        "widemargin": measure("widemargin", estimator, settings, X, y, forms(X, ["float64"])[0])
-    }
-    limit = None
+    """Print a row, and return the ratios to the faster peer: of the fit, and of predictions."""
+    form, default, limit, runs = forms(X, ["float64"])[0], None, None, []
+    ours = measure("widemargin", estimator, settings | {"cache_size": _DEFAULT_CACHE}, X, y, form)
     if estimator != "OneClassSVM" and find_spec("sklearnex"):
-        runs["intelex"] = _at_its_best("intelex", estimator, settings, X, y, None)
-        limit = max(_PATIENCE, runs["intelex"].seconds)
-    runs["scikit-learn"] = _at_its_best("scikit-learn", estimator, settings, X, y, limit)
-    ours, *peers = shown = [runs.get(name) for name in ("widemargin", "intelex", "scikit-learn")]
-    verdicts = [run and judge(run.model, X, y) for run in shown]
-    ratio = min(run.seconds for run in peers if run) / ours.seconds
-    dual = max(verdict.dual for verdict in verdicts if verdict)
-
-    def each(cells):
-        return " / ".join(cell or "-" for cell in cells)
-
+        default, large = _intelex_runs(estimator, settings, X, y)
+        runs = [run for run in (default, large) if run]
+        limit = min(_PATIENCE, limit_to_beat(min(run.seconds for run in runs)))
+    intelex = min((run.seconds for run in runs), default=None)
+    large = settings | {"cache_size": _LARGE_CACHE}
+    plain = measure("scikit-learn", estimator, large, X, y, form, limit)
+    runs += [plain] if plain else []
+    peer = min(runs, key=lambda run: run.seconds)
+    verdicts = [judge(run.model, X, y) for run in (ours, peer)]
+    predict = ours.predict and min(run.predict for run in runs) / ours.predict
     print_row(
         label,
+        f"{X.shape[0]:,} x {X.shape[1]:,}",
         figure(ours.seconds),
-        figure(peers[0].seconds) if peers[0] else "-",
-        figure(peers[1].seconds) if peers[1] else f"> {limit:.0f}",
-        f"{ratio:.1f}",
-        each(v and f"{v.violation * 1e3:.2f}" for v in verdicts),
-        each(v and f"{(dual - v.dual) / abs(dual) * 1e6:.1f}" for v in verdicts),
-        each(run and f"{run.memory:.0f}" for run in shown),
+        figure(intelex) if intelex else "-",
+        figure(plain.seconds) if plain else f"> {figure(limit)}",
+        f"{peer.seconds / ours.seconds:.1f}",
+        " / ".join(f"{verdict.violation * 1e3:.1f}" for verdict in verdicts),
+        f"{ours.memory:.0f} / " + (f"{default.memory:.0f}" if default else "-"),
         f"{ours.model.n_kernel_values_ / verdicts[0].floor:.1f}",
+        f"{predict:.1f}" if predict else "-",
     )
-    return ratio, runs
+    return peer.seconds / ours.seconds, predict
 
 
 def _header():
     print_header(
-        "case", "widemargin, s", "intelex, s", "scikit-learn, s", "ratio",
-        "KKT violation, 1e-3", "dual shortfall, 1e-6", "peak MB", "values / floor",
+        "case", "size", "ours, s", "intelex, s", "scikit-learn, s", "ratio",
+        "violation / tol, ours / peer", "MB, ours / intelex", "values / floor", "predict ratio",
     )  # fmt: skip
 
 
-def fit(folder, wanted):
-    ratios, all_runs = [], {}
+def _classifiers(cases):
+    """Each case is a name, settings of `SVC`, X and y."""
     _header()
-    for case in json.loads((folder / "suite.json").read_text())["cases"]:
-        if wanted(case["name"]):
-            X, y = load(folder, case["data"], case["scale"])
-            settings = {"C": case["C"], "gamma": case["gamma"]}
-            ratio, all_runs[case["name"]] = _compare(case["name"], "SVC", settings, X, y)
-            ratios.append(ratio)
-    print_mean("Fit, against the faster peer", ratios)
+    ratios = [_compare(name, "SVC", *rest) for name, *rest in cases]
+    for what, values in zip(("Fits", "Predictions"), zip(*ratios, strict=True), strict=False):
+        print_mean(what, values)
 
-    ratios = []
-    print_header(f"predict up to {PREDICTED_ROWS} rows", "widemargin, s", "intelex, s", "ratio")
-    for name, runs in all_runs.items():
-        if "intelex" in runs:
-            ours, theirs = runs["widemargin"].predict, runs["intelex"].predict
-            ratios.append(theirs / ours)
-            print_row(name, figure(ours), figure(theirs), f"{ratios[-1]:.1f}")
-    if ratios:
-        print_mean("Predict, against intelex", ratios)
+
+def fit(folder, wanted):
+    _classifiers(
+        (
+            case["name"],
+            {"C": case["C"], "gamma": case["gamma"]},
+            *load(folder, case["data"], case["scale"]),
+        )
+        for case in json.loads((folder / "suite.json").read_text())["cases"]
+        if wanted(case["name"])
+    )
+
+
+def _by_rule(name, X, y):
+    return name, {"C": untouched_sets.C, "gamma": untouched_sets.gamma(X)}, X, y
+
+
+def untouched(folder, wanted):
+    names = filter(wanted, untouched_sets.SETS)
+    _classifiers(_by_rule(name, *untouched_sets.load(name)) for name in names)
+
+
+def short(folder, wanted):
+    """On data that needs no download."""
+    sets = {"digits": load_digits(return_X_y=True)}
+    for rows, classes in (3000, 2), (5000, 5), (15_000, 2):
+        sets[f"generated-{rows}"] = generated(rows, classes=classes)[:2]
+    _classifiers(_by_rule(name, *sets[name]) for name in filter(wanted, sets))
 
 
 def family(folder, wanted):
@@ -111,7 +125,7 @@ def family(folder, wanted):
     for estimator, name, settings in FAMILY:
         if wanted(name) or wanted(estimator):
             X, y = load(folder, name, "minmax")
-            y = (y - y.mean()) / y.std() if estimator.endswith("SVR") else y
+            y = scale(y) if estimator.endswith("SVR") else y
             ratio, _ = _compare(f"{estimator}, {name}", estimator, settings, X, y)
             ratios.setdefault(estimator, []).append(ratio)
     for estimator, values in ratios.items():

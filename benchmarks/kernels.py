@@ -15,9 +15,10 @@ from sklearn.preprocessing import scale
 
 import widemargin
 from benchmarks.data import load, sample
-from benchmarks.timing import best_of, figure, print_header, print_mean, print_row
+from benchmarks.timing import figure, least_time, print_header, print_mean, print_row
 
 _ROWS = 6000  # scikit-learn stores the whole matrix, and its temporaries
+_RUNS = 3
 _TABLES = [("SVC", "magic04"), ("SVR", "cadata")]
 _MOLECULES = [("SVC", "bbbp"), ("SVR", "esol")]
 CASES = {
@@ -82,18 +83,23 @@ def _data(folder, name):
     return (scale(X) if name in ("magic04", "cadata") else X), y
 
 
+def timed(kernel, estimator, X, y):
+    """Our model and scikit-learn's; the seconds of their fits; and those of 1,000 predictions."""
+    ours = getattr(widemargin, estimator)(kernel=kernel, C=10)
+    function = lambda A, B: CALLABLES[kernel](A, B, gamma=ours.gamma_)  # noqa: E731
+    models, rows = (ours, getattr(svm, estimator)(kernel=function, C=10)), X[:1000].copy()
+    fits, predictions = [], []
+    for model in models:
+        time.sleep(0.1)  # until the other's threads have stopped spinning
+        fits.append(least_time(partial(model.fit, X, y), _RUNS))
+        predictions.append(least_time(partial(model.predict, rows), _RUNS))
+    return models, fits, predictions
+
+
 def _compare(kernel, estimator, name, X, y):
     """Print a row, and return the ratio of the fits' times."""
-    y = scale(y) if estimator == "SVR" else y
-    ours = getattr(widemargin, estimator)(kernel=kernel, C=10).fit(X, y)
-    function = partial(CALLABLES[kernel], gamma=ours.gamma_)
-    theirs, rows = getattr(svm, estimator)(kernel=function, C=10), X[:1000].copy()
-    fits, predictions = [], []
-    for model in (ours, theirs):
-        time.sleep(0.2)  # until the other's threads have stopped spinning
-        fits.append(best_of(partial(model.fit, X, y), seconds=1))
-        model.predict(rows)  # it may compile
-        predictions.append(best_of(partial(model.predict, rows), seconds=0.3))
+    y, rows = scale(y) if estimator == "SVR" else y, X[:1000].copy()
+    (ours, theirs), fits, predictions = timed(kernel, estimator, X, y)
     method = "predict" if estimator == "SVR" else "decision_function"
     for model in (ours, theirs) if estimator == "SVC" else ():
         model.decision_function_shape = "ovo"

@@ -3,10 +3,11 @@
 from importlib.util import find_spec
 
 import numpy as np
+from sklearn.preprocessing import scale
 
 from benchmarks.data import forms, load
 from benchmarks.evaluator import judge, linear_objective
-from benchmarks.timing import figure, measure, print_header, print_mean, print_row
+from benchmarks.timing import figure, limit_to_beat, measure, print_header, print_mean, print_row
 
 _SOLVERS = {
     "squared_hinge": (1, 2),
@@ -14,56 +15,49 @@ _SOLVERS = {
     "epsilon_insensitive": (13,),
     "squared_epsilon_insensitive": (11,),
 }
-_CLASSES = ["ijcnn1", "cod-rna", "covtype100k", "pendigits", "usps", "reuters-moneyfx", "news20"]
+_PATIENCE = 10  # seconds
+_TEXT = ["reuters-moneyfx", "news20"]
+_CLASSES = ["ijcnn1", "cod-rna", "covtype100k", "pendigits", "usps", *_TEXT]
 CASES = [
-    *(("LinearSVC", name, loss) for name in _CLASSES for loss in list(_SOLVERS)[:2]),
-    *(("LinearSVR", name, loss) for name in ("cadata", "cpusmall") for loss in list(_SOLVERS)[2:]),
+    *(("LinearSVC", name, list(_SOLVERS)[:2]) for name in _CLASSES),
+    *(("LinearSVR", name, list(_SOLVERS)[2:]) for name in ("cadata", "cpusmall")),
 ]
+
+
+def _fastest_peer(estimator, loss, X, y, form):
+    tried = [("LIBLINEAR", {"solver": solver}) for solver in _SOLVERS[loss]]
+    best = None
+    for library, settings in [*(tried if find_spec("liblinear") else []), ("scikit-learn", {})]:
+        limit = best and limit_to_beat(best.seconds)
+        run = measure(library, estimator, settings | {"loss": loss}, X, y, form, limit)
+        best = run if run and (not best or run.seconds < best.seconds) else best
+    return best
 
 
 def linear(folder, wanted):
     ratios = []
     print_header(
-        "case",
-        "widemargin, s",
-        "matched, s",
-        "scikit-learn, s",
-        "LIBLINEAR, s",
-        "ratio",
-        "objective over the best, %",
+        "case", "ours, s", "faster peer, s", "that peer", "ratio", "its objective over ours, %"
     )
-    for estimator, name, loss in CASES:
+    for estimator, name, losses in CASES:
         if not wanted(name):
             continue
-        X, y = load(folder, name, None if name in _CLASSES[-2:] else "minmax")
-        y = (y - y.mean()) / y.std() if estimator == "LinearSVR" else y
-
-        def run(library, estimator=estimator, loss=loss, X=X, y=y, **settings):
-            result = measure(
-                library, estimator, settings | {"loss": loss}, X, y, forms(X, ["float64"])[0]
+        X, y = load(folder, name, None if name in _TEXT else "minmax")
+        y, form = scale(y) if estimator == "LinearSVR" else y, forms(X, ["float64"])[0]
+        for loss in losses:
+            ours = measure("widemargin", estimator, {"loss": loss}, X, y, form)
+            peer = _fastest_peer(estimator, loss, X, y, form)
+            objectives = [linear_objective(run.model, X, y) for run in (ours, peer)]
+            ratios.append(peer.seconds / ours.seconds)
+            print_row(
+                f"{name}, {loss.replace('_', ' ')}",
+                figure(ours.seconds),
+                figure(peer.seconds),
+                peer.library,
+                f"{ratios[-1]:.1f}",
+                f"{100 * (objectives[1] / objectives[0] - 1):+.3f}",
             )
-            result.objective = linear_objective(result.model, X, y)
-            return result
-
-        runs = [run("widemargin"), run("scikit-learn")]
-        if find_spec("liblinear"):
-            tried = (run("LIBLINEAR", solver=solver) for solver in _SOLVERS[loss])
-            runs.append(min(tried, key=lambda result: result.seconds))
-        peer = min(runs[1:], key=lambda result: result.seconds)
-        for tol in 10.0 ** -np.arange(1, 12):  # the loosest that is as good as the faster peer
-            matched = runs[0] if tol == runs[0].model.tol else run("widemargin", tol=tol)
-            if matched.objective <= peer.objective * (1 + 1e-12):
-                break
-        ratios.append(peer.seconds / matched.seconds)
-        best = min(result.objective for result in [matched, *runs])
-        print_row(
-            f"{name}, {loss.replace('_', ' ')}",
-            *(figure(result.seconds) for result in [runs[0], matched, *runs[1:]]),
-            *["-"] * (3 - len(runs)),
-            f"{ratios[-1]:.1f}",
-            " / ".join(f"{100 * (result.objective / best - 1):.3f}" for result in runs),
-        )
-    print_mean("Linear fits, against the faster peer", ratios)
+    print_mean("Linear fits", ratios)
 
 
 def _generated(rows):
@@ -81,11 +75,11 @@ def linear_kernel(folder, wanted):
         "objective",
         "scikit-learn's hinge LinearSVC, s",
     )
-    for name in ("magic04", "250000", "500000", "1000000"):
+    for name in ("magic04", "250000", "1000000"):
         if wanted(name):
             X, y = _generated(int(name)) if name.isdecimal() else load(folder, name)
             ours = measure("widemargin", "SVC", {"kernel": "linear"}, X, y, "dense float64")
-            limit = max(30, 2 * ours.seconds)
+            limit = max(_PATIENCE, 2 * ours.seconds)
             peer = measure(
                 "scikit-learn", "LinearSVC", {"loss": "hinge"}, X, y, "dense float64", limit
             )

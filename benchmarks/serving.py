@@ -2,14 +2,15 @@
 
 import warnings
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 import onnxruntime
-import skl2onnx
+from sklearn import linear_model
 
 import widemargin
 from benchmarks.data import load, sample
-from benchmarks.timing import best_of, figure, print_header, print_mean, print_row
+from benchmarks.timing import figure, least_time, print_header, print_mean, print_row
 
 CASES = {
     "cod-rna": {"C": 10},
@@ -26,7 +27,26 @@ def _times(graph, X):
     """Seconds for the batch, and for one row; and the predictions."""
     session = onnxruntime.InferenceSession(graph.SerializeToString())
     batch, one = (partial(session.run, None, {"X": rows}) for rows in (X, X[:1]))
-    return best_of(batch, 5, 1.0), best_of(one, 50, 0.2), batch()[0]
+    return least_time(batch, 3), least_time(one, 50), batch()[0]
+
+
+def _skl2onnx():
+    """Its release 1.20 imports two classes that scikit-learn has dropped. No SVM needs them."""
+    for name in "PassiveAggressiveClassifier", "PassiveAggressiveRegressor":
+        vars(linear_model).setdefault(name, type(name, (), {}))
+    return import_module("skl2onnx")
+
+
+def exporters(model, rows):
+    """Functions that export the model: ours, and skl2onnx's."""
+    peer, example = widemargin.to_sklearn(model), rows[:1].astype(np.float32)
+    return partial(widemargin.to_onnx, model), partial(_skl2onnx().to_onnx, peer, example)
+
+
+def timed(model, rows):
+    """Pairs, ours first: of the seconds for a batch, of those for one row, and of predictions."""
+    ours, peer = (export() for export in exporters(model, rows))
+    return zip(_times(ours, rows), _times(peer, rows.astype(np.float32)), strict=True)
 
 
 def serving(folder, wanted):
@@ -40,10 +60,7 @@ def serving(folder, wanted):
         X, y = load(folder, name, "minmax")
         model = widemargin.SVC(**CASES[name]).fit(*sample(X, y, TRAINED_ROWS))
         rows = sample(X, y, TRAINED_ROWS + PREDICTED_ROWS)[0][-PREDICTED_ROWS:]
-        single = rows.astype(np.float32)
-        peer = skl2onnx.to_onnx(widemargin.to_sklearn(model), single[:1])
-        both = _times(widemargin.to_onnx(model), rows), _times(peer, single)
-        batches, ones, answers = zip(*both, strict=True)
+        batches, ones, answers = timed(model, rows)
         ratios.append(batches[1] / batches[0])
         print_row(
             *(name, X.shape[1], f"{len(model.support_):,}"),

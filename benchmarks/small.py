@@ -10,8 +10,9 @@ import numpy as np
 from sklearn import datasets, svm
 
 import widemargin
-from benchmarks.timing import best_of, figure, print_header, print_row
+from benchmarks.timing import figure, least_time, print_header, print_row
 
+_CALLS, _PROCESSES = 300, 3
 _SCRIPT = """
 from sklearn.datasets import load_iris
 from {} import SVC
@@ -39,21 +40,21 @@ def small(folder, wanted):
     print_header("call", "widemargin, ms", "scikit-learn, ms", "ratio")
     for name, (X, y) in sets.items():
         models = widemargin.SVC(), svm.SVC()
-        _compare(f"fit, {name}", *(best_of(partial(m.fit, X, y), 300, 10) for m in models))
+        _compare(f"fit, {name}", *(least_time(partial(m.fit, X, y), _CALLS) for m in models))
         _compare(
             f"predict one row, {name}",
-            *(best_of(partial(m.predict, X[:1]), 300, 10) for m in models),
+            *(least_time(partial(m.predict, X[:1]), _CALLS) for m in models),
         )
 
     with tempfile.TemporaryDirectory() as cache:
         # An installed package has its bytecode; an editable one may have none yet.
         ready = {"PYTHONDONTWRITEBYTECODE": ""}
         _process("widemargin", **ready)
-        theirs = best_of(partial(_process, "sklearn.svm"), 7, 30)
-        first = best_of(partial(_process, "widemargin", NUMBA_CACHE_DIR=cache), 1)
+        theirs = least_time(partial(_process, "sklearn.svm"), _PROCESSES)
+        first = least_time(partial(_process, "widemargin", NUMBA_CACHE_DIR=cache), 1)
         _compare(
             "process: import, fit iris, predict",
-            best_of(partial(_process, "widemargin"), 7, 30),
+            least_time(partial(_process, "widemargin"), _PROCESSES),
             theirs,
         )
         _compare("the same, first run ever", first, theirs)

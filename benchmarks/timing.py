@@ -1,10 +1,14 @@
 """Timing a fit in a fresh process, so that one solver's threads and memory touch no other's."""
 
 import ctypes
+import math
 import multiprocessing
+import os
 import re
+import signal
 import time
 import warnings
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,6 +24,9 @@ MODULES = {
     "LIBLINEAR": "benchmarks.liblinear_peer",
 }
 _ATTRIBUTES = "classes_ support_ dual_coef_ intercept_ gamma_ n_kernel_values_"
+# Imported once, and before any of them has started a thread. One that is absent is passed over.
+_PRELOADED = ["__main__", "benchmarks.timing", "widemargin.svm.svc", "sklearnex.svm"]
+_WARM_ROWS = 1000
 PREDICTED_ROWS = 5000
 
 
@@ -45,50 +52,78 @@ def watch_memory():
     return lambda: _megabytes("VmHWM") - before
 
 
-def _measure(pipe, library, estimator, settings, form):
+def runs_for(rows):
+    """How often every library does a piece of work. The first run, which loads code, warms up."""
+    return 7 if rows <= 5000 else 3 if rows <= 20_000 else 2
+
+
+def _serve(pipe, job, arguments):
     warnings.simplefilter("ignore")
-    X, y = pipe.recv()
-    X = as_form(X, form)
-    model = getattr(import_module(MODULES[library]), estimator)(**settings)
-    data = getattr(model, "prepare", lambda *data: data)(X, y)
-    # Loading and compiling are timed on their own, by the `small` suite.
-    if library == "widemargin" and X.shape[0] < 10**5:
-        model.fit(*data)
-    elif library != "LIBLINEAR":
-        model.fit(*sample(X, y, 3000 if library == "widemargin" else 500))
-    peak = watch_memory()
-    pipe.send("started")
-    seconds = best_of(lambda: model.fit(*data))
-    memory = peak()
-    pipe.send("fitted")
-    names = ["coef_"] * estimator.startswith("Linear") + _ATTRIBUTES.split()
-    learned = {name: getattr(model, name) for name in names if hasattr(model, name)}
-    rows = sample(X, y, PREDICTED_ROWS)[0]
-    predicts = estimator == "SVC" and settings.get("kernel") != "linear"
-    predict = best_of(lambda: model.predict(rows)) if predicts else None
-    summary = SimpleNamespace(**model.get_params(), **learned)
-    pipe.send(
-        SimpleNamespace(seconds=seconds, memory=memory, predict=predict, model=summary, form=form)
-    )
+    os.setpgrp()  # so that its workers end with it
+    pipe.send(job(pipe.send, *arguments))
 
 
-def measure(library, estimator, settings, X, y, form, limit=None):
-    """The fit's seconds, peak megabytes beyond the data, and model; None after `limit` seconds."""
-    context = multiprocessing.get_context("spawn")
+def in_process(job, *arguments, limit=None):
+    """The result of `job(tell, *arguments)` in a fresh process.
+
+    The job tells anything as its first timed run begins, and again as that ends. If more than
+    `limit` seconds lie between, it is stopped, and the result is None.
+    """
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(_PRELOADED)
     ours, theirs = context.Pipe()
-    process = context.Process(target=_measure, args=(theirs, library, estimator, settings, form))
+    process = context.Process(target=_serve, args=(theirs, job, arguments))
     process.start()
     theirs.close()
     try:
-        ours.send((X, y))
         ours.recv()
-        if not ours.poll(limit and max(limit, 5.0)):
+        if not ours.poll(limit):
             return None
         ours.recv()
         return ours.recv()
     finally:
-        process.kill()
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
         process.join()
+
+
+def least_time(work, runs, tell=lambda message: None):
+    """Of exactly so many runs. `tell` is that of `in_process`."""
+    tell("begun")
+    first = best_of(work, 1)
+    tell("ended")
+    return min(first, best_of(work, runs - 1, math.inf)) if runs > 1 else first
+
+
+def limit_to_beat(seconds):
+    """For the first run of a challenger, which is cold."""
+    return 1.2 * seconds + 0.2
+
+
+def _fit(tell, library, estimator, settings, X, y, form, runs):
+    X = as_form(X, form)
+    model = getattr(import_module(MODULES[library]), estimator)(**settings)
+    data = getattr(model, "prepare", lambda *data: data)(X, y)
+    if library != "LIBLINEAR":  # so that the memory of loaded code does not count
+        model.fit(*sample(X, y, _WARM_ROWS))
+    peak = watch_memory()
+    seconds = least_time(lambda: model.fit(*data), runs, tell)
+    memory = peak()
+    names = ["coef_"] * estimator.startswith("Linear") + _ATTRIBUTES.split()
+    learned = {name: getattr(model, name) for name in names if hasattr(model, name)}
+    rows = sample(X, y, PREDICTED_ROWS)[0]
+    predicts = estimator == "SVC" and settings.get("kernel") != "linear"
+    predict = least_time(lambda: model.predict(rows), min(runs, 3)) if predicts else None
+    summary = SimpleNamespace(**model.get_params(), **learned)
+    return SimpleNamespace(
+        library=library, seconds=seconds, memory=memory, predict=predict, model=summary, form=form
+    )
+
+
+def measure(library, estimator, settings, X, y, form, limit=None, runs=None):
+    """The fit's seconds, peak megabytes beyond the data, and model; None after `limit` seconds."""
+    runs = runs or runs_for(len(y))
+    return in_process(_fit, library, estimator, settings, X, y, form, runs, limit=limit)
 
 
 def print_row(*cells):
@@ -108,4 +143,4 @@ def figure(value):
 
 def print_mean(what, ratios):
     mean = np.exp(np.log(ratios).mean())
-    print(f"\n{what}: geometric mean {mean:.1f}, least {min(ratios):.1f}", flush=True)
+    print(f"\n{what}: geometric mean {mean:.1f}, least {min(ratios):.1f}.", flush=True)

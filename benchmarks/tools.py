@@ -10,16 +10,22 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks.timing import best_of, figure, print_header, print_mean, print_row
+from benchmarks.timing import figure, least_time, print_header, print_mean, print_row
 
 OURS = [sys.executable, "-m", "widemargin"]
 _GUIDE = {"svmguide1": "-c 2 -g 2", "svmguide3": "-c 128 -g 0.125"}
 
 
-def _run(place, prefix, line):
+def run(place, prefix, line):
     return subprocess.run(
         [*prefix, *line.split()], cwd=place, capture_output=True, text=True, check=True
     ).stdout
+
+
+def timed(place, prefix, line):
+    """The seconds of the better of two whole processes, and what it said."""
+    said = []
+    return least_time(lambda: said.append(run(place, prefix, line)), 2), said[0]
 
 
 def _unpack(folder, name, place):
@@ -29,15 +35,15 @@ def _unpack(folder, name, place):
 def _guide(folder, place, wanted):
     """The table in Hsu, Chang and Lin's practical guide."""
     print_header("set", "raw, defaults", "scaled, defaults", "scaled, tuned")
-    run = partial(_run, place, OURS)
+    ours = partial(run, place, OURS)
     for name in filter(wanted, _GUIDE):
         for part, flag in (("train", "-s"), ("test", "-r")):
             _unpack(folder, f"{name}.{part}", place)
-            (place / f"scaled.{part}").write_text(run(f"svm-scale {flag} ranges {name}.{part}"))
+            (place / f"scaled.{part}").write_text(ours(f"svm-scale {flag} ranges {name}.{part}"))
         scores = []
         for data, options in ((name, ""), ("scaled", ""), ("scaled", _GUIDE[name])):
-            run(f"svm-train {options} {data}.train model")
-            scores.append(re.search(r"[\d.]+%", run(f"svm-predict {data}.test model out"))[0])
+            ours(f"svm-train {options} {data}.train model")
+            scores.append(re.search(r"[\d.]+%", ours(f"svm-predict {data}.test model out"))[0])
         print_row(name, *scores)
 
 
@@ -54,25 +60,11 @@ def tools(folder, wanted):
                 continue
             _unpack(folder, data := f"{case['data']}.train", place)
             if case["scale"]:
-                (place / data).write_text(_run(place, [], f"svm-scale {data}"))
-            line, times, said = (
-                f"svm-train -m 2000 -c {case['C']} -g {case['gamma']} {data} model",
-                [],
-                {},
-            )
-            _run(place, OURS, line)  # compiles
-            for prefix in (OURS, []):
-                times.append(
-                    best_of(
-                        lambda p=prefix, line=line, said=said: said.update(
-                            {bool(p): _run(place, p, line)}
-                        ),
-                        5,
-                        5,
-                    )
-                )
+                (place / data).write_text(run(place, [], f"svm-scale {data}"))
+            line = f"svm-train -m 2000 -c {case['C']} -g {case['gamma']} {data} model"
+            times, said = zip(*(timed(place, prefix, line) for prefix in (OURS, [])), strict=True)
             ratios.append(times[1] / times[0])
-            objectives = (re.search(r"obj = ([-\d.]+)", text)[1] for text in said.values())
+            objectives = (re.search(r"obj = ([-\d.]+)", text)[1] for text in said)
             print_row(
                 case["name"],
                 *map(figure, times),

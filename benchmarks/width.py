@@ -1,7 +1,7 @@
 """Every estimator, kernel and kind of input at three sizes, beside the fastest peer for each."""
 
-import io
 import tempfile
+import time
 import warnings
 from functools import partial
 from importlib import import_module
@@ -14,17 +14,21 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn import svm
 from sklearn.compose import make_column_transformer
-from sklearn.datasets import dump_svmlight_file, load_svmlight_file, make_classification
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import widemargin
-from benchmarks.timing import MODULES, best_of, figure, print_header, print_mean, print_row
+from benchmarks.data import generated
+from benchmarks.interfaces import interfaces
+from benchmarks.timing import MODULES, figure, least_time, print_header, print_mean, print_row
 from widemargin.io.libsvm_data import read_libsvm
 from widemargin.tables import TableModel
 
 SIZES = 100, 1000, 10_000
+_RUNS = dict(zip(SIZES, (30, 7, 2), strict=True))
+_SETTLE = 0.02  # seconds, for the last library's threads to stop spinning
 # Label: estimator, settings, and how the data differs from 20 dense features in two classes.
 CASES = {
     "SVC": ("SVC", {}, {}),
@@ -48,30 +52,18 @@ CASES = {
 }
 
 
-def _data(rows, features=20, classes=2, density=1.0, form=None):
-    X, y = make_classification(
-        rows, features, n_informative=features // 2, n_classes=classes, random_state=0
-    )
-    X, random = X / X.std(axis=0), np.random.default_rng(0)
-    quantity = np.sin(X[:, 0]) + X[:, 1] * X[:, 2] / 2 + random.normal(size=rows) / 5
-    if density < 1:
-        X = sp.csr_matrix(X * (random.random(X.shape) < density))
-    return form(X) if form else X, y, quantity
-
-
-def _time(work):
-    return best_of(work, 50, 0.25)
+def _time(work, rows=0):
+    return least_time(work, _RUNS.get(rows, 50))
 
 
 def _estimator_times(library, name, settings, X, y):
     model = getattr(import_module(MODULES[library]), name)(**settings)
     if library == "scikit-learn" and not name.startswith("Linear"):
         model.set_params(cache_size=2000)
-    if library == "widemargin" or len(y) < SIZES[-1]:
-        model.fit(X, y).predict(X[:2000])
-    fit = _time(partial(model.fit, X, y))
+    time.sleep(_SETTLE)
+    fit = _time(partial(model.fit, X, y), len(y))
     method = model.predict_proba if settings.get("probability") else model.predict
-    return fit, _time(partial(method, X[:2000]))
+    return fit, _time(partial(method, X[:2000]), len(y))
 
 
 def _estimator_ratios(name, settings, shape):
@@ -80,7 +72,7 @@ def _estimator_ratios(name, settings, shape):
     if find_spec("sklearnex") and hasattr(import_module(MODULES["intelex"]), name):
         peers.append("intelex")
     for rows in SIZES:
-        X, y, quantity = _data(rows, **shape)
+        X, y, quantity = generated(rows, **shape)
         y = quantity if name.endswith("SVR") else y
         ours, *theirs = (
             np.array(_estimator_times(library, name, settings, X, y))
@@ -90,7 +82,7 @@ def _estimator_ratios(name, settings, shape):
         ratios.append(best / ours)
         if rows > SIZES[0]:
             peers = [
-                peer for peer, own in zip(peers, theirs, strict=True) if (own < 3 * best).any()
+                peer for peer, own in zip(peers, theirs, strict=True) if (own < 2 * best).any()
             ]
     return np.transpose(ratios)
 
@@ -99,16 +91,19 @@ def _file_ratios(folder):
     """Reading LIBSVM text against scikit-learn; saving and loading against joblib."""
     ratios, path = [], Path(folder) / "file"
     for rows in SIZES:
-        X, y, _ = _data(rows)
-        text, model = io.BytesIO(), widemargin.SVC().fit(X, y)
-        peer = import_module(MODULES["scikit-learn"]).SVC().fit(X, y)
-        dump_svmlight_file(X, y, text)
-        path.write_bytes(text.getvalue())
-        read_libsvm(path)  # compiles
-        read = _time(partial(load_svmlight_file, path)) / _time(partial(read_libsvm, path))
-        ours = [_time(partial(widemargin.save, model, path)), _time(partial(widemargin.load, path))]
-        saved, loaded = _time(partial(joblib.dump, peer, path)), _time(partial(joblib.load, path))
-        ratios.append([read, saved / ours[0], loaded / ours[1]])
+        X, y, _ = generated(rows)
+        model = widemargin.SVC().fit(X, y)
+        dump_svmlight_file(X, y, str(path))
+        works = [
+            partial(read_libsvm, path),
+            partial(load_svmlight_file, path),
+            partial(widemargin.save, model, path),
+            partial(widemargin.load, path),
+            partial(joblib.dump, widemargin.to_sklearn(model), path),
+            partial(joblib.load, path),
+        ]
+        read, its_read, save, load, its_save, its_load = (_time(w, SIZES[1]) for w in works)
+        ratios.append([its_read / read, its_save / save, its_load / load])
     return zip(("read LIBSVM text", "save", "load"), np.transpose(ratios), strict=True)
 
 
@@ -121,7 +116,7 @@ def _one_row_times():
             models = widemargin.from_sklearn(peer), peer
             label = f"{name}, sparse, {features:,} features, {classes} classes"
             yield label, *(_time(partial(model.predict, X[:1])) for model in models)
-    X, y, _ = _data(1000)
+    X, y, _ = generated(1000)
     table = pd.DataFrame(X).add_prefix("x")
     words = table.columns[:5]
     table[words] = np.array(list("abcdefgh"))[(abs(X[:, :5]) * 4).astype(int) % 8]
@@ -133,25 +128,29 @@ def _one_row_times():
         yield f"a table of 20 columns, {label}", _time(partial(ours.predict, row)), theirs
 
 
+def _cell(ratios):
+    return " / ".join(f"{ratio:.1f}" for ratio in ratios)
+
+
 def width(folder, wanted):
     warnings.simplefilter("ignore")
     sizes, ratios = " / ".join(f"{rows:,}" for rows in SIZES), []
-
-    def cells(*rows):
-        ratios.extend(np.ravel(rows))
-        return (" / ".join(f"{ratio:.1f}" for ratio in row) for row in rows)
-
-    print_header("times the faster peer", f"fit, {sizes} rows", "predict")
-    for label, case in CASES.items():
-        if wanted(label):
-            print_row(label, *cells(*_estimator_ratios(*case)))
+    if labels := [label for label in CASES if wanted(label) or wanted("estimators")]:
+        print_header("case", f"fit, {sizes} rows", "predict up to 2,000 of them")
+        for label in labels:
+            ratios.append(_estimator_ratios(*CASES[label]))
+            print_row(label, *map(_cell, ratios[-1]))
+        for what, values in zip(("Fits", "Predictions"), np.swapaxes(ratios, 0, 1), strict=True):
+            print_mean(what, values.ravel())
     if wanted("files"):
+        print_header("file", f"{sizes} rows")
         with tempfile.TemporaryDirectory() as scratch:
-            for label, row in _file_ratios(scratch):
-                print_row(label, *cells(row), "-")
-    if ratios:
-        print_mean("All of these", ratios)
+            rows = dict(_file_ratios(scratch))
+        for label, row in rows.items():
+            print_row(label, _cell(row))
+        print_mean("Files", np.ravel([*rows.values()]))
     if wanted("one row"):
         print_header("one row", "ours, µs", "scikit-learn", "times as fast")
         for label, ours, theirs in _one_row_times():
             print_row(label, figure(1e6 * ours), figure(1e6 * theirs), f"{theirs / ours:.1f}")
+    interfaces(wanted)
