@@ -1,7 +1,11 @@
-PYTHON ?= python3
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
 DATA ?= data
+
+# The tests start many processes, and each would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test bench
 
@@ -21,13 +25,15 @@ test: .venv/.dev
 bench: .venv/.bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks --data $(DATA) $(ARGS)
 
-$(BIN)/pip:
+# uv installs PyTorch and the rest several times as fast as pip.
+$(BIN)/uv:
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
 
-.venv/.base: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+.venv/.base: pyproject.toml | $(BIN)/uv
+	$(INSTALL) .
 	touch $@
 
-.venv/.%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[$*]"
+.venv/.%: pyproject.toml | $(BIN)/uv
+	$(INSTALL) ".[$*]"
 	touch $@
