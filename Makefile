@@ -7,7 +7,7 @@ DATA ?= data
 # The tests start many processes, and each would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test bench
+.PHONY: demo test docs bench
 
 demo: .venv/.base
 	$(BIN)/widemargin demo
@@ -16,10 +16,16 @@ test: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(MAKE) docs
 	$(PYTEST)
 	@# Again with every index checked, and with the narrow vectors of older processors.
 	NUMBA_BOUNDSCHECK=1 NUMBA_CPU_NAME=generic NUMBA_CACHE_DIR=.venv/checked \
 		$(PYTEST) tests/runtime tests/kernels tests/solvers tests/io tests/svm/test_svc.py
+
+# A broken link, anchor or docstring stops the build.
+docs: .venv/.docs
+	$(BIN)/python docs/site/gather.py
+	$(BIN)/zensical build --strict --clean --config-file build/zensical.toml
 
 # A short suite that needs no data; or, for example: make bench DATA=path/to/data ARGS="fit --cases a9a,letter"
 bench: .venv/.bench
