@@ -70,7 +70,7 @@ def _logistic(train, test):
     )
     for features in words, make_union(words, characters):
         search = GridSearchCV(
-            LogisticRegression(max_iter=300), {"C": [1, 10, 100]}, cv=3, n_jobs=-1
+            LogisticRegression(max_iter=300), {"alpha": [1, 0.1, 0.01]}, cv=3, n_jobs=-1
         )
         search.fit(features.fit_transform(X), y)
         found = search.best_score_, search.score(features.transform(test.iloc[:, 0]), test.label)

@@ -14,7 +14,9 @@ def solve_qp(P, q, equal, at_most):
     A = sp.vstack([sp.csc_array(equal[0]), sp.csc_array(at_most[0])], format="csc")
     cones = [clarabel.ZeroConeT(len(equal[1])), clarabel.NonnegativeConeT(len(at_most[1]))]
     b = np.r_[equal[1], at_most[1]]
-    solution = clarabel.DefaultSolver(sp.triu(P, format="csc"), q, A, b, cones, settings).solve()
+    solution = clarabel.DefaultSolver(
+        sp.triu(sp.coo_array(P), format="csc"), q, A, b, cones, settings
+    ).solve()
     solved = "Solved" in str(solution.status)
     if currently_in_test_context():
         assume(solved)  # some drawn problems are beyond it

@@ -22,7 +22,7 @@ from widemargin.bias import (
 
 
 def unpenalised(X, y):
-    return LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(X, y)
+    return LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-12).fit(X, y)
 
 
 @pytest.mark.parametrize("classes", [2, 3])

@@ -191,7 +191,7 @@ def test_weight_decay_ends_where_it_is_predicted_to(kind):
     path = monitor.trace()
     assert path.weights[-1] == pytest.approx(path.minimum.weights, abs=2e-3)
     if kind is SGD:
-        rival = LogisticRegression(C=1 / (0.25 * 16), fit_intercept=False, tol=1e-10)
+        rival = LogisticRegression(alpha=0.25 * 16, fit_intercept=False, tol=1e-10)
         assert path.minimum.weights == pytest.approx(rival.fit(path.task.X, y).coef_[0], abs=1e-6)
 
 

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -168,7 +169,9 @@ def test_a_model_survives_a_trip_through_python(run, iris, kind, zero_based):
     before, after = read_model("theirs"), read_model("ours")
     np.testing.assert_equal(after._replace(model=0), before._replace(model=0))
     before, after = before.model, after.model
-    np.testing.assert_equal(vars(after) | {"vectors": 0}, vars(before) | {"vectors": 0})
+    assert astuple(after.function) == astuple(before.function)
+    apart = {"vectors": 0, "function": 0}
+    np.testing.assert_equal(vars(after) | apart, vars(before) | apart)
     np.testing.assert_array_equal(after.vectors.toarray(), before.vectors.toarray())
 
 

@@ -129,10 +129,10 @@ def test_the_proof_that_no_margin_exists_names_rows_of_all_the_data():
 
 def test_the_work_is_linear_in_the_rows():
     def values(n):
-        rows = np.random.default_rng(0).random((n, 2))
-        return LocalSVR(cell_size=200, epsilon=0).fit(rows, rows[:, 0]).n_kernel_values_
+        rows = np.random.default_rng(0).random((n, 3))  # the last column is noise
+        return LocalSVR(cell_size=200).fit(rows[:, :2], rows.sum(axis=1)).n_kernel_values_
 
-    assert values(10_000) < 12 * values(1000)
+    assert values(20_000) < 12 * values(2000)
 
 
 @pytest.mark.parametrize("dimension", [2, 6])
