@@ -6,14 +6,16 @@ import pytest
 from PIL import Image
 from sklearn.base import clone
 from sklearn.datasets import load_sample_images, load_wine
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import check_estimator
 
 from widemargin import load, save
 from widemargin.fewshot import Dataset, FewShotClassifier
 from widemargin.fewshot.classifier import encoders
 from widemargin.fewshot.classifier.copies import find_near_copies
-from widemargin.fewshot.classifier.rules import fit_rule
+from widemargin.fewshot.classifier.rules import Hints, Recipe, fit_rule
 
 
 def clusters(classes, each, noise, seed=0):
@@ -25,9 +27,15 @@ def clusters(classes, each, noise, seed=0):
     return X, np.repeat(classes, each)
 
 
+def assert_proportional(found, expected, tolerance=1e-6):
+    """But for a scale, and a constant in each row."""
+    found, expected = (each - each.mean(1, keepdims=True) for each in (found, expected))
+    np.testing.assert_allclose(found / found.std(), expected / expected.std(), atol=tolerance)
+
+
 def test_scikit_learns_checks():
     results = check_estimator(
-        FewShotClassifier(normalisation="standard", head="ridge"), on_skip=None
+        FewShotClassifier(normalisation="standard", head="ridge", regularisation=1), on_skip=None
     )
     assert len(results) > 40
 
@@ -36,11 +44,101 @@ def test_scikit_learns_checks():
 def test_the_ridge_rule_is_ridge_regression_with_balanced_classes(width):
     X, y = clusters([0, 1, 2], 5, 1.0)
     X, y = X[2:, :width], y[2:]
-    rule = fit_rule(X, y, "none", "ridge")
+    rule = fit_rule(X, y, Recipe("none", "ridge"))
     centred = X - rule.means.mean(0)
     oracle = Ridge(0.5 * (centred**2).sum(1).mean(), fit_intercept=False)
     oracle.fit(centred, np.eye(3)[y], sample_weight=13 / 3 / np.bincount(y)[y])
-    np.testing.assert_allclose(rule.scores(X), oracle.predict(centred))
+    assert_proportional(rule.scores(X), oracle.predict(centred))
+
+
+def test_lda_without_shrinkage_is_scikit_learns():
+    X, y = clusters([0, 1, 2], 20, 1.0)
+    rule = fit_rule(X[:, :5], y, Recipe("none", "lda", 1e-9))
+    oracle = LinearDiscriminantAnalysis().fit(X[:, :5], y)
+    assert_proportional(rule.scores(X[:, :5]), oracle.decision_function(X[:, :5]))
+
+
+def test_the_svm_is_crammer_and_singers():
+    X, y = clusters([0, 1, 2, 3], 10, 3.0)
+    X = (X - X.mean(0)) / X.std(0).dot(X.std(0)) ** 0.5
+    oracle = LinearSVC(C=0.5, multi_class="crammer_singer", tol=1e-6, max_iter=10**5).fit(X, y)
+    rule = fit_rule(X, y, Recipe("none", "svm", 2.0))
+    assert_proportional(rule.scores(X), oracle.decision_function(X), 0.03)
+
+
+def test_many_classes_keep_the_svm_and_hold_out_only_enough():
+    random = np.random.default_rng(0)
+    y = np.arange(150).repeat(10)
+    X = random.normal(size=(150, 40))[y] + 0.7 * random.normal(size=(1500, 40))
+    model = FewShotClassifier(normalisation="unit", head="svm", regularisation=1).fit(X, y)
+    assert model.n_held_out_ == 1200
+    assert model.accuracy_ > 0.95
+
+
+def test_with_two_examples_a_class_the_estimate_allows_for_the_one_held_out():
+    model, errors = FewShotClassifier(normalisation="unit", head="lda", regularisation=1), []
+    for seed in range(1, 21):
+        model.fit(*clusters(range(20), 2, 1.3, seed))
+        truth = model.score(*clusters(range(20), 20, 1.3))
+        errors.append([model.accuracy_ - truth, model.n_right_ / model.n_held_out_ - truth])
+    estimate, held_out = np.mean(errors, 0)
+    assert held_out < -0.1
+    assert abs(estimate) < abs(held_out) / 2
+
+
+@pytest.mark.parametrize("captions", [False, True])
+def test_telling_names_help_and_meaningless_ones_do_no_harm(captions):
+    (X, y), (asked, truth) = clusters(range(20), 1, 1.5), clusters(range(20), 30, 1.5, seed=1)
+    telling = clusters(range(20), 1, 0.8, seed=2)[0] + 5  # far from the examples, as captions are
+    plain, helped, misled, blank = (
+        fit_rule(X, y, Recipe("unit", "lda"), Hints(names, captions=captions))
+        .scores(asked)
+        .argmax(1)
+        == truth
+        for names in (None, telling, np.roll(telling, 1, 0), np.ones((20, 40)))
+    )
+    assert helped.mean() > plain.mean() + 0.15
+    assert misled.mean() > plain.mean() - 0.02
+    assert (blank == plain).all()
+
+
+def test_unlabelled_rows_help_and_outlast_saving_and_a_new_class(tmp_path):
+    model = FewShotClassifier(normalisation="unit", head="lda").fit(*clusters(range(8), 2, 1.8))
+    before = model.score(*(asked := clusters(range(8), 100, 1.8, seed=1)))
+    save(model.add_unlabelled(clusters(range(8), 40, 1.8, seed=2)[0]), tmp_path / "model.wm")
+    model = load(tmp_path / "model.wm")
+    assert model.score(*asked) > before + 0.05
+    assert model.add_class(clusters([8], 2, 1.8)[0], 8).n_unlabelled_ == 320
+    with pytest.raises(ValueError, match="expecting 40 features"):
+        model.add_unlabelled(np.ones((3, 4)))
+
+
+def test_augmentation_teaches_what_to_ignore_and_leaves_the_estimate_honest():
+    def shifted(X):
+        """In place, and along one direction that says nothing of the class."""
+        X += random.normal(size=(*X.shape[:-1], 1)) * np.cos(np.arange(40)) * 12
+        return X
+
+    random = np.random.default_rng(0)
+    (X, y), (asked, truth) = clusters(range(8), 3, 1.0), clusters(range(8), 50, 1.0, seed=1)
+    model, asked = FewShotClassifier(normalisation="none", head="lda"), shifted(asked)
+    before = model.fit(X, y).score(asked, truth)
+    assert model.fit(X, y, augment=shifted).score(asked, truth) > before + 0.1
+    np.testing.assert_array_equal(model.features_, clusters(range(8), 3, 1.0)[0])
+    assert model.add_class(clusters([8], 2, 1.0)[0], 8).score(asked, truth) > before + 0.05
+    noise = random.normal(size=(24, 40))  # views left behind would give each answer away
+    assert model.fit(noise, y, augment=lambda row: row).accuracy_ < 0.4
+    for augment, message in ((lambda _: None, "returned None"), ("flip", "must be a function")):
+        with pytest.raises(ValueError, match=message):
+            model.fit(X, y, augment=augment)
+
+
+def test_a_rejected_input_keeps_its_best_guess_and_its_distance():
+    model = FewShotClassifier(unknown=-1, head="lda").fit(*clusters([0, 1, 2], 10, 0.5))
+    X, y = clusters([0, 1, 2], 20, 1.0, seed=1)
+    found = model.assess(np.r_[X, clusters([0, 1, 2], 1, 0.0)[0]])
+    assert (found.labels == -1).tolist() == (found.distances > 1).tolist() == [1] * 60 + [0] * 3
+    assert found.guesses.tolist() == [*y, 0, 1, 2]
 
 
 def test_it_keeps_up_with_logistic_regression_on_digits(digits):
@@ -100,7 +198,7 @@ def test_copies_and_near_copies_change_neither_the_estimate_nor_the_unknown(digi
     rows = np.concatenate([np.flatnonzero(y == digit)[:shots] for digit in range(6)])
     repeated = rows.repeat([30, *random.integers(1, 5, len(rows) - 1)])
     copies = X[repeated] + noise * random.normal(size=(len(repeated), 64))
-    once = FewShotClassifier(unknown=-1, head="ridge").fit(X[rows], y[rows])
+    once = FewShotClassifier(unknown=-1, head="ridge", regularisation=1).fit(X[rows], y[rows])
     often = clone(once).fit(copies, y[repeated])
     assert often.n_copies_ - once.n_copies_ == len(repeated) - len(rows)
     assert often.accuracy_ == pytest.approx(once.accuracy_, abs=5 * noise, nan_ok=True)
@@ -178,7 +276,7 @@ def test_real_photos_through_dinov2(tmp_path, monkeypatch):
     Image.fromarray(temple[:, :400]).save(tmp_path / "temple.jpg")
     model = FewShotClassifier("image").fit([tmp_path / "temple.jpg", flower], ["temple", "flower"])
     sizes, encode = [], encoders.encode
-    monkeypatch.setattr(encoders, "encode", lambda *a: sizes.append(len(a[1])) or encode(*a))
+    monkeypatch.setattr(encoders, "encode", lambda *a: sizes.append(a[1].count) or encode(*a))
     model.add_class([np.zeros((50, 50), np.uint8)], "night")
     assert sizes == [1]
     save(model, tmp_path / "model.wm")
@@ -212,3 +310,32 @@ def test_two_examples_a_class_reject_about_the_share_asked_for():
         for seed in range(2, 62)
     )
     assert 0.02 < np.mean([(model.predict(X) == -1).mean() for model in models]) < 0.08
+
+
+def test_texts_are_classified_by_names_alone_and_by_names_with_examples(tmp_path):
+    asked = ["The courier never came", "I cannot sign in", "I want my money back"]
+    names = ["late_delivery", "PasswordReset", "refund"]
+    save(FewShotClassifier("text").fit_names(names), tmp_path / "model.wm")
+    model = load(tmp_path / "model.wm")
+    assert model.predict(asked).tolist() == names
+    with pytest.raises(ValueError, match="only names"):
+        model.add_class(asked, "refund")
+    described = FewShotClassifier("text", names=dict(enumerate(names))).fit_names([0, 1, 2])
+    np.testing.assert_allclose(described.predict_proba(asked).argmax(1), [0, 1, 2])
+    assert model.fit(asked, names).name_weight_ == 1
+    assert model.fit(asked, names[1:] + names[:1]).name_weight_ == 0
+    assert model.set_params(names=False).fit(asked, names).name_weight_ == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "classes", "message"),
+    [
+        ({}, ["cat", "dog"], "an encoder that reads texts"),
+        ({"encoder": "text"}, [1, 2], "named in words"),
+        ({"encoder": "text"}, ["cat", "cat"], "two classes"),
+        ({"encoder": "text", "unknown": "?"}, ["cat", "dog"], "takes examples"),
+    ],
+)
+def test_what_names_alone_cannot_do_is_refused(settings, classes, message):
+    with pytest.raises(ValueError, match=message):
+        FewShotClassifier(**settings).fit_names(classes)

@@ -7,8 +7,10 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import timm
 import torch
 import transformers as T
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
@@ -63,6 +65,34 @@ def test_a_model_of_photos_and_texts_gives_photos_their_embedding(kind, tmp_path
     np.testing.assert_allclose(found / np.linalg.norm(found, axis=1)[:, None], expected, atol=1e-4)
     for inputs, side in ((["a.JPG", "b.png"], "image"), (["a cat", "see b.png"], "text")):
         assert encoders.choose(str(tmp_path), inputs)["kind"] == side
+
+
+@pytest.mark.parametrize("kind", ["CLIPModel", "SiglipModel"])
+def test_names_alone_rank_photos_as_the_model_itself_does(kind, tmp_path):
+    text = TOWER | {"vocab_size": 8, "max_position_embeddings": 9, "eos_token_id": 3}
+    model, pixels = saved(kind, BOTH | {"text_config": text | {"initializer_range": 0.5}}, tmp_path)
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "cat", "dog", "photo"]
+    tokenizer = T.BertTokenizer({word: number for number, word in enumerate(words)})
+    tokenizer.model_input_names = ["input_ids"]
+    tokenizer.init_kwargs["model_input_names"] = ["input_ids"]
+    tokenizer.save_pretrained(tmp_path)
+    captions = ["a photo of a cat.", "a photo of a dog."]
+    tokens = tokenizer(captions, padding="max_length", max_length=9, return_tensors="pt")
+    outputs = model(tokens["input_ids"], pixels)
+    expected = (100 * outputs.image_embeds @ outputs.text_embeds.T).softmax(1).detach()
+    classifier = FewShotClassifier(str(tmp_path)).fit_names(["dog", "cat"])
+    np.testing.assert_allclose(classifier.predict_proba(PHOTOS), expected, atol=1e-3)
+    assert np.ptp(expected.numpy()) > 0.05
+
+
+def test_a_timm_model_gives_what_its_classifier_reads(tmp_path):
+    with seeded(0):
+        network = timm.create_model("test_resnet").eval()
+    timm.models._hub.save_for_hf(network, tmp_path, safe_serialization=True)
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    pixels = torch.stack([prepare(Image.fromarray(each)) for each in PHOTOS[:2]])
+    expected = network.forward_head(network.forward_features(pixels), pre_logits=True)
+    np.testing.assert_allclose(features(tmp_path, PHOTOS[:2]), expected.detach(), atol=1e-5)
 
 
 def test_a_model_is_refused_inputs_of_the_other_kind(sentence_model):

@@ -160,3 +160,10 @@ def is_photo(path: Path) -> bool:
             return bool(Image.open(file, formats=_FORMATS))
         except _DAMAGE as error:  # a photo that is damaged further on will be named when it is read
             return not isinstance(error, Image.UnidentifiedImageError | ValueError)
+
+
+def is_text(given: Any) -> bool:
+    """Whether this is a string that does not name a photo."""
+    return isinstance(given, str) and not (
+        is_photo(Path(given)) if os.path.isfile(given) else has_photo_ending(given)
+    )

@@ -92,8 +92,8 @@ def find_near_copies(X: np.ndarray, labels: np.ndarray, origin: str = "given") -
 def merge_copies(
     X: np.ndarray, labels: np.ndarray, groups: np.ndarray, origin: str
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Rows, labels and groups, with each set of copies replaced by its mean."""
+    """For each set of copies: its mean, its first row, and its group."""
     _, firsts, owners, sizes = np.unique(find_near_copies(X, labels, origin), True, True, True)
     means = np.zeros((len(firsts), X.shape[1]))
     np.add.at(means, owners, X / sizes[owners, None])
-    return means, labels[firsts], join_groups(owners, groups)[firsts]
+    return means, firsts, join_groups(owners, groups)[firsts]

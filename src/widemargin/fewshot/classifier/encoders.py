@@ -1,7 +1,7 @@
 """From images or texts to feature vectors."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,8 @@ import torch
 from tqdm.auto import tqdm
 
 from widemargin.fewshot import photos
-from widemargin.fewshot.classifier import language, pretrained
+from widemargin.fewshot.classifier import language, modules, pretrained
+from widemargin.fewshot.classifier.inputs import VIEWS, Augment, Inputs, with_views
 from widemargin.fewshot.classifier.pretrained import Encoder
 from widemargin.fewshot.learners.backbones import BACKBONES
 from widemargin.fewshot.learners.evaluation import embed
@@ -28,6 +29,7 @@ _PROBE_TOLERANCE = 0.02  # of its features' length; devices and library versions
 
 # Plain data, for the model file: the `kind` of input, the features of a fixed `probe`, and either a
 # pretrained model's `name` and `pooling`, or the whole of an extractor that was trained here.
+# Of the user's own module, whose kind is "module", it holds only a `fingerprint`.
 Description = dict[str, Any]
 
 
@@ -54,30 +56,11 @@ def _probe(encoder: Encoder, kind: str) -> np.ndarray:
     return encoder.run([encoder.prepare(photos.read_photo(probe) if kind == "image" else probe)])
 
 
-def as_list(inputs: Any) -> list[Any]:
-    if isinstance(inputs, str | os.PathLike) or not hasattr(inputs, "__iter__"):
-        raise ValueError("Pass a list of images or texts, even if there is only one.")
-    if hasattr(inputs, "columns"):  # a data frame, which would iterate over its names
-        if inputs.shape[1] != 1:
-            raise ValueError(f"Pass one column of images or texts; got {inputs.shape[1]}.")
-        inputs = np.asarray(inputs)[:, 0]
-    if not (inputs := list(inputs)):
-        raise ValueError("There are no images or texts.")
-    return inputs
-
-
 def _checked_texts(texts: Sequence[Any]) -> Sequence[str]:
     for number, text in enumerate(texts):
         if not isinstance(text, str):
             raise ValueError(f"This encoder takes texts, but input {number} is {text!r:.60}.")
     return texts
-
-
-def _is_text(given: Any) -> bool:
-    """Whether this is a string that does not name a photo."""
-    return isinstance(given, str) and not (
-        photos.is_photo(Path(given)) if os.path.isfile(given) else photos.has_photo_ending(given)
-    )
 
 
 def choose(encoder: str, examples: Sequence[Any]) -> Description:
@@ -101,31 +84,42 @@ def choose(encoder: str, examples: Sequence[Any]) -> Description:
         }
     else:
         name = str(path.resolve()) if path.is_dir() else encoder
-        text = next(filter(_is_text, examples), None)
+        text = next(filter(photos.is_text, examples), None)
         if text is not None and pretrained.takes_only_photos(name):
             raise ValueError(f"The encoder {name!r} takes photos, but {text!r:.60} is not one.")
         kind = "image" if text is None else "text"
     return {"kind": kind, "name": name, "pooling": "own"}
 
 
-def describe(encoder: str, examples: Sequence[Any], device: str = "cpu") -> Description:
-    """What `choose` gives, with its probe."""
-    description = choose(encoder, examples)
+def _probed(description: Description, device: str) -> Description:
     probe = _probe(_encoder(description, device), description["kind"])
     if not np.isfinite(probe).all():
-        raise ValueError(f"The encoder {encoder!r} lacks weights that its features depend on.")
+        raise ValueError(
+            f"The encoder {description.get('name', '')} lacks weights that its features depend on."
+        )
     return description | {"probe": probe}
 
 
-def encode(description: Description, inputs: Any, device: str = "cpu") -> np.ndarray:
-    """The features (count, d) of texts, or of paths, Pillow images or arrays."""
-    inputs = as_list(inputs)
-    if description["kind"] == "text":
-        items: Any = _checked_texts(inputs)
-    else:
-        for _ in photos.read_photos(inputs):  # name the unreadable before the slow part
-            pass
-        items = photos.read_photos(inputs)
+def describe(encoder: Any, examples: Any, device: str = "cpu") -> Description:
+    """What `choose` gives, with its probe; or the fingerprint of a module."""
+    if isinstance(encoder, torch.nn.Module):
+        return {"kind": "module", "fingerprint": modules.fingerprint(encoder)}
+    if not isinstance(encoder, str | os.PathLike):
+        raise ValueError(
+            f"encoder must be a name, a path or a torch.nn.Module; got {encoder!r:.60}."
+        )
+    return _probed(choose(os.fspath(encoder), Inputs.of(examples).seen), device)
+
+
+def describe_for_names(encoder: Any, names: Sequence[str], device: str) -> Description:
+    """No example shows the kind of input, so a model that can take photos is meant for them."""
+    encoder = os.fspath(encoder)
+    is_model = encoder not in ("image", "text") and not Path(encoder).is_file()
+    of_photos = is_model and pretrained.takes_photos(encoder)
+    return describe(encoder, [_PROBES["image"]] if of_photos else names, device)
+
+
+def _unchanged(description: Description, device: str) -> Encoder:
     encoder, then = _encoder(description, device), description["probe"]
     now = _probe(encoder, description["kind"])
     allowed = _PROBE_TOLERANCE * np.linalg.norm(then)
@@ -134,8 +128,47 @@ def encode(description: Description, inputs: Any, device: str = "cpu") -> np.nda
             f"The encoder {description.get('name', '')} no longer gives the features that this "
             "classifier was fitted on. Fit it again."
         )
-    bar = tqdm(items, "encoding", len(inputs), leave=False, disable=None, delay=2)
+    return encoder
+
+
+def _run(encoder: Encoder, items: Iterable[Any], count: int | None) -> np.ndarray:
+    bar = tqdm(items, "encoding", count, leave=False, disable=None, delay=2)
     prepared, parts = map(encoder.prepare, bar), []
     while batch := list(islice(prepared, _BATCH)):
         parts.append(encoder.run(batch))
     return np.concatenate(parts)
+
+
+def encode(
+    description: Description,
+    inputs: Any,
+    device: str = "cpu",
+    module: Any = None,
+    augment: Augment = None,
+) -> np.ndarray:
+    """The features (count, d) of texts, of paths, Pillow images or arrays, or of a data set.
+
+    With `augment`, each input's row is followed by those of its views.
+    """
+    inputs = Inputs.of(inputs)
+    count = inputs.count and inputs.count * (1 if augment is None else 1 + VIEWS)
+    if description["kind"] == "module":
+        items: Any = with_views(map(modules.opened, inputs), augment)
+        return _run(modules.encoder(module, description["fingerprint"]), items, count)
+    if description["kind"] == "text":
+        items = _checked_texts(list(with_views(inputs, augment)))
+    else:
+        for _ in photos.read_photos(inputs.seen):  # name the unreadable before the slow part
+            pass
+        items = photos.read_photos(inputs)
+        if augment is not None:  # it may answer with an array or a tensor
+            items = photos.read_photos(with_views(items, augment))
+    return _run(_unchanged(description, device), items, count)
+
+
+def encode_names(description: Description, texts: list[str], device: str) -> np.ndarray | None:
+    """Features of texts, in the space of the inputs' features. None if the encoder has no such."""
+    if description["kind"] == "text":
+        return encode(description, texts, device)
+    read = _encoder(description, device).read
+    return None if read is None else _run(Encoder(str, read), texts, len(texts))

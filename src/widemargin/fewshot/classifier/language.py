@@ -1,7 +1,8 @@
-"""The sentence-transformer that suits the language of some texts."""
+"""The sentence-transformer that suits the language of some texts, and class names as texts."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -14,6 +15,8 @@ _WORD = re.compile(r"(?=\w)[\u0e00-\u9fff]|[^\W\d_\u0e00-\u9fff]{3,}|[^\W\d_a-z]
 _RARE_SCRIPT = re.compile(r"[\u0980-\u0a7f\u0b00-\u0dff\u0e80-\u0fff\u1200-\u139f\u1780-\u17ff]")
 # MULTILINGUAL loses a few points on English, and gains tens on other languages.
 _FOREIGN_SHARE = 0.1
+_JOINT = re.compile(r"_+|(?<=[a-z])(?=[A-Z][a-z])")  # in lost_card and LostCard
+_CAPTIONS = {"text": "{}", "image": "a photo of a {}."}
 
 
 def share_of_texts(texts: Sequence[str], holds: Callable[[str], object]) -> float:
@@ -37,3 +40,26 @@ def check_readable(name: str, texts: Sequence[str]) -> None:
             "These texts are not English, but the first examples were, so the encoder knows only "
             "English. Fit again on all the examples, which will choose a multilingual one."
         )
+
+
+def describe_classes(
+    labels: Sequence[Any],
+    descriptions: Any,
+    names: Sequence[Any],
+    encoder: Mapping[str, Any] | None,
+) -> list[str] | None:
+    """A text for each class: its description, or else its label or its place in `names`, in words.
+
+    None if a class has none of these, or if the encoder is not of photos or texts.
+    """
+    if encoder is None or encoder["kind"] not in _CAPTIONS:
+        return None
+    texts, named = [], dict(enumerate(names))
+    for label in labels:
+        if isinstance(descriptions, Mapping) and label in descriptions:
+            texts.append(str(descriptions[label]))
+        elif isinstance(name := named.get(label, label), str):
+            texts.append(_CAPTIONS[encoder["kind"]].format(_JOINT.sub(" ", name)))
+        else:
+            return None
+    return texts

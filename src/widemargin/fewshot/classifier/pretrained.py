@@ -7,7 +7,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -33,6 +33,7 @@ _ONE_AT_A_TIME = threading.Lock()  # or two threads could undo their patches out
 class Encoder(NamedTuple):
     prepare: Callable[[Any], Any]  # one photo or text, to something small
     run: Callable[[list[Any]], np.ndarray]  # a batch of those, to features
+    read: Callable[[list[str]], np.ndarray] | None = None  # captions, to features like those
 
 
 def _refusing(module: Any, function: str, reason: str) -> Any:
@@ -77,9 +78,18 @@ def _loading(name: str, inputs: str = "photos or texts", quiet: bool = False) ->
             logging.enable_progress_bar()
 
 
-def takes_only_photos(name: str) -> bool:
+def _configuration(name: str) -> Any:
     with _loading(name, quiet=True):
-        return hasattr(transformers.AutoConfig.from_pretrained(name, **_NO_CODE), "num_channels")
+        return transformers.AutoConfig.from_pretrained(name, **_NO_CODE)
+
+
+def takes_only_photos(name: str) -> bool:
+    configuration = _configuration(name)
+    return hasattr(configuration, "num_channels") or configuration.model_type == "timm_wrapper"
+
+
+def takes_photos(name: str) -> bool:
+    return takes_only_photos(name) or hasattr(_configuration(name), "vision_config")
 
 
 @lru_cache(maxsize=1)
@@ -176,4 +186,20 @@ def photo_encoder(name: str, device: torch.device, pooling: str) -> Encoder:
         inputs = {key: torch.cat([each[key] for each in batch]) for key in batch[0]}
         return pool(**inputs).float().cpu().numpy()
 
-    return Encoder(prepare, run)
+    @cache
+    def tokenizer() -> Any:
+        with _loading(name, "class names (`names=False` does without them)", quiet=True):
+            return transformers.AutoTokenizer.from_pretrained(name, **_NO_CODE)
+
+    @torch.inference_mode()
+    def read(captions: list[str]) -> np.ndarray:
+        # SigLIP reads its last position, so it must be padded as it was in training.
+        length = network.config.text_config.max_position_embeddings
+        tokens = tokenizer()(
+            captions, padding="max_length", max_length=length, truncation=True, return_tensors="pt"
+        )
+        outputs = network.get_text_features(**tokens.to(device), return_dict=True)
+        return outputs.pooler_output.float().cpu().numpy()
+
+    reads = pooling != "first" and hasattr(network, "get_text_features")
+    return Encoder(prepare, run, read if reads else None)
