@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from widemargin import fewshot
-from widemargin.fewshot.classifier import EMBEDDING_WIDTH, FewShotClassifier
+from widemargin.fewshot.classifier import EMBEDDING_WIDTH, MOST_EXAMPLES, FewShotClassifier
 from widemargin.tables.batches import read_batches
 from widemargin.tables.cells import listed, shown
 from widemargin.tables.preparing.encoder import SET_ASIDE, TableEncoder
@@ -160,3 +160,14 @@ def read_inputs(
                 rows = range(done + 1, (done := done + batch.X.shape[0]) + 1)
                 X = model.features(batch.X) if hasattr(model, "features") else batch.X
                 yield Inputs([f"{each} row {row}" for row in rows], X, batch.answers)
+
+
+def add_unlabelled(model: Any, path: Path, options: ReadOptions) -> None:
+    """Let a model learn from the inputs in a folder or a file. Of a long table, the first do."""
+    path.stat()  # or a mistyped name would be taken for a text
+    found: list[Any] = []
+    for batch in read_inputs(model, [str(path)], options):
+        found += (each for name, each in zip(batch.names, batch.X, strict=True) if name)
+        if len(found) >= MOST_EXAMPLES:
+            break
+    classifier_of(model).add_unlabelled(found)

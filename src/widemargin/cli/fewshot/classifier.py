@@ -11,12 +11,23 @@ from widemargin.cli import options
 from widemargin.cli.common import check_output, describe_accuracy, say, write_csv
 from widemargin.cli.fewshot.plots import Plot, check_plot, draw
 
+_UNLABELLED_HARMED = "Left out the unlabelled inputs, which made the held-out answers worse"
+_WORTH_SAYING = 0.01  # of accuracy
+
 
 def fit(
     data: Annotated[
-        Path, Argument(help="A folder with a subfolder of photos a class, or a table.")
-    ],
+        Path | None, Argument(help="A folder with a subfolder of photos a class, or a table.")
+    ] = None,
+    *,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
+    classes: Annotated[
+        list[str] | None, Option("--class", help="With no examples, a class's name. Repeatable.")
+    ] = None,
+    names: Annotated[bool, Option(help="Learn from the classes' names too.")] = True,
+    unlabelled: Annotated[
+        Path | None, Option(help="More inputs to learn from: a folder, .txt file or table.")
+    ] = None,
     encoder: Annotated[
         str | None, Option(help="A model on the Hugging Face hub, its folder, or a learner's file.")
     ] = None,
@@ -41,16 +52,34 @@ def fit(
     year_first: options.YearFirst = False,
 ) -> None:
     """Make a classifier from a few photos, texts or rows of each class."""
-    sources = [data, Path(encoder or data), *data.glob("*/**/*")]
+    if (data is None) == (not classes):
+        raise ValueError("give a folder or table of examples, or else name each class with --class")
+    if data is None and (plot or unlabelled):
+        raise ValueError("--plot and --unlabelled need examples")
+    given = [Path(each) for each in (data, unlabelled) if each is not None]
+    within = [
+        *(data.glob("*/**/*") if data else ()),
+        *(unlabelled.rglob("*") if unlabelled else ()),
+    ]
+    sources = [*given, *within, *([Path(encoder)] if encoder else [])]
     check_output(output, *sources)
     check_plot(plot, output, *sources)
 
     from widemargin import save
     from widemargin.fewshot import FewShotClassifier, files
 
-    unfitted = FewShotClassifier(encoder, unknown=unknown, reject=reject, device=device)
+    model = FewShotClassifier(encoder, names=names, unknown=unknown, reject=reject, device=device)
+    if data is None:
+        model.set_params(encoder=encoder or "text").fit_names(classes)
+        save(model.set_params(device="cpu"), output)
+        inputs = "photos" if model.encoder_["kind"] == "image" else "texts"
+        say(f"{len(model.classes_):,} classes of {inputs}, known by their names alone")
+        say(f"Wrote {output}")
+        return
     reading = options.file_options(locals())
-    model, notes = files.fit_path(unfitted, data, reading, target, text, ignore or [])
+    model, notes = files.fit_path(model, data, reading, target, text, ignore or [])
+    if unlabelled is not None:
+        files.add_unlabelled(model, unlabelled, reading)
     fitted = files.classifier_of(model).set_params(device="cpu")
     save(model, output)
     for note in notes:
@@ -61,10 +90,18 @@ def fit(
         say(f"Counted {fitted.n_copies_:,} example(s) as copies or near copies of another")
     say(
         f"{len(fitted.labels_):,} examples of {len(fitted.classes_):,} classes; "
-        f"normalisation {fitted.normalisation_}, head {fitted.head_}"
+        f"normalisation {fitted.normalisation_}, head {fitted.head_}, "
+        f"regularisation {fitted.regularisation_:g}"
     )
+    if fitted.name_weight_:
+        say(f"Learned from the classes' names too, at a weight of {fitted.name_weight_:.2g}")
+    if unlabelled is not None:
+        count = fitted.n_unlabelled_
+        say(f"Learned from {count:,} unlabelled inputs too" if count else _UNLABELLED_HARMED)
     if count := fitted.n_held_out_:
-        say(f"{describe_accuracy(round(fitted.accuracy_ * count), count)}, each held out in turn")
+        say(f"{describe_accuracy(fitted.n_right_, count)}, each held out in turn")
+        if fitted.accuracy_ >= fitted.n_right_ / count + _WORTH_SAYING:
+            say(f"Expect about {fitted.accuracy_:.0%}, now that no example is held out")
     else:
         say("With one distinct example of each class, the accuracy cannot be estimated")
     if plot is not None:
@@ -77,11 +114,11 @@ def _answers(model: Any, batch: Any, proba: bool) -> Iterator[list[Any]]:
     from widemargin.fewshot.files import classifier_of
 
     classifier = classifier_of(model)
-    labels, chances = classifier.classify(batch.X)
-    for name, label, row in zip(
-        batch.names, labels.tolist(), chances.round(4).tolist(), strict=True
-    ):
+    labels, chances, guesses, distances = classifier.assess(batch.X)
+    columns = (labels, chances.round(4), guesses, distances.round(3))
+    for name, label, row, *nearest in zip(batch.names, *(c.tolist() for c in columns), strict=True):
         cells = [label, None if label == classifier.unknown else max(row), *row * proba]
+        cells += nearest * (classifier.unknown is not None)
         yield [name, *(cells if name else [None] * len(cells))]
 
 
@@ -116,8 +153,10 @@ def predict(
     from widemargin.fewshot import files
 
     fitted = load(model)
-    classes = files.classifier_of(fitted).set_params(device=device).classes_.tolist()
+    classifier = files.classifier_of(fitted).set_params(device=device)
+    classes = classifier.classes_.tolist()
     names = ["input", "prediction", "probability", *[f"P({label})" for label in classes] * proba]
+    names += ["best guess", "distance"] * (classifier.unknown is not None)
     batches = files.read_inputs(fitted, inputs, options.file_options(locals()))
     write_csv(output, names, (row for batch in batches for row in _answers(fitted, batch, proba)))
 
@@ -134,7 +173,7 @@ def score_classifier(path: Path, data: Path, device: str) -> None:
     for batch in files.read_inputs(model, [str(data)], ReadOptions(), labelled=True):
         if batch.answers is not None:
             answers = match_classes(batch.answers, classifier.classes_)
-            for (_, guess, _), answer in zip(_answers(model, batch, False), answers, strict=True):
+            for (_, guess, *_), answer in zip(_answers(model, batch, False), answers, strict=True):
                 if guess is not None and answer is not None:
                     total += 1
                     right += guess == (answer if answer in known else classifier.unknown)
