@@ -166,9 +166,7 @@ class LocalSVM(KernelSVM):
         self, data: TrainingSet, start: Any, rows: np.ndarray | None, limit: TimeLimit
     ) -> bool:
         part, start = (data, start) if rows is None else (data.sample(rows, False), None)
-        if (
-            limit.cutoff < math.inf
-        ):  # a model that lacks some cells is no model, so use all the time
+        if limit.cutoff < math.inf:  # a model that lacks a cell is no model, so use all the time
             limit = TimeLimit(limit.cutoff, limit.cutoff)
         with self._pool(limit.cutoff) as pool:
             tree, cells = self._partition(part, pool)
