@@ -81,9 +81,10 @@ def calibrate(
     model: Model,
     random: np.random.RandomState,
     share: float = SHARE,
+    count: int = FOLDS,
 ) -> Model:
-    """The model of this data, with its sigmoids. This is `share` of the session's work."""
-    folds = weighted_folds(data._replace(groups=_relatives(session, data.groups)), FOLDS, random)
+    """The model of this data, with sigmoids from `count` folds; `share` of the session's work."""
+    folds = weighted_folds(data._replace(groups=_relatives(session, data.groups)), count, random)
     sets, sigmoids = _class_sets(len(data.classes)), np.zeros((2, len(model.intercepts)))
     warm = len(sets) == 1 and len(data.weights) > MAX_ROWS  # a small fit is quicker from nothing
     for chosen in sets:

@@ -89,6 +89,19 @@ def with_own_classes(data: TrainingSet) -> TrainingSet:
     return data._replace(targets=targets, classes=present, class_weights=class_weights)
 
 
+def _drop_constant_columns(estimator: Any, data: TrainingSet) -> TrainingSet:
+    """They add nothing to a distance, and within one cell most flags are constant."""
+    function, X = estimator._function(), data.X
+    if not (function.record.of_distance and isinstance(X, np.ndarray)):
+        return data
+    varies = (X[0] != X).any(axis=0)
+    if varies.all() or not varies.any():
+        return data
+    if function.by_feature:
+        estimator.gamma_ = function.gamma[varies]
+    return data._replace(X=X.compress(varies, axis=1))
+
+
 def fit_cell(
     estimator: Any,
     data: TrainingSet,
@@ -100,6 +113,7 @@ def fit_cell(
 ) -> CellFit:
     """`data` is the cell's own, and `rows` are their numbers. The `estimator` has `gamma_`."""
     data, formulation, estimator = with_own_classes(data), estimator._formulation(), copy(estimator)
+    data = _drop_constant_columns(estimator, data)
     estimator.random_state, settings = seed, Settings.of(estimator)
     with KernelSession(estimator._function(), data.X, settings, None, limit, pool) as session:
         try:

@@ -65,6 +65,7 @@ class LocalSVC(LocalSVM, KernelClassifier):
 
     C: float
     _formulation = SVC._formulation
+    _folds = 3  # a cell has rows enough for a sigmoid, and five would cost twice as much
     predict = blockwise(KernelClassifier.predict)
 
     def __init__(

@@ -68,8 +68,11 @@ class PilotSearch(Search):
         pilots = make_pilots(self._study, kernel, sizes, self._pool, self._random)
         return [*{len(pilot): pilot for pilot in pilots}.values()]
 
-    def _rescale_cells(self, share: float) -> bool:
-        """Learn scales once. Returns whether they beat the last setting on their own cells."""
+    def _rescale_cells(self, share: float, climbs: bool) -> bool:
+        """Learn scales once. Returns whether they beat the last setting on their own cells.
+
+        Only the first scales move the best C and width by much, so only they need a climb.
+        """
         trials: Any = self.stages[-1]
         leaders = _leaders(trials)
         if not leaders or not describe(leaders[0][0].kernel.kind).decays or trials.out_of_time:
@@ -81,8 +84,9 @@ class PilotSearch(Search):
         start = family.middle()._replace(C=best.C)
         self.families.append(family)
         self._open(self._pilots(start.kernel, _PILOT_ROWS[-1:])[0], share)
-        self._try([best, *family.near(start, 1, False)])
-        self._climb(family, 1, 1)
+        self._try([best, start])
+        if climbs:
+            self._climb(family, 1, 1)
         return _leaders(self.stages[-1])[0][0] != best
 
     def run(self, timed: bool) -> None:
@@ -100,8 +104,8 @@ class PilotSearch(Search):
                 self._climb(family, 1, 1)
             if self.stages[-1].out_of_time:
                 return
-        for _ in range(_ROUNDS * learns):
-            if not self._rescale_cells(0.6 / _ROUNDS):
+        for number in range(_ROUNDS * learns):
+            if not self._rescale_cells(0.6 / _ROUNDS, climbs=number == 0):
                 break
         self._finished = not self.stages[-1].out_of_time
 

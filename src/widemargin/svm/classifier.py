@@ -12,6 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from widemargin.fitting import calibration
 from widemargin.fitting.data import TrainingSet
 from widemargin.fitting.fit import fit_model
+from widemargin.fitting.folds import FOLDS
 from widemargin.fitting.formulations.base import Formulation
 from widemargin.fitting.kernel_session import KernelSession
 from widemargin.fitting.model import Model
@@ -49,6 +50,7 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
     random_state: Any
     probA_: Any = Editable()
     probB_: Any = Editable()
+    _folds = FOLDS  # that are held out in turn, to fit probabilities
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Train on the rows of X. A row's `sample_weight` multiplies its bound on alpha.
@@ -71,7 +73,7 @@ class KernelClassifier(ClassifierMixin, KernelSVM):
             return fit_model(session, formulation, data, start)
         model = fit_model(session, formulation, data, start, 1 - calibration.SHARE)
         random = check_random_state(self.random_state)
-        return calibration.calibrate(session, formulation, data, model, random)
+        return calibration.calibrate(session, formulation, data, model, random, count=self._folds)
 
     def _adopt(self, model: Model) -> None:
         super()._adopt(model)

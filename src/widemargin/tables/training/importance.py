@@ -6,13 +6,16 @@ Both move the column's block of prepared features, so no row is prepared twice. 
 by counts of rows, and so does not depend on the clock.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import batched, chain
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from scipy.stats import rankdata
 
 from widemargin.tables.cells import tidy
 from widemargin.tables.preparing.categories import encode_categories
@@ -22,6 +25,7 @@ from widemargin.tables.training.scores import HeldOut, Score, measure, measure_r
 from widemargin.tables.training.two_classes import positive_decisions
 
 _PREDICTIONS = 30_000  # for all the columns together
+_STACKED_CELLS = 1 << 22
 _LEAST_ROWS, _MOST_ROWS = 100, 2000  # for each column; fewer would rank them by chance
 _EFFECTS, _EFFECT_ROWS = 4, 150
 _EXAMPLE_ROWS = 600  # so few that the values of a rare class are among the typical ones
@@ -54,11 +58,17 @@ def _swapped(features: Any, block: np.ndarray, others: Any) -> Any:
     return (features @ kept + others @ taken).sorted_indices()
 
 
+def _stacks(variants: Iterable[Any], features: Any) -> Iterator[Any]:
+    """Variants of the features, several at a time, since each call of a large model has a cost."""
+    stack: Any = partial(sp.vstack, format="csr") if sp.issparse(features) else np.vstack
+    return map(stack, batched(variants, _STACKED_CELLS // (features.size + 1) + 1))
+
+
 def _answers(data: TrainingData, model: Any, features: Any) -> np.ndarray:
-    """What `_score` judges. Of two classes, ranks within the fold, whose scale is its own."""
+    """Predictions; or of two classes, the positive one's decision values."""
     if data.positive is not None:
         decisions = model.estimator_.decision_function(features)
-        return pd.Series(positive_decisions(model, decisions, data.positive)).rank(pct=True).values
+        return positive_decisions(model, decisions, data.positive)
     answers = model.estimator_.predict(features)
     if data.task == REGRESSION:
         return model.target_scale_[0] + model.target_scale_[1] * answers
@@ -85,25 +95,32 @@ def rank_columns(
     if len(names) < 2 or most < _LEAST_ROWS:
         return {}
     chosen = sample_rows(data, np.concatenate([part.rows for part in parts]), most)
-    rows, usual, shuffled = [], [], {name: list[np.ndarray]() for name in names}
+    rows, by_part = [], []
     for part in parts:
         if not len(own := np.intersect1d(chosen, part.rows)):
             continue
         features, blocks = part.model.features(data.take(own).X), _blocks(part.model)
         others = features[np.random.default_rng(0).permutation(len(own))]
-        rows.append(own)
-        usual.append(_answers(data, part.model, features))
-        for name, answers in shuffled.items():
+        changed = (
+            _swapped(features, blocks[n], others) if n in blocks else features for n in names
+        )
+        found = []
+        for stack in _stacks(chain([features], changed), features):
             if perf_counter() > deadline:
                 return {}
-            changed = _swapped(features, blocks[name], others) if name in blocks else features
-            answers.append(_answers(data, part.model, changed))
+            found.append(_answers(data, part.model, stack))
+        answers = np.concatenate(found).reshape(-1, len(own))
+        if data.positive is not None:  # each fold's decision values have a scale of their own
+            answers = rankdata(answers, axis=1) / len(own)
+        rows.append(own)
+        by_part.append(answers)
+    usual, *shuffled = np.hstack(by_part)
     scored = data._replace(X=np.empty((len(data.X), 0))).take(np.concatenate(rows))
-    if (whole := _score(scored, np.concatenate(usual))) is None:
+    if (whole := _score(scored, usual)) is None:
         return {}
     falls = {
-        name: whole.value - (_score(scored, np.concatenate(answers)) or whole).value
-        for name, answers in shuffled.items()
+        name: whole.value - (_score(scored, answers) or whole).value
+        for name, answers in zip(names, shuffled, strict=True)
     }
     return {"score": whole.name, "falls": dict(sorted(falls.items(), key=lambda pair: -pair[1]))}
 
@@ -158,7 +175,8 @@ def trace_effects(
             continue
         donors = model.features(sample.X.iloc[rows])
         changed = (_swapped(features, blocks[name], donors[[j] * count]) for j in range(len(rows)))
-        means = pd.DataFrame([_outputs(data, model, each)[lines].mean() for each in changed])
+        outputs = pd.concat(_outputs(data, model, each) for each in _stacks(changed, features))
+        means = outputs[lines].groupby(np.arange(len(outputs)) // count).mean()
         effect = {"name": name, "kind": plans[name]["kind"], "values": values}
         effects.append(effect | {"curves": means.to_dict("list")})
     return effects
