@@ -43,8 +43,8 @@ for tool in (run, svm_train, svm_predict, svm_scale):
         "help_option_names": ["--help"],
     }
     app.command(context_settings=settings, rich_help_panel="In place of other tools")(tool)
-for command in (demo, bias):
-    app.command(cls=Command, rich_help_panel="More")(command)
+for other in (demo, bias):
+    app.command(cls=Command, rich_help_panel="More")(other)
 app.add_typer(fewshot.app, name="fewshot", rich_help_panel="More")
 
 
