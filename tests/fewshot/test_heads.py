@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
+from torch import func
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from widemargin.fewshot import ProtoHead, RidgeHead, SVMHead
@@ -186,6 +187,12 @@ def test_an_episodes_answer_does_not_depend_on_its_batch(device):
     torch.testing.assert_close(head(support, labels, query)[:1], alone, atol=1e-9, rtol=0)
 
 
+def solve_and_differentiate(K, Y):
+    """What is inside the operators, which torch's modes and the meta device would not enter."""
+    A, free = layer._svm_duals(K, Y, 1e-6)
+    return layer._kkt_solution(K, free, A)
+
+
 def test_the_gpu_path_reads_back_twice_for_all_its_steps(monkeypatch):
     calls = []
 
@@ -198,9 +205,7 @@ def test_the_gpu_path_reads_back_twice_for_all_its_steps(monkeypatch):
     monkeypatch.setattr(layer, "_on_host", lambda _: False)
     monkeypatch.setattr(torch.Tensor, "numpy", None)
     with Recorder():
-        layer.svm_weights(
-            support.requires_grad_(), torch.eye(5)[labels], 0.1, 1.0, 1e-6
-        ).sum().backward()
+        solve_and_differentiate(support @ support.mT / 10, torch.eye(5)[labels].mT.double())
     waits = {"_local_scalar_dense", "is_nonzero", "nonzero", "equal", "_linalg_check_errors"}
     assert calls.count("linalg_cholesky_ex") > 10
     assert sum(call in waits for call in calls) == 2
@@ -212,8 +217,88 @@ def test_the_gpu_path_keeps_every_tensor_on_its_device(monkeypatch):
     monkeypatch.setattr(method, "_CROSS_EVERY", 1)
     monkeypatch.setattr(method, "_holds", mock.Mock(side_effect=[False, True, True]))
     support = torch.empty(2, 6, 4, device="meta", requires_grad=True)
+    assert solve_and_differentiate(support @ support.mT, support.mT).is_meta
     layer.svm_weights(support, torch.empty(2, 6, 3, device="meta"), 0.1, 1.0, 1e-6).sum().backward()
     assert support.grad.is_meta
+
+
+LEARNING = {
+    "proto": ProtoHead,
+    "ridge": lambda: RidgeHead(2.0, learn="ridge"),
+    "svm": lambda: SVMHead(0.3, 0.5, learn=("C", "ridge")),
+}
+
+
+@pytest.mark.parametrize("head", [ProtoHead(), RidgeHead(2.0), SVMHead(), SVMHead(5, 0)])
+def test_a_padded_episode_gives_what_it_gives_alone(device, head):
+    support, labels, query = episodes(3, device=device)
+    mask = torch.arange(8, device=device) >= torch.tensor([[0], [5], [8]], device=device)
+    padded = support.masked_fill(~mask[..., None], np.nan).requires_grad_()
+    logits = head(padded, labels.masked_fill(~mask, -100), query, mask=mask)
+    logits.softmax(2).square().sum().backward()
+    for i in range(2):
+        own = support[i, mask[i]][None].requires_grad_()
+        alone = head(own, labels[i, mask[i]][None], query[i, None], 3)
+        alone.softmax(2).square().sum().backward()
+        torch.testing.assert_close(logits[i], alone[0])
+        torch.testing.assert_close(padded.grad[i, mask[i]], own.grad[0])
+    assert not padded.grad[~mask].any()
+
+
+@pytest.mark.parametrize("name", ["ridge", "svm"])
+def test_learned_settings_start_as_given_and_have_the_true_derivatives(device, name):
+    head, arguments = LEARNING[name]().to(device).double(), episodes(width=3, device=device)
+    fixed = RidgeHead(2.0) if name == "ridge" else SVMHead(0.3, 0.5)
+    torch.testing.assert_close(head(*arguments), fixed(*arguments), atol=1e-6, rtol=0)
+    names, values = zip(*head.named_parameters(), strict=True)
+
+    def logits(*values):
+        return func.functional_call(head, dict(zip(names, values, strict=True)), (*arguments,))
+
+    assert all(map(torch.any, torch.autograd.grad(logits(*values).square().sum(), values)))
+    for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
+        with seeded(0):
+            assert check(logits, values, fast_mode=True)
+
+
+def test_c_has_no_effect_above_the_bound_that_the_ridge_sets():
+    arguments = episodes()
+    bound = (1 + arguments[0].shape[1] ** 0.5) / (2 * 300)
+    above, far_above, below = (SVMHead(C, 300)(*arguments) for C in (bound, 1e6, 0.5 / 300))
+    torch.testing.assert_close(above, far_above)
+    assert not torch.allclose(above, below, rtol=0.01)
+
+
+@pytest.mark.parametrize("name", LEARNING)
+def test_function_transforms_agree_with_autograd(device, name):
+    head, (support, labels, query) = LEARNING[name]().to(device), episodes(3, device=device)
+
+    def loss(support, labels, query):
+        return head(support[None], labels[None], query[None], 3).sin().sum()
+
+    def curvature(*episode):
+        return func.grad(loss)(*episode).square().sum()
+
+    own = support.clone().requires_grad_()
+    (slope,) = torch.autograd.grad(head(own, labels, query).sin().sum(), own, create_graph=True)
+    (second,) = torch.autograd.grad(slope.square().sum(), own)
+    torch.testing.assert_close(func.vmap(func.grad(loss))(support, labels, query), slope)
+    torch.testing.assert_close(func.vmap(func.grad(curvature))(support, labels, query), second)
+    shared = func.vmap(loss, (1, None, None))(support.transpose(0, 1), labels[0], query[0])
+    torch.testing.assert_close(shared[2], loss(support[2], labels[0], query[0]))
+    with pytest.raises(ValueError, match="lie in 0 to 2"):
+        func.vmap(loss)(support, labels + 1, query)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+@pytest.mark.parametrize("name", LEARNING)
+def test_a_head_compiles_to_one_graph(name):
+    head, (support, labels, query) = LEARNING[name](), episodes()
+    inputs, results = (support.requires_grad_(), *head.parameters()), []
+    for each in (head, torch.compile(head, fullgraph=True, backend="aot_eager")):
+        logits = each(support, labels, query, 3, labels != 1)
+        results.append((logits, torch.autograd.grad(logits.softmax(2).square().sum(), inputs)))
+    torch.testing.assert_close(*results)
 
 
 @pytest.mark.parametrize("kind", [ProtoHead, RidgeHead, SVMHead])
@@ -234,9 +319,12 @@ def test_bad_input_is_refused():
         ((support, labels - 1, query), "lie in 0 to"),
         ((support, labels.double(), query), "integers"),
         ((support * np.nan, labels, query), "NaN or infinity"),
+        ((support, labels, query, 3, labels), "mask must be booleans"),
         (episodes(1, (5,) * 300), "Pass fewer episodes"),
     ]:
         with pytest.raises(ValueError, match=message):
             SVMHead()(*arguments)
     with pytest.raises(ValueError, match="'C' parameter of SVMHead must be"):
         SVMHead(C=0)
+    with pytest.raises(ValueError, match="can learn C and ridge, from a start above 0"):
+        SVMHead(ridge=0, learn="ridge")

@@ -2,7 +2,9 @@
 
 For each episode, with one row of A for each of k classes and one column for each of n examples,
 
-    minimise tr(A K A') / 2 - <Y, A>  subject to  A <= U = C Y,  and columns that sum to 0.
+    minimise tr(A K A') / 2 - <Y, A>  subject to  A <= U = Y,  and columns that sum to 0.
+
+That is the problem at C = 1. For another C, solve it with C K and multiply A by C.
 
 With v the multipliers of the sums, those of the bounds are L = Y - A K - v, and A is optimal
 when min(U - A, L) = 0. Newton's method on that equation guesses which variables are free and
@@ -53,13 +55,16 @@ class Duals(NamedTuple):
 class Optima(NamedTuple):
     A: Any
     free: Any  # the variables that are off their bounds
-    system: KKTSystem  # factorised for those
 
 
-def pose(K: Any, Y: Any, C: float, system: type[KKTSystem]) -> Duals:
+def _scale(K: Any) -> Any:
+    return K.diagonal(0, 1, 2).clip(min=1)[:, None]
+
+
+def pose(K: Any, Y: Any, system: type[KKTSystem]) -> Duals:
     """A class without examples is no rival. As v <= 1, a Y of 2 holds its row of A at U = 0."""
-    scale, absent = K.diagonal(0, 1, 2).clip(min=1 / C)[:, None], Y.sum(2)[..., None] == 0
-    return Duals(K, Y + 2 * absent, C * Y, scale, 0 * Y + _DAMPING * scale, system)
+    scale, absent = _scale(K), Y.sum(2)[..., None] == 0
+    return Duals(K, Y + 2 * absent, Y, scale, 0 * Y + _DAMPING * scale, system)
 
 
 def _sums(A: Any) -> Any:
@@ -91,7 +96,7 @@ def _newton(
             break
         free = guess
     dA, dv = system.solve(L, -_sums(A))  # this removes the damping
-    return Optima(A + dA, free, system), v + dv
+    return Optima(A + dA, free), v + dv
 
 
 def _residual(problem: Duals, A: Any, v: Any, tol: float) -> Any:
@@ -138,7 +143,7 @@ def _central_path(problem: Duals) -> Iterator[tuple[Any, Any, Any]]:
 
 def _interior(problem: Duals, first: Optima, residual: Any, tol: float) -> Optima:
     """Follow the central path, with a crossover to Newton's method every few steps."""
-    xp, (best, best_free, _) = namespace(residual), first
+    xp, (best, best_free) = namespace(residual), first
     residual = xp.nan_to_num(residual, nan=float("inf"))
     for A, v, L in islice(_central_path(problem), _CROSS_EVERY, _INTERIOR_STEPS, _CROSS_EVERY):
         free = _free_variables(problem, A, L)
@@ -157,7 +162,7 @@ def _interior(problem: Duals, first: Optima, residual: Any, tol: float) -> Optim
             RuntimeWarning,
             stacklevel=2,
         )
-    return Optima(best, best_free, problem.system(problem.K, problem.damping, best_free))
+    return Optima(best, best_free)
 
 
 @np.errstate(all="ignore")  # a step that overflows is rejected, and is no news to the caller
@@ -172,11 +177,13 @@ def solve(problem: Duals, tol: float, check_every: int = 1) -> Optima:
     return _interior(problem, solution, residual, tol)
 
 
-def differentiate(problem: Duals, solution: Optima, grad: Any) -> Any:
+def differentiate(K: Any, free: Any, grad: Any, system: type[KKTSystem]) -> Any:
     """Z such that, if a loss has gradient `grad` in A, its gradient in K is -A'Z.
 
     The optimality conditions of the free variables are linear in A, so Z solves the same
     equations, with `grad` for Y and the other variables held at 0.
     """
-    Z, v = solution.system.solve(grad, 0 * problem.scale)
-    return Z + solution.system.solve(grad - Z @ problem.K - v, -_sums(Z))[0]  # less the damping
+    scale = _scale(K)
+    factorised = system(K, 0 * grad + _DAMPING * scale, free)
+    Z, v = factorised.solve(grad, 0 * scale)
+    return Z + factorised.solve(grad - Z @ K - v, -_sums(Z))[0]  # less the damping
