@@ -24,9 +24,9 @@ def cifar_fs(folder, split):
 # at 5 shots.
 TABLES = {
     "heads": ("omniglot", ("proto", "ridge", "svm"), None, (2000, 2000)),
-    "maml": ("omniglot", ("maml", "fomaml"), None, (200, 60)),
+    "maml": ("omniglot", ("maml", "fomaml"), None, (400, 60)),
     "extractors": ("omniglot", _EXTRACTORS, 750, (2000, 2000)),
-    "reptile": ("omniglot", ("reptile", "reptile-wc"), None, (200, 60)),
+    "reptile": ("omniglot", ("reptile", "reptile-wc", "consensus"), None, (400, 60)),
     "cifar-fs": ("cifar-fs", _EXTRACTORS, 2000, (2000, 2000)),
 }
 LOADERS = {"omniglot": omniglot, "cifar-fs": cifar_fs}
@@ -34,7 +34,7 @@ LOADERS = {"omniglot": omniglot, "cifar-fs": cifar_fs}
 
 def trained(name, data, method, steps):
     from widemargin.fewshot import Trained, keep_freed_memory, train_method
-    from widemargin.fewshot.learners.recipes import METHODS
+    from widemargin.fewshot.learners.methods import METHODS
 
     keep_freed_memory()
     path = _KEPT / f"{name}-{method}-{steps or METHODS[method][1]}.safetensors"

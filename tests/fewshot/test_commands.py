@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from PIL import Image
 
 from widemargin.cli import main
+from widemargin.fewshot import Trained
 
 
 @pytest.fixture
@@ -43,7 +45,8 @@ def test_learners_are_compared_on_the_same_episodes(run, learner, drawings_npz):
         "evaluate --episodes 3 --plot f.png", learner, learner, "fomaml.safetensors", drawings_npz
     )
     header, first, second, third = shown.out.splitlines()[1:]
-    assert header.split()[:5] == ["model", "1-shot", "5-shot", "R_FC", "R_HV"]
+    assert header.split()[:6] == ["model", "1-shot", "5-shot", "R_FC", "R_HV", "moved"]
+    assert "these are its test classes" in shown.err
     assert float(first.split()[4]) > 60
     assert second.split()[-6:] == ["0.00", "+/-", "0.00"] * 2
     assert third.split()[0] == "fomaml"
@@ -53,6 +56,23 @@ def test_learners_are_compared_on_the_same_episodes(run, learner, drawings_npz):
     )
     assert "trained on 5 of these classes" in shown.err
     assert "of 40 classes" in shown.out
+
+
+def test_a_run_is_validated_logged_and_continued(run, drawings_npz):
+    splits = {"train": [*"01234"], "val": [*"567"], "test": [*"89"]}
+    Path("s.json").write_text(json.dumps(splits))
+    common = "--splits s.json --steps 2 --log log.csv"
+    shown = run(f"train {common} --validate-every 2 -C 0.5 --ridge 1 --learn C", drawings_npz)
+    assert "Step 2:" in shown.out
+    run(f"train {common} --from svm.safetensors -o more.safetensors", drawings_npz)
+    logged = [(row["step"], bool(row["validation"])) for row in rows(Path("log.csv").read_text())]
+    assert logged == [("1", False), ("2", True), ("3", False), ("4", False)]
+    head = Trained.load("more.safetensors").learner.head
+    assert head.ridge == 1
+    assert 0 < abs(head.C.item() - 0.5) < 0.1
+    shown = run("evaluate more.safetensors --splits s.json --ways 2 --episodes 2", drawings_npz)
+    assert "of 3 classes (--split val)" in shown.out
+    assert "C = 5 has no effect" in run("train -C 5 --steps 1", drawings_npz).err
 
 
 def test_a_classifier_from_a_folder_holds_its_extractor(run, learner, write_folder):
@@ -111,6 +131,8 @@ def test_a_table_of_features_and_one_that_mixes_them_with_text(run, iris):
         ("train DATA --method classical --strength 1", "no setting 'strength'"),
         ("train DATA --shots 30", "has 24 examples"),
         ("train DATA --device cuda:99", "needs an NVIDIA GPU"),
+        ("train DATA --method maml --gamma 1", "no setting 'gamma'"),
+        ("train DATA --from LEARNER --ways 3", "--from keeps"),
         ("train absent.npz", "absent.npz: No such file"),
         ("evaluate DATA DATA", "not a learner"),
         ("evaluate LEARNER DATA --ways 6", "need 6 classes"),

@@ -28,7 +28,11 @@ def test_each_turn_is_a_class_of_its_own(drawings):
 def test_the_sampler_names_the_class_that_is_too_small():
     data = Dataset.from_arrays(np.zeros((12, 2)), ["cat"] * 6 + ["okapi"] * 2 + ["dog"] * 4)
     with pytest.raises(ValueError, match=r"'okapi' has 2 examples, but .* need 4"):
-        data.episodes(1, 2, 1, 3)
+        data.episodes(1, 3, 1, 3)
+    with pytest.warns(UserWarning, match="'okapi' has 2 .* use the other 2") as notes:
+        drawn = [data.episodes(9, 2, 1, 3, seed).query for seed in range(2)]
+    assert len(notes) == 1
+    assert {data.names[c] for c in data.labels[np.ravel(drawn)]} == {"cat", "dog"}
     with pytest.raises(ValueError, match="need 3 classes, but there are 2"):
         data.select(["dog", "cat"]).episodes(1, 3, 1, 1)
 

@@ -9,14 +9,15 @@ import torch
 from scipy import stats
 from torch import nn
 from torch.nn.functional import cross_entropy
+from torch.nn.utils import parameters_to_vector as as_vector
 from torch.utils.checkpoint import checkpoint
 
 from widemargin import fewshot
 from widemargin.fewshot import MAML, Batches, Dataset, Episodic, Reptile, evaluate, train
 from widemargin.fewshot.data.batches import as_tensor
 from widemargin.fewshot.heads.modules import HEADS
-from widemargin.fewshot.learners.adaptation import filter_distance
-from widemargin.fewshot.learners.recipes import METHODS
+from widemargin.fewshot.learners.methods import METHODS
+from widemargin.fewshot.learners.reptile import filter_distance
 from widemargin.fewshot.learners.training import seeded
 
 SMALL = {"ways": 3, "tasks": 2}
@@ -180,7 +181,7 @@ def test_a_frozen_part_computes_what_it_did_before_training(method, freeze, buri
 def test_reptile_moves_to_the_mean_of_ordinary_training_runs(buried):
     with seeded(0):
         model = nn.Linear(20, 3)
-    learner, finished = Reptile(model, inner_steps=3, shots=2, **SMALL), []
+    learner, finished = Reptile(model, plain=True, inner_steps=3, shots=2, **SMALL), []
     with seeded(1):
         tasks = learner.draw(Batches(buried[0])).examples
     for task in tasks:
@@ -193,8 +194,52 @@ def test_reptile_moves_to_the_mean_of_ordinary_training_runs(buried):
             optimiser.step()
     with seeded(1):
         learner.loss(Batches(buried[0])).backward()
-    torch.optim.SGD(model.parameters(), 1.0).step()
+    learner.optimiser().step()
     torch.testing.assert_close(model.weight, (finished[0].weight + finished[1].weight) / 2)
+
+
+def test_consensus_reaches_the_minimum_that_lbfgs_finds_for_its_objective(buried):
+    with seeded(0):
+        model = nn.Linear(20, 3).double()
+    X, labels = as_tensor(buried[1].examples[::7][:6]).double() / 3, torch.arange(6) % 3
+    learner = fewshot.Consensus(model, gamma=2.0, inner_rate=0.3, test_steps=60).eval()
+    own = copy.deepcopy(model)
+    optimiser = torch.optim.LBFGS(own.parameters(), max_iter=100, tolerance_change=0)
+
+    def distance():
+        return (as_vector(own.parameters()) - as_vector(model.parameters()).detach()).norm()
+
+    def objective():
+        optimiser.zero_grad()
+        (value := cross_entropy(own(X), labels) + 2.0 / 2 * distance() ** 2).backward()
+        return value
+
+    optimiser.step(objective)
+    weights = learner.adapt(X, labels)
+    torch.testing.assert_close(weights["weight"], own.weight, atol=1e-6, rtol=0)
+    relative = distance() / as_vector(model.parameters()).norm()
+    assert learner.moved(weights).item() == pytest.approx(relative.item(), rel=1e-4)
+
+
+def test_consensus_is_reptile_at_gamma_zero_and_moves_less_above(buried):
+    episodes, results = buried[1].episodes(2, 3, 1, 1), []
+    for kind in (Reptile, *(partial(fewshot.Consensus, gamma=gamma) for gamma in (0, 10))):
+        with seeded(0):
+            learner = kind(nn.Linear(20, 3), **SMALL)
+        train(learner, buried[0], 2)
+        results.append(evaluate(learner, buried[1], episodes).moved)
+    np.testing.assert_array_equal(results[0], results[1])
+    assert (results[2] < results[0] / 2).all()
+
+
+def test_a_head_that_is_reset_is_adapted_but_never_learned(buried):
+    extractor, head = nn.Linear(20, 4), nn.Linear(4, 3)
+    learner = MAML(nn.Sequential(extractor, head), extractor, reset_head=True, **SMALL)
+    before = state(extractor), state(head)
+    train(learner, buried[0], 2)
+    assert (same(before[0], state(extractor)), same(before[1], state(head))) == (False, True)
+    adapted = learner.adapt(as_tensor(buried[1].examples[:3]), torch.arange(3))
+    assert not torch.equal(adapted["1.weight"], head.weight)
 
 
 def test_weight_clustering_keeps_the_tasks_together(buried, monkeypatch):
@@ -205,7 +250,7 @@ def test_weight_clustering_keeps_the_tasks_together(buried, monkeypatch):
             distances.append(filter_distance(*given))
             return distances[-1]
 
-        monkeypatch.setattr("widemargin.fewshot.learners.adaptation.filter_distance", watched)
+        monkeypatch.setattr("widemargin.fewshot.learners.reptile.filter_distance", watched)
         with seeded(0):
             Reptile(nn.Linear(20, 3), clustering=strength, **SMALL).loss(Batches(buried[0]))
         return distances[-1]
@@ -300,7 +345,7 @@ def test_a_checkpoint_does_not_replace_frozen_weights(buried, tmp_path):
     first, second = (learner_of("proto", nn.PReLU(20, a).requires_grad_(False)) for a in (0, 1))
     saving = {"checkpoint": tmp_path / "run", "checkpoint_seconds": 0}
     train(first, buried[0], 11, keep_checkpoint=True, **saving)
-    with pytest.raises(ValueError, match="other frozen weights"):
+    with pytest.raises(ValueError, match="other starting weights"):
         train(second, buried[0], 11, **saving)
 
 

@@ -4,11 +4,11 @@ from .data.episodes import Dataset as Dataset
 from .data.folders import find_photos as find_photos
 from .data.folders import read_folder as read_folder
 from .data.images import load_images as load_images
+from .heads.modules import Head as Head
 from .heads.modules import ProtoHead as ProtoHead
 from .heads.modules import RidgeHead as RidgeHead
 from .heads.modules import SVMHead as SVMHead
 from .learners.adaptation import MAML as MAML
-from .learners.adaptation import Reptile as Reptile
 from .learners.backbones import Conv4 as Conv4
 from .learners.backbones import ResNet12 as ResNet12
 from .learners.base import Classical as Classical
@@ -18,9 +18,12 @@ from .learners.evaluation import Accuracy as Accuracy
 from .learners.evaluation import embed as embed
 from .learners.evaluation import evaluate as evaluate
 from .learners.evaluation import evaluate_features as evaluate_features
+from .learners.progress import Progress as Progress
 from .learners.recipes import Trained as Trained
 from .learners.recipes import train_method as train_method
 from .learners.regularisers import feature_clustering as feature_clustering
 from .learners.regularisers import hyperplane_variation as hyperplane_variation
+from .learners.reptile import Consensus as Consensus
+from .learners.reptile import Reptile as Reptile
 from .learners.training import keep_freed_memory as keep_freed_memory
 from .learners.training import train as train

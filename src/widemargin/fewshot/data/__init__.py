@@ -1,1 +1,1 @@
-"""From files to training batches: `folders`, `images`, `episodes`, then `batches`."""
+"""From files to training batches: `folders`, `images` or `lazy`, `episodes`, then `batches`."""

@@ -34,14 +34,39 @@ def _skipped(what: str, paths: list[Path]) -> None:
 
 
 def find_photos(folder: StrPath) -> list[Path]:
-    """The photos at any depth. A warning names the other files."""
+    """The photos at any depth. A warning names the other files.
+
+    Parameters
+    ----------
+    folder : path
+        Hidden files in it are passed over.
+
+    Examples
+    --------
+    >>> from widemargin import fewshot
+    >>> [path.name for path in fewshot.find_photos("pets")]  # doctest: +SKIP
+    ['tom.jpg', 'rex.jpg']
+    """
     kinds = {path: is_photo(path) for path in _files(Path(folder))}
     _skipped("what is not a photo", [path for path, photo in kinds.items() if not photo])
     return [path for path, photo in kinds.items() if photo]
 
 
 def read_folder(folder: StrPath) -> tuple[list[Path], list[str]]:
-    """The photos of a folder that has one subfolder for each class, and their classes' names."""
+    """The photos of a folder that has one subfolder for each class, and their classes' names.
+
+    Parameters
+    ----------
+    folder : path
+        A warning names what in it is skipped.
+
+    Examples
+    --------
+    >>> from widemargin import fewshot
+    >>> paths, labels = fewshot.read_folder("pets")  # doctest: +SKIP
+    >>> labels  # doctest: +SKIP
+    ['cats', 'dogs']
+    """
     folder = Path(folder)
     found = find_photos(folder)
     paths = [path for path in found if path.parent != folder]

@@ -22,6 +22,10 @@ Shape = tuple[int, ...]
 Splits = dict[str, list[str]]
 
 
+class EmptySplitError(ValueError):
+    """The data has no classes for that split."""
+
+
 def split_classes(names: Sequence[str]) -> Splits:
     """64, 16 and 20 in a hundred, but a test of five if that leaves five. No seed changes it."""
     order = sorted(names, key=lambda name: zlib.crc32(name.encode(errors="replace")))
@@ -118,11 +122,26 @@ def _natural_shape(sources: np.ndarray, size: int | None) -> Shape:
 def load_images(
     path: StrPath, split: str = "train", splits: StrPath | None = None, size: Any = None
 ) -> Dataset:
-    """The images of one split's classes, or of "all", from a folder of classes or an .npz file.
+    """The images of one split's classes, as a `Dataset`.
 
-    `splits` is a JSON file that lists the classes of each split. Without it, the data's own
-    division holds, or else `split_classes`. `size` is a side in pixels, or a whole (height,
-    width, channels). By default arrays keep their size, and photos their median side up to 84.
+    Parameters
+    ----------
+    path : path
+        A folder with one subfolder a class, or an .npz file.
+    split : {"train", "val", "test", "all"}
+        Splits are of classes, never of examples.
+    splits : path, optional
+        A JSON file that lists the classes of each split. Without it, the data's own division holds,
+        or else one by a hash of the names.
+    size : int or tuple, optional
+        A side in pixels, or a whole (height, width, channels). By default arrays keep their size,
+        and photos their median side up to 84.
+
+    Examples
+    --------
+    >>> from widemargin import fewshot
+    >>> fewshot.load_images("omniglot28.npz", "val").examples.shape  # doctest: +SKIP
+    (3440, 28, 28, 1)
     """
     if split not in (*SPLITS, "all"):
         raise ValueError(f"The split must be train, val, test or all; got {split!r}.")
@@ -134,7 +153,7 @@ def load_images(
         if missing := set(names).difference(labels):
             raise ValueError(f"{splits} lists {min(missing)!r}, which is not a class of {path}.")
         if not names:
-            raise ValueError(f"{path} has no {split} classes.")
+            raise EmptySplitError(f"{path} has no {split} classes.")
         kept = np.isin(labels, names)
         sources, labels = sources[kept], labels[kept]
     if sources.shape[1:] != shape:

@@ -1,4 +1,4 @@
-"""Learners that adapt every weight to a new task: MAML and Reptile, on any `nn.Module`.
+"""Learners that adapt every weight to a new task, on any `nn.Module`: their base, and MAML.
 
 The model maps examples to `ways` logits. Batch norm, unless it is frozen, takes its statistics from
 the support set alone, so no query can influence another. The model's buffers never change.
@@ -17,33 +17,69 @@ from widemargin.fewshot.learners.base import Learner
 from widemargin.fewshot.learners.stateless import Normalise, Weights, by_batch
 
 
+def squared_distance(weights: Weights, others: Weights) -> Tensor:
+    return torch.stack(
+        [(each - others[name]).square().sum() for name, each in weights.items()]
+    ).sum()
+
+
 class Adaptive(Learner):
-    """`extractor`, if given, is the part of `model` whose output counts as its features."""
+    """`extractor`, if given, is the part of `model` whose output counts as its features.
+
+    The rest is the head. With `reset_head` it is adapted to each task but never meta-learned, which
+    suits one that starts at zero: a task's labels are arbitrary, so any other start is only noise.
+    Evaluation takes `test_steps` steps at `test_rate`, which is by default the `inner_rate`.
+    """
 
     inner_rate: float
     inner_steps: int
+    test_rate: float | None
     test_steps: int
     first_order = True
 
-    def __init__(self, model: nn.Module, extractor: nn.Module | None, *shape: Any) -> None:
+    def __init__(
+        self, model: nn.Module, extractor: nn.Module | None, reset_head: bool, *shape: Any
+    ) -> None:
+        if reset_head and extractor is None:
+            raise ValueError("reset_head needs the extractor, to tell which part is the head.")
         super().__init__(*shape)
-        self.model = model
+        self.model, self.reset_head = model, reset_head
         self.extractor = model if extractor is None else extractor
 
+    @torch.enable_grad()
     def adapt(self, support: Tensor, labels: Tensor) -> Weights:
         """The model's trainable weights after gradient descent on one task."""
-        weights = self._start()
+        weights = start = self._start()
         for _ in range(self.inner_steps if self.training else self.test_steps):
             loss = functional.cross_entropy(self._run(weights, support), labels)
-            weights = self._descend(weights, loss, self.training and not self.first_order)
+            weights = self._descend(weights, loss, start)
         return weights
 
+    @torch.no_grad()
+    def moved(self, weights: Weights) -> Tensor:
+        """How far adapted `weights` are from the shared ones, relative to the length of those.
+
+        Only the extractor counts, since a head must move: no start can know a task's labels.
+        """
+        start = self._of_extractor()
+        if not start:
+            return torch.zeros(())
+        length = torch.stack([each.norm() for each in start.values()]).norm()
+        return squared_distance(start, weights).sqrt() / length
+
     def classify(
-        self, support: Tensor, labels: Tensor, query: Tensor, transductive: bool = False
+        self,
+        support: Tensor,
+        labels: Tensor,
+        query: Tensor,
+        transductive: bool = False,
+        weights: Weights | None = None,
     ) -> Tensor:
-        """Logits (m, ways) for one task. `transductive` normalises by the queries' statistics."""
-        with torch.enable_grad():
-            weights = self.adapt(support, labels)
+        """Logits (m, ways) for one task, with the `weights` from `adapt` if they are at hand.
+
+        `transductive` normalises by the queries' statistics.
+        """
+        weights = self.adapt(support, labels) if weights is None else weights
         normalise = by_batch if transductive else self._by_support(weights, support)
         logits = self._run(weights, query, normalise)
         present = labels[:, None] == torch.arange(logits.shape[1], device=labels.device)
@@ -73,24 +109,69 @@ class Adaptive(Learner):
     def _run(self, weights: Weights, examples: Tensor, normalise: Normalise = by_batch) -> Tensor:
         return stateless.call(self.model, weights, examples, normalise, self.frozen())
 
-    def _descend(self, weights: Weights, loss: Tensor, create_graph: bool = False) -> Weights:
+    def _step_size(self) -> float:
+        return self.inner_rate if self.training or self.test_rate is None else self.test_rate
+
+    def _descend(self, weights: Weights, loss: Tensor, start: Weights) -> Weights:
         """One step of gradient descent. Weights that the loss does not use stay as they are."""
         gradients = torch.autograd.grad(
-            loss, list(weights.values()), create_graph=create_graph, materialize_grads=True
+            loss,
+            list(weights.values()),
+            create_graph=self.training and not self.first_order,
+            materialize_grads=True,
         )
         return {
-            name: each.sub(gradient, alpha=self.inner_rate)
+            name: each.sub(gradient, alpha=self._step_size())
             for (name, each), gradient in zip(weights.items(), gradients, strict=True)
         }
 
-    def _start(self) -> Weights:
+    def _trainable(self) -> Weights:
         return {name: each for name, each in self.model.named_parameters() if each.requires_grad}
+
+    def _of_extractor(self) -> Weights:
+        own = set(self.extractor.parameters())
+        return {name: each for name, each in self._trainable().items() if each in own}
+
+    def _start(self) -> Weights:
+        """The weights that a task starts from. No gradient reaches a head that is reset."""
+        weights = self._trainable()
+        if not self.reset_head:
+            return weights
+        copies = {name: each.detach().requires_grad_() for name, each in weights.items()}
+        return copies | self._of_extractor()
 
 
 class MAML(Adaptive):
     """Learn weights from which `inner_steps` of gradient descent solve a task (Finn et al. 2017).
 
-    `first_order` leaves out the second derivatives. Evaluation takes `test_steps` steps.
+    Parameters
+    ----------
+    model : nn.Module
+        Maps a batch of examples to `ways` logits.
+    extractor : nn.Module, optional
+        The part of `model` whose output counts as its features. The rest is the head.
+    first_order : bool
+        Leave out the second derivatives.
+    inner_steps, test_steps : int
+        The steps of gradient descent on a task, in training and in evaluation.
+    inner_rate, test_rate : float
+        Their sizes. `test_rate` is by default the `inner_rate`.
+    reset_head : bool
+        Adapt the head to each task, but never meta-learn it. This suits a head of zeros.
+    tasks, ways, shots, queries : int
+        A step's episodes, the classes of each, and the support examples and queries of a class.
+    rate : float
+        The peak learning rate.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from widemargin import fewshot
+    >>> data = fewshot.Dataset.from_arrays(torch.eye(3).repeat(6, 1), [*"abc"] * 6)
+    >>> learner = fewshot.MAML(torch.nn.Linear(3, 3), inner_rate=2.0, ways=3)
+    >>> losses = fewshot.train(learner, data, 2)
+    >>> fewshot.evaluate(learner, data, data.episodes(2, ways=3, shots=1, queries=1))
+    100.00 +/- 0.00
     """
 
     def __init__(
@@ -102,14 +183,16 @@ class MAML(Adaptive):
         inner_steps: int = 3,
         test_steps: int = 10,
         inner_rate: float = 0.1,
+        test_rate: float | None = None,
+        reset_head: bool = False,
         tasks: int = 2,
         ways: int = 5,
         shots: int = 2,
         queries: int = 4,
         rate: float = 0.01,
     ) -> None:
-        super().__init__(model, extractor, tasks, ways, shots, queries, rate)
-        self.first_order, self.inner_rate = first_order, inner_rate
+        super().__init__(model, extractor, reset_head, tasks, ways, shots, queries, rate)
+        self.first_order, self.inner_rate, self.test_rate = first_order, inner_rate, test_rate
         self.inner_steps, self.test_steps = inner_steps, test_steps
 
     def loss(self, batches: Batches) -> Tensor:
@@ -122,69 +205,3 @@ class MAML(Adaptive):
             wanted = way_labels(self.ways, self.queries, task.device)
             losses.append(functional.cross_entropy(logits, wanted))
         return torch.stack(losses).mean()
-
-
-def filter_distance(weights: Weights, centre: Weights) -> Tensor:
-    """The sum over filters f of |weights_f - centre_f|^2 / max(|centre_f|^2, 0.1).
-
-    A filter is the weights of one output of a convolution or linear layer. Biases and batch
-    norm's weights have no filters, and are left out. The floor is for layers that start at zero.
-    """
-    total = next(iter(weights.values())).new_zeros(())
-    for name, filters in weights.items():
-        if filters.ndim > 1:
-            size = centre[name].flatten(1).square().sum(1)
-            moved = (filters - centre[name]).flatten(1).square().sum(1)
-            total = total + (moved / size.clamp(min=0.1)).sum()
-    return total
-
-
-class Reptile(Adaptive):
-    """Move the weights towards their mean after training on each task (Nichol et al. 2018).
-
-    A task takes `shots` fresh examples of each class a step, and the way from the tasks' mean to
-    the weights is the optimiser's gradient. The tasks advance in lockstep, and each adds to its
-    loss `clustering` times its `filter_distance` from their mean (Goldblum et al. 2020).
-    """
-
-    def __init__(
-        self,
-        model: nn.Module,
-        extractor: nn.Module | None = None,
-        *,
-        clustering: float = 0.0,
-        inner_steps: int = 5,
-        test_steps: int = 10,
-        inner_rate: float = 0.1,
-        tasks: int = 2,
-        ways: int = 5,
-        shots: int = 2,
-        rate: float = 0.01,
-    ) -> None:
-        if inner_steps < 2 or (clustering and tasks < 2):
-            raise ValueError("Reptile needs at least 2 inner steps, and 2 tasks to cluster.")
-        super().__init__(model, extractor, tasks, ways, shots, shots * (inner_steps - 1), rate)
-        self.clustering, self.inner_rate = clustering, inner_rate
-        self.inner_steps, self.test_steps = inner_steps, test_steps
-
-    def loss(self, batches: Batches) -> Tensor:
-        """A surrogate with the gradient weights - mean(task weights), and the tasks' last loss."""
-        examples = self.draw(batches).examples
-        labels = way_labels(self.ways, self.shots, examples.device)
-        tasks = [start := self._start()] * self.tasks
-        for step in examples.split(self.shots, 2):
-            centre, losses = _mean(tasks) if self.clustering else {}, []
-            for i, batch in enumerate(step.flatten(1, 2)):
-                loss = functional.cross_entropy(self._run(tasks[i], batch), labels)
-                losses.append(loss.detach())
-                if self.clustering:
-                    loss = loss + self.clustering * filter_distance(tasks[i], centre)
-                tasks[i] = self._descend(tasks[i], loss)
-        squares = [(start[name] - end).square().sum() for name, end in _mean(tasks).items()]
-        distance = torch.stack(squares).sum() / 2
-        return torch.stack(losses).mean() + (distance - distance.detach())
-
-
-@torch.no_grad()
-def _mean(tasks: list[Weights]) -> Weights:
-    return {name: torch.stack([each[name] for each in tasks]).mean(0) for name in tasks[0]}

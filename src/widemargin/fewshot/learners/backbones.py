@@ -15,11 +15,18 @@ def _convolution(inputs: int, outputs: int, size: int = 3) -> list[nn.Module]:
 
 
 class _Network(nn.Module):
-    def __init__(self, *layers: nn.Module) -> None:
+    def __init__(self, channels: int, *layers: nn.Module) -> None:
         super().__init__()
+        self.channels = channels
         self.layers = nn.Sequential(*layers, nn.Flatten())
 
     def forward(self, images: Tensor) -> Tensor:
+        if images.ndim != 4 or images.shape[1] != self.channels:
+            raise ValueError(
+                f"This network takes (count, {self.channels}, height, width); got "
+                f"{tuple(images.shape)}. A Dataset gives that for uint8 images of shape (count, "
+                f"height, width, {self.channels})."
+            )
         if min(images.shape[2:]) < SMALLEST_SIDE:
             raise ValueError(
                 f"Images must be at least {SMALLEST_SIDE} pixels a side; got "
@@ -42,14 +49,29 @@ class Conv4(_Network):
     """Four blocks of 3 x 3 convolution, batch norm, ReLU and 2 x 2 max-pooling.
 
     Pooling comes before the ReLU, which is the same function for a quarter of the work.
+
+    Parameters
+    ----------
+    channels : int
+        Of the images.
+    width : int
+        The channels of every block.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from widemargin import fewshot
+    >>> fewshot.Conv4(channels=1)(torch.rand(2, 1, 28, 28)).shape
+    torch.Size([2, 256])
     """
 
     def __init__(self, channels: int = 3, width: int = 64) -> None:
         super().__init__(
+            channels,
             *(
                 nn.Sequential(*_convolution(inputs, width), _Pool(), nn.ReLU())
                 for inputs in (channels, width, width, width)
-            )
+            ),
         )
 
 
@@ -94,13 +116,28 @@ class _Residual(nn.Module):
 class ResNet12(_Network):
     """Four residual blocks of three convolutions, then the mean over positions.
 
-    The first two blocks drop single values at the rate `drop`, and the last two drop squares.
+    Parameters
+    ----------
+    channels : int
+        Of the images.
+    widths : tuple of int
+        The channels of each block.
+    drop : float
+        The share of values that training zeroes: singly in two blocks, then in squares.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from widemargin import fewshot
+    >>> fewshot.ResNet12(widths=(4, 8, 16, 32))(torch.rand(2, 3, 32, 32)).shape
+    torch.Size([2, 32])
     """
 
     def __init__(
         self, channels: int = 3, widths: tuple[int, ...] = (64, 160, 320, 640), drop: float = 0.1
     ) -> None:
         super().__init__(
+            channels,
             *(
                 nn.Sequential(_Residual(inputs, outputs), DropBlock(drop, 1 if depth < 2 else 2))
                 for depth, (inputs, outputs) in enumerate(pairwise((channels, *widths)))

@@ -1,6 +1,7 @@
 """Learners that keep the extractor fixed on a new task, and what every learner has in common."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
@@ -13,6 +14,15 @@ from widemargin.fewshot.learners.optimiser import MuonWithAdam
 from widemargin.svm import parameters as rules
 
 
+@dataclass
+class History:
+    """What `train` remembers of a learner from one call to the next."""
+
+    steps: int = 0  # of finished runs; the next run draws the batches that come after them
+    # After an interruption: the fingerprint of the weights then, and of those the run began with.
+    began_as: dict[int, int] = field(default_factory=dict)
+
+
 def _untrainable(module: nn.Module) -> set[nn.Module]:
     """The modules within those that have parameters, none of which requires a gradient."""
     if any(each.requires_grad for each in module.parameters()):
@@ -20,8 +30,44 @@ def _untrainable(module: nn.Module) -> set[nn.Module]:
     return set(module.modules()) if list(module.parameters()) else set()
 
 
+def extract(extractor: nn.Module, examples: Tensor) -> Tensor:
+    """Features (count, width). Maps, or a vector for each token, are flattened."""
+    features = extractor(examples)
+    if not isinstance(features, Tensor) or features.shape[:1] != examples.shape[:1]:
+        got = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
+        raise ValueError(
+            f"The extractor must return a tensor with a row for each of {len(examples)} examples; "
+            f"got {got}. Wrap it in a module that picks out the features."
+        )
+    return features.reshape(len(examples), -1)
+
+
 class Learner(nn.Module):
-    """What `train` and `evaluate` take. A step's batch is `tasks` episodes of the given shape."""
+    """What `train` and `evaluate` take. A step's batch is `tasks` episodes of the given shape.
+
+    A subclass sets `extractor` and defines `loss`.
+
+    Parameters
+    ----------
+    tasks, ways, shots, queries : int
+        A step's episodes, the classes of each, and the support examples and queries of a class.
+    rate : float
+        The peak learning rate.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from widemargin import fewshot
+    >>> class Clustering(fewshot.Learner):
+    ...     def loss(self, batches):
+    ...         features = self.extractor(self.draw(batches).examples.flatten(0, 2))
+    ...         return fewshot.feature_clustering(features, [0, 0, 1, 1])
+    >>> learner = Clustering(tasks=1, ways=2, shots=1, queries=1, rate=0.01)
+    >>> learner.extractor = torch.nn.Linear(3, 2)
+    >>> data = fewshot.Dataset.from_arrays(torch.eye(3).repeat(6, 1), [*"abc"] * 6)
+    >>> len(fewshot.train(learner, data, 2))
+    2
+    """
 
     extractor: nn.Module
 
@@ -31,6 +77,7 @@ class Learner(nn.Module):
         self.tasks, self.ways, self.shots, self.queries = tasks, ways, shots, queries
         self.rate = rate
         self._kept_in_eval: set[nn.Module] = set()
+        self.history = History()
 
     def frozen(self) -> set[nn.Module]:
         """The modules that training leaves in evaluation mode, so that their statistics stay.
@@ -54,7 +101,7 @@ class Learner(nn.Module):
         return ", ".join(
             f"{name}={getattr(value, '__name__', value)}"
             for name, value in vars(self).items()
-            if not name.startswith("_") and name != "training"
+            if not name.startswith("_") and name not in ("training", "history")
         )
 
     def draw(self, batches: Batches) -> Any:
@@ -73,6 +120,27 @@ class Episodic(Learner):
 
     The examples of an episode take turns as its support set. The extractor, which is nearly all
     of the cost, runs once for them all.
+
+    Parameters
+    ----------
+    extractor : nn.Module
+        Maps a batch of examples to their features.
+    head : Head
+        Classifies an episode's queries from its support set.
+    tasks, ways, shots, queries : int
+        A step's episodes, the classes of each, and the support examples and queries of a class.
+    rate : float
+        The peak learning rate.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from widemargin import fewshot
+    >>> data = fewshot.Dataset.from_arrays(torch.eye(3).repeat(6, 1), [*"abc"] * 6)
+    >>> learner = fewshot.Episodic(torch.nn.Linear(3, 8), fewshot.RidgeHead(), ways=3)
+    >>> losses = fewshot.train(learner, data, 5)
+    >>> losses[-1] < losses[0]
+    True
     """
 
     def __init__(
@@ -91,7 +159,7 @@ class Episodic(Learner):
 
     def loss(self, batches: Batches) -> Tensor:
         examples = self.draw(batches).examples
-        features = self.extractor(examples.flatten(0, 2)).unflatten(0, examples.shape[:3])
+        features = extract(self.extractor, examples.flatten(0, 2)).unflatten(0, examples.shape[:3])
         starts = range(0, self.queries + 1, self.shots)
         turns = torch.cat([features.roll(-start, 2) for start in starts])
         support, query = (part.flatten(1, 2) for part in turns.split([self.shots, self.queries], 2))
@@ -105,9 +173,35 @@ class Episodic(Learner):
 class Classical(Learner):
     """Cross-entropy over all training classes, plus `strength * regulariser(features, labels)`.
 
-    `features` is the width of the extractor's output, and `classes` is `Batches(data).classes`.
     Batches are drawn as episodes, so that a regulariser finds several examples of each class.
     New tasks are classified by the nearest class mean.
+
+    Parameters
+    ----------
+    extractor : nn.Module
+        Maps a batch of examples to their features.
+    features : int
+        The width of the extractor's output.
+    classes : int
+        The training classes once augmented: `Batches(data).classes`.
+    regulariser : callable, optional
+        Such as `feature_clustering` or `hyperplane_variation`.
+    strength : float
+        The regulariser's coefficient.
+    tasks, ways, shots, queries : int
+        A step's episodes, the classes of each, and the support examples and queries of a class.
+    rate : float
+        The peak learning rate.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from widemargin import fewshot
+    >>> data = fewshot.Dataset.from_arrays(torch.eye(3).repeat(6, 1), [*"abc"] * 6)
+    >>> learner = fewshot.Classical(torch.nn.Linear(3, 8), 8, 3, fewshot.feature_clustering, ways=3)
+    >>> losses = fewshot.train(learner, data, 5)
+    >>> losses[-1] < losses[0]
+    True
     """
 
     def __init__(
@@ -136,7 +230,7 @@ class Classical(Learner):
                 f"{batches.classes} once augmented."
             )
         examples, classes = self.draw(batches)
-        features = self.extractor(examples.flatten(0, 2))
+        features = extract(self.extractor, examples.flatten(0, 2))
         labels = classes.repeat_interleave(examples.shape[2])
         loss = functional.cross_entropy(self.classifier(features), labels)
         if self.regulariser is None:

@@ -15,7 +15,8 @@ from widemargin.fewshot.learners.evaluation import (
     evaluate_features,
     normalised,
 )
-from widemargin.fewshot.learners.recipes import Trained, named
+from widemargin.fewshot.learners.methods import named
+from widemargin.fewshot.learners.recipes import Trained
 from widemargin.fewshot.learners.regularisers import feature_clustering, hyperplane_variation
 
 
@@ -54,15 +55,20 @@ def measure(
 
 
 def table(names: Sequence[str], rows: Sequence[LearnerScores]) -> list[list[str]]:
-    """A header and rows of text. A gain is the paired difference from the first row."""
+    """A header and rows of text. A gain is the paired difference from the first row.
+
+    "moved" is how far adaptation to the first kind of episode takes the weights, in percent.
+    """
     shots = [f"{each.episodes.support.shape[2]}-shot" for each in rows[0].accuracies]
     gains = [f"{each} gain" for each in shots if len(rows) > 1]
-    lines = [["model", *shots, "R_FC", "R_HV", *gains]]
+    adapted = any(row.accuracies[0].moved is not None for row in rows)
+    lines = [["model", *shots, "R_FC", "R_HV", *["moved"] * adapted, *gains]]
     for name, row in zip(names, rows, strict=True):
         pairs = zip(row.accuracies, rows[0].accuracies, strict=True)
         gains = (
             [""] * len(gains) if row is rows[0] else [repr(ours - first) for ours, first in pairs]
         )
-        measures = f"{row.clustering:.3f}", f"{row.variation:.3f}"
+        measures, moved = [f"{row.clustering:.3f}", f"{row.variation:.3f}"], row.accuracies[0].moved
+        measures += ["" if moved is None else f"{100 * moved.mean():.2f}%"] * adapted
         lines.append([name, *map(repr, row.accuracies), *measures, *gains])
     return lines

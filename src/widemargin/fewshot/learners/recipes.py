@@ -1,65 +1,40 @@
-"""The methods by name, and the file that holds a trained one."""
+"""Training a method by its name, and the file that holds the result."""
 
+import copy
 import json
-from dataclasses import asdict, dataclass
-from functools import partial
+import math
+import warnings
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from widemargin.fewshot.data.batches import Batches
+from widemargin.fewshot.data.batches import Augment, Batches
 from widemargin.fewshot.data.episodes import Dataset
-from widemargin.fewshot.heads.modules import HEADS, RidgeHead, SVMHead
-from widemargin.fewshot.learners.adaptation import MAML, Reptile
+from widemargin.fewshot.heads.modules import HEADS
 from widemargin.fewshot.learners.backbones import BACKBONES
-from widemargin.fewshot.learners.base import Classical, Episodic, Learner
+from widemargin.fewshot.learners.base import Classical, Episodic, History, Learner
 from widemargin.fewshot.learners.checkpoints import read_tensors, write_tensors
 from widemargin.fewshot.learners.evaluation import embed
-from widemargin.fewshot.learners.regularisers import feature_clustering, hyperplane_variation
+from widemargin.fewshot.learners.methods import (
+    METHODS,
+    check,
+    chosen_settings,
+    defaults,
+    large_classes,
+    named,
+)
 from widemargin.fewshot.learners.training import seeded, train
 from widemargin.io.files import StrPath
 
-# For each method: its learner, its default number of steps, and what sets it apart.
-METHODS: dict[str, tuple[Any, int, dict[str, Any]]] = {
-    "proto": (Episodic, 6000, {}),
-    "ridge": (Episodic, 6000, {}),
-    "svm": (Episodic, 6000, {}),
-    "classical": (Classical, 3000, {}),
-    "classical-fc": (Classical, 3000, {"regulariser": feature_clustering, "strength": 0.05}),
-    "classical-hv": (Classical, 3000, {"regulariser": hyperplane_variation, "strength": 0.4}),
-    "maml": (MAML, 400, {}),
-    "fomaml": (MAML, 800, {"first_order": True, "inner_steps": 5}),
-    "reptile": (Reptile, 500, {}),
-    "reptile-wc": (Reptile, 500, {"clustering": 0.05}),
-}
-# Drawings cluster far more tightly than photos, which these strengths would harm.
-_FOR_DRAWINGS = {"classical-fc": {"strength": 1.0}, "classical-hv": {"strength": 4.0}}
-# With ridges far above the heads' own defaults, the extractor learns faster.
-_HEADS: dict[str, Any] = HEADS | {
-    "ridge": partial(RidgeHead, ridge=300.0),
-    "svm": partial(SVMHead, ridge=300.0),
-}
+_OF_HEADS = ("C", "ridge", "learn")
 _CENTRE_EXAMPLES = 1024
-
-
-def named(table: dict[str, Any], what: str, name: str) -> Any:
-    if name not in table:
-        raise ValueError(f"The {what} must be one of {', '.join(table)}; got {name!r}.")
-    return table[name]
-
-
-def check(method: str, backbone: str, settings: dict[str, Any]) -> None:
-    """Refuse a name that does not exist, or a setting that the method would not use."""
-    named(BACKBONES, "backbone", backbone)
-    known = set(named(METHODS, "method", method)[0].__init__.__kwdefaults__)
-    if foreign := set(settings) - (known - {"strength"} if method == "classical" else known):
-        raise ValueError(f"{method} has no setting {min(foreign)!r}.")
 
 
 @dataclass(frozen=True)
 class Config:
-    """All that it takes to build a learner again. `settings` go to the learner's constructor."""
+    """All that it takes to build a learner again. `settings` go to the learner and its head."""
 
     method: str
     backbone: str
@@ -67,17 +42,20 @@ class Config:
     names: tuple[str, ...]  # of the training classes
     outputs: int  # the training classes once augmented
     settings: dict[str, Any]
+    augment: str = "auto"  # or "own", for a function
+    steps: int = 0  # taken so far
 
     def extractor(self) -> nn.Module:
         return named(BACKBONES, "backbone", self.backbone)(self.shape[2])
 
     def build(self) -> Learner:
         kind, _, settings = named(METHODS, "method", self.method)
-        ways = min(kind.__init__.__kwdefaults__["ways"], len(self.names))
+        ways = min(defaults(self.method)["ways"], len(self.names))
         settings = {"ways": ways, **settings, **self.settings}
         extractor = self.extractor()
         if kind is Episodic:
-            return Episodic(extractor, _HEADS[self.method](), **settings)
+            of_head = {name: settings.pop(name) for name in _OF_HEADS if name in settings}
+            return Episodic(extractor, HEADS[self.method](**of_head), **settings)
         width = embed(extractor, torch.zeros(1, *self.shape, dtype=torch.uint8).numpy()).shape[1]
         if kind is Classical:
             return Classical(extractor, width, self.outputs, **settings)
@@ -89,18 +67,39 @@ class Config:
 
 @dataclass(frozen=True)
 class Trained:
-    """A trained learner. `centre` is the mean feature of its training images."""
+    """A trained learner, which can be saved, loaded and trained further.
+
+    Attributes
+    ----------
+    recipe : Config
+        Its method, backbone, settings, training classes and steps so far.
+    learner : Learner
+        What `evaluate` takes.
+    centre : Tensor
+        The mean feature of its training images.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from widemargin import fewshot
+    >>> images = torch.randint(256, (6, 16, 16, 3), dtype=torch.uint8)
+    >>> data = fewshot.Dataset.from_arrays(images, [*"ab"] * 3)
+    >>> fewshot.train_method("proto", data, 1).train_more(data, 2).recipe.steps
+    3
+    """
 
     recipe: Config
     learner: Learner
     centre: Tensor
 
     def save(self, path: StrPath) -> None:
+        """Write a safetensors file, which holds no code."""
         tensors = {**self.learner.state_dict(), "centre": self.centre}
         write_tensors(path, "learner", json.dumps(asdict(self.recipe)), tensors)
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
+        """Read what `save` or `widemargin fewshot train` wrote."""
         description, tensors = read_tensors(path, "learner")
         try:
             recipe, centre = Config(**json.loads(description)), tensors.pop("centre")
@@ -109,28 +108,123 @@ class Trained:
             learner.load_state_dict(tensors)
         except (ValueError, TypeError, KeyError, RuntimeError) as error:
             raise ValueError(f"{path} is damaged, or from a newer widemargin: {error}") from None
+        learner.history = History(recipe.steps)
         return cls(recipe, learner.eval(), centre)
+
+    def train_more(self, data: Any, steps: int | None = None, **options: Any) -> "Trained":
+        """A copy that has taken more steps, on these images or others. `options` go to `train`."""
+        data, recipe = _images(data), self.recipe
+        augment = options.pop("augment", recipe.augment)
+        if augment == "own":
+            raise ValueError("This learner was augmented by a function. Say how to augment now.")
+        if data.examples.shape[1:] != tuple(recipe.shape):
+            raise ValueError(
+                f"The learner takes images of shape {tuple(recipe.shape)}; got "
+                f"{data.examples.shape[1:]}."
+            )
+        batches = Batches(large_classes(data, recipe.method, recipe.settings), augment)
+        same = (batches.data.names, batches.classes) == (tuple(recipe.names), recipe.outputs)
+        if isinstance(self.learner, Classical) and not same:
+            raise ValueError(
+                "A classical learner goes on only with the same classes, augmented alike."
+            )
+        names = tuple(dict.fromkeys([*recipe.names, *batches.data.names]))
+        recipe = replace(
+            recipe, names=names, settings={"ways": self.learner.ways} | recipe.settings
+        )
+        return _run(recipe, copy.deepcopy(self.learner), batches, steps, options)
+
+
+def _images(data: Any) -> Dataset:
+    data = Dataset.of(data)
+    if not data.has_images:
+        raise ValueError(
+            "The methods take uint8 images (count, height, width, channels), or Pillow's; got "
+            f"{data.examples.dtype} of shape {data.examples.shape}. `train` takes any examples."
+        )
+    return data
+
+
+def _warn_if_idle(learner: Learner) -> None:
+    """Without C, ridge |a|^2 <= sum(a) for the n variables that C bounds, which caps each."""
+    head: Any = learner.head
+    C, ridge, n = float(head.C), float(head.ridge), learner.ways * learner.shots
+    if ridge and (most := (1 + math.sqrt(n)) / (2 * ridge)) < C:
+        warnings.warn(
+            f"With a ridge of {ridge:g}, no variable can exceed {most:.2g}, so C = {C:g} has no "
+            f"effect. Lower the ridge, or take C below {1 / ridge:.2g}.",
+            stacklevel=3,
+        )
+
+
+def _run(
+    recipe: Config, learner: Learner, batches: Batches, steps: int | None, options: dict[str, Any]
+) -> Trained:
+    data, augment = batches.data, batches.augment
+    train(
+        learner,
+        data,
+        METHODS[recipe.method][1] if steps is None else steps,
+        augment=augment,
+        **options,
+    )
+    recipe = replace(
+        recipe, augment="own" if callable(augment) else augment, steps=learner.history.steps
+    )
+    centre = embed(learner.extractor, data.sample(_CENTRE_EXAMPLES)).mean(0)
+    return Trained(recipe, learner, centre.cpu())
 
 
 def train_method(
     method: str,
-    data: Dataset,
+    data: Any,
     steps: int | None = None,
     *,
     backbone: str = "conv4",
     settings: dict[str, Any] | None = None,
     seed: int = 0,
-    augment: str = "auto",
+    augment: Augment = "auto",
     **options: Any,
 ) -> Trained:
-    """Train one of `METHODS` from scratch. `seed` fixes everything; `options` go to `train`."""
-    check(method, backbone, settings or {})
-    steps = METHODS[method][1] if steps is None else steps
+    """Train a method from scratch, as `widemargin fewshot train` does, and return it as `Trained`.
+
+    Parameters
+    ----------
+    method : str
+        "proto", "ridge", "svm", "classical", "classical-fc", "classical-hv", "maml", "fomaml",
+        "reptile", "reptile-wc" or "consensus".
+    data : Dataset
+        Of uint8 or Pillow images: ours or torch's.
+    steps : int, optional
+        By default, the method's own.
+    backbone : {"conv4", "resnet12"}
+        The extractor.
+    settings : dict, optional
+        Keywords of the method's learner, and `C`, `ridge` and `learn` of its head.
+    seed : int
+        Fixes the first weights, the episodes and their augmentation.
+    augment : str or callable
+        As in `Batches`.
+    **options
+        Those of `train`.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from widemargin import fewshot
+    >>> images = torch.randint(256, (6, 16, 16, 3), dtype=torch.uint8)
+    >>> data = fewshot.Dataset.from_arrays(images, [*"ab"] * 3)
+    >>> fewshot.train_method("ridge", data, 1, settings={"ridge": 10}).learner.head
+    RidgeHead(ridge=10.0)
+    """
+    check(method, backbone, given := settings or {})
+    data = large_classes(_images(data), method, chosen_settings(method, None, given))
     batches, shape = Batches(data, augment), data.examples.shape[1:]
-    usual = _FOR_DRAWINGS.get(method, {}) if batches.augment == "drawing" else {}
-    recipe = Config(method, backbone, shape, data.names, batches.classes, usual | (settings or {}))
+    settings = chosen_settings(method, batches, given)
+    recipe = Config(method, backbone, shape, data.names, batches.classes, settings)
     with seeded(seed, 0):
         learner = recipe.build()
-    train(learner, data, steps, seed=seed, augment=augment, **options)
-    sample = data.examples[:: max(1, len(data.examples) // _CENTRE_EXAMPLES)]
-    return Trained(recipe, learner, embed(learner.extractor, sample).mean(0).cpu())
+    if "C" in given or "C" in given.get("learn", ()):
+        with torch.no_grad():
+            _warn_if_idle(learner)
+    return _run(recipe, learner, batches, steps, options | {"seed": seed})

@@ -38,7 +38,20 @@ def _rows(values: Any, index: np.ndarray) -> Any:
 def feature_clustering(features: Any, labels: Any) -> Any:
     """R_FC: the mean variance within a class, over the variance of the class means.
 
-    `features` is (n, d) and `labels` (n,). Every class counts equally. Lower is tighter.
+    Every class counts equally. Lower is tighter.
+
+    Parameters
+    ----------
+    features : array or tensor of shape (n, d)
+        A tensor gives a tensor that can be a term of a loss, and anything else a number.
+    labels : array or tensor of shape (n,)
+        The classes.
+
+    Examples
+    --------
+    >>> from widemargin import fewshot
+    >>> print(round(fewshot.feature_clustering([[0], [2], [4], [6]], [0, 0, 1, 1]), 6))
+    0.25
     """
     features, labels, sizes = _prepare(features, labels)
     xp, like = namespace(features), {"dtype": features.dtype, "device": features.device}
@@ -58,7 +71,22 @@ def hyperplane_variation(features: Any, labels: Any, samples: int = 4096, seed: 
     """R_HV: the mean of |d1 - d2| / (|d1| + |d2|), which lies in [0, 1].
 
     d1 and d2 are the differences within two disjoint pairs of examples that span the same two
-    classes. The mean is over `samples` draws, which `seed` fixes. Classes of one are left out.
+    classes. Classes of one are left out.
+
+    Parameters
+    ----------
+    features : array or tensor of shape (n, d)
+        A tensor gives a tensor that can be a term of a loss, and anything else a number.
+    labels : array or tensor of shape (n,)
+        The classes.
+    samples, seed : int
+        How many draws the mean is over, and what fixes them.
+
+    Examples
+    --------
+    >>> from widemargin import fewshot
+    >>> print(fewshot.hyperplane_variation([[0], [0], [4], [4]], [0, 0, 1, 1]))
+    0.0
     """
     features, labels, sizes = _prepare(features, labels)
     usable = np.flatnonzero(sizes > 1)
