@@ -79,7 +79,7 @@ def manual_sections() -> dict[str, list[str]]:
 
 
 def write_navigation(sections: dict[str, list[str]]) -> None:
-    lines = ["- [Home](README.md)"]
+    lines = ["---", "search: {exclude: true}", "---", "- [Home](README.md)"]
     for title, links in sections.items():
         lines += [f"- {title}", *(f"    - {link.replace('`', '')}" for link in links)]
     (PAGES / "SUMMARY.md").write_text("\n".join(lines), "utf-8")
