@@ -33,7 +33,7 @@ def kernel_product(X, support, weights, kernel, **parameters):
         return X @ (X[support].T @ weights)
     if kernel == "rbf" and not sp.issparse(X):
         X = X - X.mean(axis=0)
-    vectors, step = X[support], 2**23 // len(support) + 1
+    vectors, step = X[support], 2**21 // len(support) + 1
     return np.concatenate(
         [
             pairwise_kernels(X[i : i + step], vectors, kernel, filter_params=True, **parameters)

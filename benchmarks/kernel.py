@@ -1,6 +1,7 @@
 """The kernel estimators beside scikit-learn and scikit-learn-intelex."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
 from sklearn.datasets import load_digits
@@ -12,21 +13,19 @@ from benchmarks.evaluator import judge
 from benchmarks.timing import figure, limit_to_beat, measure, print_header, print_mean, print_row
 
 _HEAT_ROWS = 4000
-_PATIENCE = 10  # seconds, after which even a peer that might yet take the lead is stopped
+_LONG = 8  # seconds; a fit that takes intelex longer is far slower with a small cache, or in LIBSVM
 _DEFAULT_CACHE, _LARGE_CACHE = 200, 4000  # megabytes
 
 # Estimator, data, settings. The columns are scaled to [-1, 1], and quantities standardised.
 FAMILY = [
     ("NuSVC", "magic04", {"nu": 0.35, "gamma": 1}),
-    ("NuSVC", "ijcnn1", {"nu": 0.08, "gamma": 0.5}),
     ("NuSVC", "pendigits", {"nu": 0.1, "gamma": 0.5}),
     *(
         (estimator, name, {"C": 10, "gamma": 1})
         for estimator in ("SVR", "NuSVR")
-        for name in ("abalone", "cpusmall", "cadata")
+        for name in ("abalone", "cpusmall")
     ),
     ("OneClassSVM", "magic04", {"nu": 0.5, "gamma": 1}),
-    ("OneClassSVM", "a9a", {"nu": 0.1, "gamma": 0.01}),
     ("OneClassSVM", "usps", {"nu": 0.1, "gamma": 0.004}),
 ]
 
@@ -36,12 +35,13 @@ def _intelex_runs(estimator, settings, X, y):
     few = sample(X, y, _HEAT_ROWS)
     best = None
     for form in forms(X, ["float32", "float64"]):
-        limit = best and limit_to_beat(best.seconds)
-        heat = measure("intelex", estimator, settings, *few, form, limit, runs=2)
+        limit = best and 2 * limit_to_beat(best.seconds)  # its first run is cold
+        heat = measure("intelex", estimator, settings, *few, form, limit, runs=2, is_heat=True)
         best = heat if heat and (not best or heat.seconds < best.seconds) else best
     large = measure("intelex", estimator, settings | {"cache_size": _LARGE_CACHE}, X, y, best.form)
-    limit = min(_PATIENCE, limit_to_beat(large.seconds))
-    default = settings | {"cache_size": _DEFAULT_CACHE}
+    if large.seconds > _LONG:
+        return None, large
+    default, limit = settings | {"cache_size": _DEFAULT_CACHE}, limit_to_beat(large.seconds)
     return measure("intelex", estimator, default, X, y, best.form, limit), large
 
 
@@ -52,20 +52,22 @@ def _compare(label, estimator, settings, X, y):
     if estimator != "OneClassSVM" and find_spec("sklearnex"):
         default, large = _intelex_runs(estimator, settings, X, y)
         runs = [run for run in (default, large) if run]
-        limit = min(_PATIENCE, limit_to_beat(min(run.seconds for run in runs)))
-    intelex = min((run.seconds for run in runs), default=None)
-    large = settings | {"cache_size": _LARGE_CACHE}
-    plain = measure("scikit-learn", estimator, large, X, y, form, limit)
+    intelex, plain = min((run.seconds for run in runs), default=0), None
+    if intelex <= _LONG:
+        limit = limit_to_beat(intelex) if intelex else None
+        roomy = settings | {"cache_size": _LARGE_CACHE}
+        plain = measure("scikit-learn", estimator, roomy, X, y, form, limit)
     runs += [plain] if plain else []
     peer = min(runs, key=lambda run: run.seconds)
-    verdicts = [judge(run.model, X, y) for run in (ours, peer)]
+    with ThreadPoolExecutor(2) as pool:
+        verdicts = list(pool.map(lambda run: judge(run.model, X, y), (ours, peer)))
     predict = ours.predict and min(run.predict for run in runs) / ours.predict
     print_row(
         label,
         f"{X.shape[0]:,} x {X.shape[1]:,}",
         figure(ours.seconds),
         figure(intelex) if intelex else "-",
-        figure(plain.seconds) if plain else f"> {figure(limit)}",
+        figure(plain.seconds) if plain else f"> {figure(limit)}" if limit else "-",
         f"{peer.seconds / ours.seconds:.1f}",
         " / ".join(f"{verdict.violation * 1e3:.1f}" for verdict in verdicts),
         f"{ours.memory:.0f} / " + (f"{default.memory:.0f}" if default else "-"),

@@ -17,8 +17,8 @@ import widemargin
 from benchmarks.data import load, sample
 from benchmarks.timing import figure, least_time, print_header, print_mean, print_row
 
-_ROWS = 6000  # scikit-learn stores the whole matrix, and its temporaries
-_RUNS = 3
+_ROWS = 4000  # scikit-learn stores the whole matrix, and its temporaries
+_RUNS = 2
 _TABLES = [("SVC", "magic04"), ("SVR", "cadata")]
 _MOLECULES = [("SVC", "bbbp"), ("SVR", "esol")]
 CASES = {

@@ -15,7 +15,8 @@ _SOLVERS = {
     "epsilon_insensitive": (13,),
     "squared_epsilon_insensitive": (11,),
 }
-_PATIENCE = 10  # seconds
+_PATIENCE = 5  # seconds
+_RUNS = 2
 _TEXT = ["reuters-moneyfx", "news20"]
 _CLASSES = ["ijcnn1", "cod-rna", "covtype100k", "pendigits", "usps", *_TEXT]
 CASES = [
@@ -29,7 +30,7 @@ def _fastest_peer(estimator, loss, X, y, form):
     best = None
     for library, settings in [*(tried if find_spec("liblinear") else []), ("scikit-learn", {})]:
         limit = best and limit_to_beat(best.seconds)
-        run = measure(library, estimator, settings | {"loss": loss}, X, y, form, limit)
+        run = measure(library, estimator, settings | {"loss": loss}, X, y, form, limit, _RUNS)
         best = run if run and (not best or run.seconds < best.seconds) else best
     return best
 
@@ -45,7 +46,7 @@ def linear(folder, wanted):
         X, y = load(folder, name, None if name in _TEXT else "minmax")
         y, form = scale(y) if estimator == "LinearSVR" else y, forms(X, ["float64"])[0]
         for loss in losses:
-            ours = measure("widemargin", estimator, {"loss": loss}, X, y, form)
+            ours = measure("widemargin", estimator, {"loss": loss}, X, y, form, runs=_RUNS)
             peer = _fastest_peer(estimator, loss, X, y, form)
             objectives = [linear_objective(run.model, X, y) for run in (ours, peer)]
             ratios.append(peer.seconds / ours.seconds)
@@ -67,14 +68,7 @@ def _generated(rows):
 
 
 def linear_kernel(folder, wanted):
-    print_header(
-        "data",
-        "SVC, s",
-        "peak MB",
-        "KKT violation",
-        "objective",
-        "scikit-learn's hinge LinearSVC, s",
-    )
+    print_header("data", "`SVC`, s", "peak MB", "KKT violation", "scikit-learn's `LinearSVC`, s")
     for name in ("magic04", "250000", "1000000"):
         if wanted(name):
             X, y = _generated(int(name)) if name.isdecimal() else load(folder, name)
@@ -89,6 +83,5 @@ def linear_kernel(folder, wanted):
                 figure(ours.seconds),
                 f"{ours.memory:.0f}",
                 f"{verdict.violation:.1e}",
-                f"{verdict.primal:.8g}",
                 figure(peer.seconds) if peer else f"> {limit:.0f}",
             )

@@ -1,4 +1,4 @@
-"""SVCCV on a given grid, beside GridSearchCV in worker processes, on the untouched sets."""
+"""SVCCV on a given grid, beside GridSearchCV in worker processes, on untouched sets."""
 
 from importlib import import_module
 from importlib.util import find_spec
@@ -20,6 +20,7 @@ from benchmarks.timing import (
 )
 
 ROWS = 4000
+SETS = list(untouched_sets.SETS)[::2]  # the peers are slow
 CS, GAMMAS = [0.1, 1, 10, 100], np.array([0.03, 0.3, 3])  # the gammas are times "scale"
 
 
@@ -68,7 +69,7 @@ def search(folder, wanted):
     )  # fmt: skip
     ratios = [
         compare(name, *(part[:ROWS] for part in untouched_sets.load(name)))
-        for name in filter(wanted, untouched_sets.SETS)
+        for name in filter(wanted, SETS)
     ]
     for what, values in zip(
         ("our `SVC`", "the faster peer"), zip(*ratios, strict=True), strict=False

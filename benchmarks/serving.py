@@ -2,11 +2,10 @@
 
 import warnings
 from functools import partial
-from importlib import import_module
 
 import numpy as np
 import onnxruntime
-from sklearn import linear_model
+import skl2onnx
 
 import widemargin
 from benchmarks.data import load, sample
@@ -30,17 +29,10 @@ def _times(graph, X):
     return least_time(batch, 3), least_time(one, 50), batch()[0]
 
 
-def _skl2onnx():
-    """Its release 1.20 imports two classes that scikit-learn has dropped. No SVM needs them."""
-    for name in "PassiveAggressiveClassifier", "PassiveAggressiveRegressor":
-        vars(linear_model).setdefault(name, type(name, (), {}))
-    return import_module("skl2onnx")
-
-
 def exporters(model, rows):
     """Functions that export the model: ours, and skl2onnx's."""
     peer, example = widemargin.to_sklearn(model), rows[:1].astype(np.float32)
-    return partial(widemargin.to_onnx, model), partial(_skl2onnx().to_onnx, peer, example)
+    return partial(widemargin.to_onnx, model), partial(skl2onnx.to_onnx, peer, example)
 
 
 def timed(model, rows):

@@ -26,7 +26,7 @@ MODULES = {
 _ATTRIBUTES = "classes_ support_ dual_coef_ intercept_ gamma_ n_kernel_values_"
 # Imported once, and before any of them has started a thread. One that is absent is passed over.
 _PRELOADED = ["__main__", "benchmarks.timing", "widemargin.svm.svc", "sklearnex.svm"]
-_WARM_ROWS = 1000
+_WARM_ROWS = 2500  # enough to load the code that a large fit needs
 PREDICTED_ROWS = 5000
 
 
@@ -53,8 +53,8 @@ def watch_memory():
 
 
 def runs_for(rows):
-    """How often every library does a piece of work. The first run, which loads code, warms up."""
-    return 7 if rows <= 5000 else 3 if rows <= 20_000 else 2
+    """How often every library does a piece of work."""
+    return 5 if rows <= 5000 else 3 if rows <= 10_000 else 2 if rows < 50_000 else 1
 
 
 def _serve(pipe, job, arguments):
@@ -96,23 +96,23 @@ def least_time(work, runs, tell=lambda message: None):
 
 
 def limit_to_beat(seconds):
-    """For the first run of a challenger, which is cold."""
-    return 1.2 * seconds + 0.2
+    """For the first run of a challenger, which is seldom its best."""
+    return 1.2 * seconds + 0.1
 
 
-def _fit(tell, library, estimator, settings, X, y, form, runs):
+def _fit(tell, library, estimator, settings, X, y, form, runs, is_heat):
     X = as_form(X, form)
     model = getattr(import_module(MODULES[library]), estimator)(**settings)
-    data = getattr(model, "prepare", lambda *data: data)(X, y)
-    if library != "LIBLINEAR":  # so that the memory of loaded code does not count
-        model.fit(*sample(X, y, _WARM_ROWS))
-    peak = watch_memory()
+    prepare = getattr(model, "prepare", lambda *data: data)
+    if not is_heat:
+        model.fit(*prepare(*sample(X, y, _WARM_ROWS)))
+    data, peak = prepare(X, y), watch_memory()
     seconds = least_time(lambda: model.fit(*data), runs, tell)
     memory = peak()
     names = ["coef_"] * estimator.startswith("Linear") + _ATTRIBUTES.split()
     learned = {name: getattr(model, name) for name in names if hasattr(model, name)}
     rows = sample(X, y, PREDICTED_ROWS)[0]
-    predicts = estimator == "SVC" and settings.get("kernel") != "linear"
+    predicts = estimator == "SVC" and settings.get("kernel") != "linear" and not is_heat
     predict = least_time(lambda: model.predict(rows), min(runs, 3)) if predicts else None
     summary = SimpleNamespace(**model.get_params(), **learned)
     return SimpleNamespace(
@@ -120,10 +120,13 @@ def _fit(tell, library, estimator, settings, X, y, form, runs):
     )
 
 
-def measure(library, estimator, settings, X, y, form, limit=None, runs=None):
-    """The fit's seconds, peak megabytes beyond the data, and model; None after `limit` seconds."""
+def measure(library, estimator, settings, X, y, form, limit=None, runs=None, is_heat=False):
+    """The fit's seconds, peak megabytes beyond the data, and model; None after `limit` seconds.
+
+    A heat only chooses how a peer is to be run, so it needs no warm-up and no predictions.
+    """
     runs = runs or runs_for(len(y))
-    return in_process(_fit, library, estimator, settings, X, y, form, runs, limit=limit)
+    return in_process(_fit, library, estimator, settings, X, y, form, runs, is_heat, limit=limit)
 
 
 def print_row(*cells):

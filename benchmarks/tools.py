@@ -54,7 +54,7 @@ def tools(folder, wanted):
     with tempfile.TemporaryDirectory() as name:
         place, ratios = Path(name), []
         _guide(folder, place, wanted)
-        print_header("svm-train", "widemargin, s", "LIBSVM, s", "ratio", "objectives")
+        print_header("data", "widemargin, s", "LIBSVM, s", "ratio", "objectives")
         for case in cases:
             if case["name"] not in ("a9a", "w8a", "ijcnn1", "cod-rna") or not wanted(case["name"]):
                 continue
