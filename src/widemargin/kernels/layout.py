@@ -17,6 +17,7 @@ from widemargin.runtime.jit import compiled
 
 _SAMPLE_ROWS = 127
 _FEW_ENTRIES = 1 << 15  # in so little data, a sparse copy takes longer to make than it saves
+_ROW_ENTRIES = 2.5  # what a sparse row costs beyond its own
 _CHUNK_ENTRIES = 1 << 16
 
 
@@ -115,7 +116,7 @@ class Layout:
         self.width: int = d
         self._features = d
         sparse_cost = entry * entries / max(1, sample.shape[0])
-        self.sparse = max(n, 1) * d > _FEW_ENTRIES and sparse_cost + 8 < d
+        self.sparse = max(n, 1) * d > _FEW_ENTRIES and sparse_cost + _ROW_ENTRIES * entry < d
         self.cost = sparse_cost if self.sparse else float(d)  # of a kernel value, in dense entries
         if self.sparse and sp.issparse(X) and d > max(X.nnz, _FEW_ENTRIES):
             self._used = np.unique(X.indices)

@@ -3,17 +3,22 @@
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.kernels.catalogue import DIFFERENCE, HARMONIC, MATERN, Formula
+from widemargin.kernels.catalogue import DIFFERENCE, HARMONIC, MATERN, POWER, PRODUCT, Formula
 from widemargin.kernels.gram import Matrix
 from widemargin.kernels.layout import Layout
 from widemargin.kernels.panels import NEAR
 from widemargin.runtime import costs
+from widemargin.runtime.simd import VECTOR_BYTES, WIDE_BYTES
 
 _DIVISION = 5.0
 _ROOT = 8.0
 _REDONE_ENTRY = 300.0  # of a near pair of sparse rows, which is worked out alone and with branches
 _WIDEST = 1000  # features; beyond them, dense rows would seldom be the cheaper
 _SAMPLE = 64  # rows
+# Without AVX-512, finding an entry's feature is a smaller part of its cost, so long as a panel of
+# all the features stays in the nearest cache. Tables with one-hot columns then gain by sparse rows.
+_NEAR_ENTRY = 1.7 if VECTOR_BYTES < WIDE_BYTES else costs.SPARSE_ENTRY
+_NEAR_FEATURES = 128
 
 
 def _share_of_near_pairs(X: Matrix) -> float:
@@ -33,7 +38,8 @@ def sparse_entry(formula: Formula, X: Matrix) -> float:
         return (costs.SPARSE_ENTRY - 1 + _DIVISION) / _DIVISION
     if formula.term == DIFFERENCE and X.shape[1] <= _WIDEST and Layout(X, centre=True).sparse:
         return costs.SPARSE_ENTRY + _REDONE_ENTRY * _share_of_near_pairs(X)
-    return costs.SPARSE_ENTRY
+    near = formula.term == PRODUCT and formula.function != POWER and X.shape[1] <= _NEAR_FEATURES
+    return _NEAR_ENTRY if near else costs.SPARSE_ENTRY
 
 
 def seconds_per_value(formula: Formula, layout: Layout) -> float:

@@ -154,6 +154,21 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Begin to load an element's cache line. An offset beyond the array does no harm."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        data = context.make_array(array)(context, builder, values[0]).data
+        at = builder.gep(data, [context.cast(builder, values[1], offset, types.intp)])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        # To read, into the nearest cache, as data.
+        builder.call(function, [builder.bitcast(at, cgutils.voidptr_t), _I32(0), _I32(3), _I32(1)])
+
+    return types.void(array, offset), emit
+
+
+@intrinsic
 def add_into(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     """Add the lanes to as many elements of a float64 array."""
 

@@ -31,7 +31,7 @@ from widemargin.solvers.working_set import Forecast, Violations, WorkingSet, sel
 _ATTEMPTS, _FLOAT32_ATTEMPTS = 8, 4  # descents, each followed by a certificate
 # Work inside an active set may cost this many updates of the rows outside before one is made,
 # since those rows may have changed what there is to do.
-_UPDATES_DEFERRED = 3.0
+_UPDATES_DEFERRED = 2.0
 
 
 def descend(

@@ -4,6 +4,9 @@ A step raises b[i] and lowers b[j] by the same amount. i has the largest g among
 that can rise; j, among those that can fall, gives the largest gain in the objective
 (Fan, Chen and Lin, 2005). Selection, step and update all read the same tile. Two groups
 take steps in turn.
+
+Steps are over-relaxed, as in successive over-relaxation: where rows are alike, the steps that
+follow undo part of each one, so it pays to go beyond the pair's own optimum.
 """
 
 import numpy as np
@@ -13,6 +16,7 @@ from widemargin.runtime.simd import full, if_greater, lanes, largest, load, loca
 from widemargin.solvers.problem import GROUP, HIGH, LOW, B, G
 
 WORK_ROWS = 6
+_OVERSHOOT = 0.6  # of a step, times the pair's similarity; below 1, every step still gains
 
 
 @compiled
@@ -84,10 +88,12 @@ def smo(
         if largest(widest) > tol and largest(best) > 0.0:
             j = locate(best, where)
             room_i, room_j = state[HIGH, i] - state[B, i], state[B, j] - state[LOW, j]
-            curvature = np.float64(work[diagonal + i]) + work[diagonal + j] - 2.0 * tile[i, j]
+            both = np.float64(work[diagonal + i]) + work[diagonal + j]
+            curvature, similarity = both - 2.0 * tile[i, j], 2.0 * tile[i, j] / both
+            pull = (top - work[g + j]) * (1 + _OVERSHOOT * similarity if 0 < similarity < 1 else 1)
             change = room_i if room_i < room_j else room_j
-            if curvature * change > top - work[g + j]:
-                change = (top - work[g + j]) / curvature
+            if curvature * change > pull:
+                change = pull / curvature
             state[B, i] = state[B, i] + change if change < room_i else state[HIGH, i]
             state[B, j] = state[B, j] - change if change < room_j else state[LOW, j]
             for k in (i, j):

@@ -20,6 +20,7 @@ _FAR = 1e30
 _FEW_FREE = 300  # cannot damp the swing of g from one round to the next
 _ALL_FREE = 0.7  # the free variables all join a block if they fill no more of it than this
 _NEIGHBOURS = 0.8  # otherwise, the share of it that is taken from one place
+_ROOM = 1.8  # places for each free variable, to which a block grows if it can then hold them all
 
 
 @reduction
@@ -201,6 +202,9 @@ def select(run: Run, rows: np.ndarray, now: Violations, forecast: Forecast | Non
     elif n <= one_tile:
         chosen = np.ones(n, bool)
     else:
-        chosen, complete = now.block(run.block_size, run.rounds, similarity), False
+        size = run.block_size
+        if now.free <= _ALL_FREE * one_tile and not run.gram.source.accelerator:
+            size = min(one_tile, max(size, int(_ROOM * now.free)))
+        chosen, complete = now.block(size, run.rounds, similarity), False
     inside = np.flatnonzero(chosen)
     return WorkingSet(inside, np.flatnonzero(~chosen), len(inside) <= one_tile, complete, inner)

@@ -7,7 +7,8 @@ import numpy as np
 from widemargin.kernels.design import Design, row_add, row_dot
 from widemargin.kernels.panels import DenseRows, SparseRows
 from widemargin.runtime import costs
-from widemargin.runtime.jit import compiled, helper
+from widemargin.runtime.jit import by_type, compiled, helper
+from widemargin.runtime.simd import prefetch
 from widemargin.solvers.linear.box import BoxLoss, Variables
 from widemargin.solvers.linear.finishing import WHOLE, finish, in_reach, keeps_digits
 from widemargin.solvers.linear.lagrangian import MAX_DIRECT, GapTracker, Point, minimise
@@ -18,6 +19,8 @@ _LEAST_EPOCHS = 6  # fewer achieve too little to be worth starting
 _NEWTON_STEPS = {True: 40, False: 8}  # that a solve usually takes, by whether the loss is kinked
 _STAGES = 4, 12, 28  # cheap passes, after which the variables that are left may fit in a block
 _THINNING = 11  # variables for each one in a sample
+_AHEAD = 6  # updates, which take about as long as a load from memory
+_LINE, _FETCHED = 8, 32  # entries in a cache line, and of a row; the processor fetches the rest
 
 
 @helper
@@ -27,6 +30,23 @@ def shuffle(order: np.ndarray, seed: int) -> None:
         state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
         other = ((state >> np.uint64(32)) * np.uint64(k + 1)) >> np.uint64(32)
         order[k], order[other] = order[other], order[k]
+
+
+@helper
+def _prefetch_dense(source: DenseRows, row: int) -> None:
+    width = len(source.shift)
+    for k in range(0, (width if width < _FETCHED else _FETCHED) + _LINE - 1, _LINE):
+        prefetch(source.values, row * width + k)
+
+
+@helper
+def _prefetch_sparse(source: SparseRows, row: int) -> None:
+    for k in range(0, _FETCHED, _LINE):
+        prefetch(source.values, source.starts[row] + k)
+        prefetch(source.features, source.starts[row] + k)
+
+
+_prefetch_row = by_type({DenseRows: _prefetch_dense, SparseRows: _prefetch_sparse})
 
 
 @compiled
@@ -48,6 +68,16 @@ def _epoch(
     shuffle(order, seed)
     kept, gain = 0, 0.0
     for k in range(len(order)):
+        if k + 2 * _AHEAD < len(order):  # in a random order, most of the time is spent waiting
+            later = order[k + 2 * _AHEAD]
+            prefetch(variables.rows, later)
+            prefetch(variables.target, later)
+            prefetch(variables.low, later)
+            prefetch(variables.high, later)
+            prefetch(variables.curvature, later)
+            prefetch(curvatures, later)
+            prefetch(b, later)
+            _prefetch_row((source, variables.rows[order[k + _AHEAD]]))
         i = order[k]
         row, low, high = np.uintp(variables.rows[i]), variables.low[i], variables.high[i]
         score = row_dot((source, row, weights)) + (
