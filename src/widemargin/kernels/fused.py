@@ -182,7 +182,8 @@ class FusedGram(_Sweeper, Gram):
         """This thread's space for a tile."""
         width = tile_width(count, precision)
         size = width * width * np.dtype(precision).itemsize
-        return self._scratch.get("tile", size, np.uint8).view(precision).reshape(width, width)
+        room = self._scratch.get("tile", size, np.uint8, zeroed=False)
+        return room.view(precision).reshape(width, width)
 
     def tile(
         self, rows: np.ndarray, precision: Precision, pool: ThreadPool, corner: int = 0

@@ -7,7 +7,6 @@ distance between two boxes bounds every kernel value between their rows.
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.spatial import cKDTree
 
 from widemargin.kernels.catalogue import CUT32, CUT64
 from widemargin.kernels.function import KernelFunction
@@ -54,6 +53,8 @@ def _mark_blocks(
 
 
 def _leaves(points: np.ndarray) -> list[np.ndarray]:
+    from scipy.spatial import cKDTree  # slow to import, and few fits need it
+
     tree = cKDTree(points, max(_SMALLEST_LEAF, len(points) // _LEAVES), balanced_tree=False)
     starts, nodes = [], [tree.tree]
     while nodes:

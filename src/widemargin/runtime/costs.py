@@ -52,6 +52,11 @@ def row_moments(entries: float, sparse: bool) -> float:
     return 2 * row_product(entries, sparse) + (5e-10 if sparse else 2e-11) * entries**2
 
 
+def outer_product(size: int) -> float:
+    """The same by a plain loop, which needs no BLAS and so few calls."""
+    return 1e-8 + 2e-10 * size**2
+
+
 def cholesky(size: int) -> float:
     """By LAPACK."""
     return 2e-11 * size**3

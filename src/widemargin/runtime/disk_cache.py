@@ -61,10 +61,11 @@ class DiskCache(NullCache):
         return f"{self._name}-{_digest(repr(key).encode())}.nbc"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
         for folder in _folders():
             with suppress(OSError, EOFError, pickle.UnpicklingError):
                 stored = (folder / self._file_name(signature, context)).read_bytes()
+                if b"NRT_" in stored:  # only Numba's allocator needs this slow set-up
+                    context.refresh()
                 return CompileResult._rebuild(context, *pickle.loads(stored))
         return None
 

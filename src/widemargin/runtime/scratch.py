@@ -9,12 +9,16 @@ from numpy.typing import DTypeLike
 _CACHE_LINE = 64
 
 
-def aligned_zeros(size: int, dtype: DTypeLike) -> np.ndarray:
-    """An array that starts on a cache line: vector loads that straddle two run at half speed."""
-    raw = np.zeros(size + _CACHE_LINE, dtype)
+def _aligned(raw: np.ndarray) -> np.ndarray:
+    """All but _CACHE_LINE of its elements, from the start of a cache line."""
     # `raw.ctypes.data` takes several times as long, which small fits would notice.
     start = -addressof(c_char.from_buffer(raw.data)) % _CACHE_LINE // raw.itemsize
-    return raw[start : start + size]
+    return raw[start : start + len(raw) - _CACHE_LINE]
+
+
+def aligned_zeros(size: int, dtype: DTypeLike) -> np.ndarray:
+    """An array that starts on a cache line: vector loads that straddle two run at half speed."""
+    return _aligned(np.zeros(size + _CACHE_LINE, dtype))
 
 
 class Scratch(threading.local):
@@ -23,9 +27,10 @@ class Scratch(threading.local):
     def __init__(self) -> None:
         self._buffers: dict[tuple[str, DTypeLike], np.ndarray] = {}
 
-    def get(self, name: str, size: int, dtype: DTypeLike) -> np.ndarray:
-        """`size` elements, holding what this thread left there, or zeros."""
+    def get(self, name: str, size: int, dtype: DTypeLike, zeroed: bool = True) -> np.ndarray:
+        """`size` elements, holding what this thread left there; at first zeros, if `zeroed`."""
         buffer = self._buffers.get((name, dtype))
         if buffer is None or len(buffer) < size:
-            buffer = self._buffers[name, dtype] = aligned_zeros(size + size // 4, dtype)
+            raw = (np.zeros if zeroed else np.empty)(size + size // 4 + _CACHE_LINE, dtype)
+            buffer = self._buffers[name, dtype] = _aligned(raw)
         return buffer[:size]

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.kernels.design import Design
+from widemargin.kernels.design import Design, row_add
+from widemargin.kernels.panels import DenseRows, SparseRows
 from widemargin.runtime import costs
 from widemargin.runtime.jit import compiled, reduction
 from widemargin.runtime.threads import ThreadPool
@@ -89,6 +90,30 @@ def _losses(
         primal += best * (short - curvature * best / 2)
         dual += b[i] * (variables.target[i] - curvature * b[i] / 2)
     return primal, dual
+
+
+@compiled
+def _add_outer_products(
+    source: DenseRows | SparseRows,
+    rows: np.ndarray,
+    groups: np.ndarray,
+    slope: np.ndarray,
+    which: np.ndarray,
+    x: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """out += slope x x' for some variables, where x is the row and then its groups."""
+    width = len(x) - len(groups)
+    for i in which:
+        for k in range(width):
+            x[k] = 0.0
+        row_add((source, np.uintp(rows[i]), 1.0, x))
+        for k in range(len(groups)):
+            x[width + k] = groups[k, i]
+        for j in range(len(x)):
+            line, factor = out[j], slope[i] * x[j]
+            for k in range(len(x)):
+                line[k] += factor * x[k]
 
 
 class BoxLoss:
@@ -182,8 +207,13 @@ class BoxLoss:
         return primal, dual - point.combined @ (point.combined / self.penalties) / 2
 
     def _moments(self, which: np.ndarray) -> np.ndarray:
-        d, rows, slope = self.design.width, self.variables.rows[which], self._form.slope[which]
-        moments = np.zeros((len(self.penalties), len(self.penalties)))
+        size, rows, slope = len(self.penalties), self.variables.rows, self._form.slope
+        moments = np.zeros((size, size))
+        if len(which) * costs.outer_product(size) < costs.MOMENTS_CALL:
+            source, x = self.design.source, np.empty(size)
+            _add_outer_products(source, rows, self._groups, slope, which, x, moments)
+            return moments
+        d, rows, slope = self.design.width, rows[which], slope[which]
         moments[:d, :d] = self.design.moments(rows, slope, self.pool)
         for k, members in enumerate(self._groups[:, which] * slope, d):
             moments[k, :d] = moments[:d, k] = self.design.combine(rows, members, self.pool)
