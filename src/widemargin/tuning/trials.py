@@ -56,6 +56,10 @@ def _run_elsewhere(ends: float, keeps: bool, study: Study, part: _Part) -> np.nd
     return _run(study, ends, _kept(study) if keeps else None, None, part)
 
 
+def _plain_gamma(kernel: KernelSetting) -> float:
+    return kernel.gamma if isinstance(kernel.gamma, float) else 0.0
+
+
 def _kept(study: Study) -> WholeMatrix:
     return WholeMatrix(study.data.X, (study.template.cache_size - _PART_MEGABYTES) * 2**20)
 
@@ -120,6 +124,8 @@ class Trials:
         for kernel, Cs in paths.items():
             keeps = self._keeps(kernel)
             plans[keeps] += self._cut(kernel, sorted(Cs), keeps)
+        if self._ends == math.inf:  # a large gamma takes longest, so it should not come last
+            plans[False].sort(key=lambda part: -_plain_gamma(part.kernel))
         plans[False].sort(key=lambda part: part.Cs[0])
 
         def record(part: _Part, outcomes: np.ndarray | None) -> None:
