@@ -10,7 +10,7 @@ from benchmarks.evaluator import judge, linear_objective
 from benchmarks.timing import figure, limit_to_beat, measure, print_header, print_mean, print_row
 
 _SOLVERS = {
-    "squared_hinge": (1, 2),
+    "squared_hinge": (2, 1),
     "hinge": (3,),
     "epsilon_insensitive": (13,),
     "squared_epsilon_insensitive": (11,),
