@@ -112,6 +112,7 @@ class KernelSession(Session):
         The task keeps `held` bytes of the memory for itself.
         """
         shares = share_memory(self.gram, self.memory - held, sizes)
+        shares = (1, shares[1]) if len(parts) == 1 else shares
         may_leave = len(parts) > 1 or max(sizes) > self._limits.max_block
         workers = cluster.workers() if may_leave and not self._borrowed else 0
         if not workers:
@@ -175,7 +176,8 @@ class KernelSession(Session):
         at_once, memory = shares
 
         def start(part: T, limits: Limits, watch: Callable[[float], None]) -> R:
-            return task(Solver(gram, limits._replace(memory=memory), self.pool, watch), part)
+            limits = limits._replace(memory=memory, alone=at_once == 1)
+            return task(Solver(gram, limits, self.pool, watch), part)
 
         return self.run(start, parts, sizes, at_once, share)
 

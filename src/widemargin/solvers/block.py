@@ -60,7 +60,8 @@ class Block:
     ) -> None:
         """Work towards `tol` for a bounded time, whatever the conditioning; at most `seconds`."""
         n = self._state.shape[1]
-        allowance, end = patience * n, self.seconds + seconds
+        most = min(patience * n, int(costs.LONGEST_CALL / (n * costs.SMO_VARIABLE)))
+        allowance, end = most, self.seconds + seconds
         for _ in range(_MAX_TURNS):
             limit = int(min(allowance, (end - self.seconds) / (n * costs.SMO_VARIABLE)))
             taken = self._smo(tol, min(limit, self._max_steps - self.steps))
@@ -74,7 +75,7 @@ class Block:
                 newton(self._tile(), self._state)
                 self.seconds += cost
                 # From here the two methods get about equal time, so the wrong one costs little.
-                allowance = min(patience * n, 50 + free**3 // (4 * n))
+                allowance = min(most, 50 + free**3 // (4 * n))
 
 
 def box_block(hessian: np.ndarray, *fields: np.ndarray) -> tuple[Block, np.ndarray]:

@@ -31,7 +31,7 @@ def start_from_cells(
     cells = gram.source.cells(rows, _CELL_SIZE, gram.pool)
     # Every thread holds a tile, so they are no larger than a block.
     side, steps = min(run.limits.block, run.limits.max_block), run.limits.max_steps
-    limits = run.limits._replace(max_block=side, max_steps=steps // (len(cells) + 1))
+    limits = run.limits._replace(max_block=side, alone=False, max_steps=steps // (len(cells) + 1))
     pending_seconds = gram.product_seconds(n, n // _LIKELY_TO_MOVE)
 
     def solve(cell: np.ndarray) -> Run:

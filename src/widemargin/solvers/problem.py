@@ -67,7 +67,8 @@ class Limits(NamedTuple):
     max_steps: int = 2**62  # pair updates, for each problem
     deadline: float = math.inf  # on the clock of `time.perf_counter`
     block: int = 1024  # the usual number of variables to solve at a time
-    max_block: int = 2048  # the side of the largest tile
+    max_block: int = 2048  # the side of the largest float64 tile
+    alone: bool = False  # whether it may also use the memory of a second problem's tiles
     memory: int = 0  # bytes for a problem's cached columns, beside its tiles
     primal: bool = True  # whether a linear problem that blocks cannot resolve may go to the primal
     shrinking: bool = True

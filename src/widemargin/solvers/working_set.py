@@ -21,6 +21,8 @@ _FEW_FREE = 300  # cannot damp the swing of g from one round to the next
 _ALL_FREE = 0.7  # the free variables all join a block if they fill no more of it than this
 _NEIGHBOURS = 0.8  # otherwise, the share of it that is taken from one place
 _ROOM = 1.8  # places for each free variable, to which a block grows if it can then hold them all
+# The side of a float32 tile in the memory of a float64 one and its factor; or of two, if `alone`.
+_FLOAT32_SIDE = {False: 1.5, True: 2.2}
 
 
 @reduction
@@ -159,6 +161,15 @@ class Violations:
         return self._with_worst_pair(chosen)
 
 
+def _largest_tile(run: Run, now: Violations) -> int:
+    """Where many variables are free, a few rounds on large tiles beat many on the usual ones."""
+    gram, limits = run.gram, run.limits
+    computes = gram.precision is np.float32 and not (limits.memory or gram.source.accelerator)
+    if computes and now.free > _ALL_FREE * limits.max_block:
+        return int(limits.max_block * _FLOAT32_SIDE[limits.alone])
+    return min(limits.max_block, 2 * run.block_size)
+
+
 class Forecast(NamedTuple):
     """The excesses under a sample's model, which choose the first active sets from a cold start."""
 
@@ -191,7 +202,7 @@ def select(run: Run, rows: np.ndarray, now: Violations, forecast: Forecast | Non
         return run.gram.product(rows[among], rows[centre : centre + 1], np.ones(1))
 
     n, limits, complete, inner = len(rows), run.limits, True, None
-    one_tile = min(limits.max_block, 2 * run.block_size)
+    one_tile = _largest_tile(run, now)
     size = max(now.active_size(), min(limits.block // 4, one_tile))
     if n // _STEEPEST > max(2 * size, limits.max_block):
         size = n // _STEEPEST
