@@ -4,7 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics.pairwise import pairwise_kernels
 
+from benchmarks.evaluator import judge
 from tests.reference import solve_dual
+from widemargin import SVC
 from widemargin.fitting.data import TrainingSet
 from widemargin.fitting.fit import fit_models
 from widemargin.fitting.formulations.margins import SoftMargin
@@ -83,3 +85,13 @@ def test_a_rising_c_starts_from_the_last_solution_and_reaches_the_same_optimum(r
     with ThreadPool() as pool:
         ours, expected = (model.on(X).decide(X, np.ravel, pool) for model in (warm, cold))
     np.testing.assert_allclose(ours, expected, atol=5e-3)
+
+
+def test_many_free_variables_share_one_large_tile():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(2600, 8)), random.integers(2, size=2600)
+    one, two = (SVC(C=10, gamma=0.5, n_jobs=threads).fit(X, y) for threads in (1, 2))
+    np.testing.assert_array_equal(one.dual_coef_, two.dual_coef_)
+    assert judge(one, X, y).violation <= one.tol
+    cramped = SVC(C=10, gamma=0.5, cache_size=10).fit(X, y)
+    assert one.n_kernel_values_ < cramped.n_kernel_values_ / 2
