@@ -9,8 +9,9 @@ import widemargin
 
 widemargin.patch_sklearn()
 
+BY_CHANCE = "the l1 optimum is not unique there"
 # docs/compatibility.md lists each of these differences. A name stands for every case of a test,
-# and a pattern for those that match it. Each must fail.
+# and a pattern for those that match it. Each must fail, unless that is a matter of chance.
 EXCUSED = {
     "private API": [
         "test_tweak_params",
@@ -25,7 +26,7 @@ EXCUSED = {
     "sparse rows may go to a model trained dense": ["test_bad_input"],
     "a callable's shape is checked in fit": ["test_svr_errors"],
     "overflow is refused before training": ["test_svc_nonfinite_params"],
-    "the l1 optimum is not unique there": ["test_linearsvm_liblinear_sample_weight*params0*"],
+    BY_CHANCE: ["test_linearsvm_liblinear_sample_weight*params0*"],
     "dual has no effect": [
         "test_linearsvc_parameters*-True-l1-*",
         "test_linearsvc_parameters*-False-l?-hinge*",
@@ -41,4 +42,4 @@ EXCUSED = {
 def pytest_collection_modifyitems(items):
     for item, (reason, tests) in product(items, EXCUSED.items()):
         if any(test == item.originalname or fnmatch(item.name, test) for test in tests):
-            item.add_marker(pytest.mark.xfail(reason=reason, strict=True))
+            item.add_marker(pytest.mark.xfail(reason=reason, strict=reason != BY_CHANCE))

@@ -124,9 +124,10 @@ def solve_block(
     block = _open_block(run, rows, state)
     block.solve(max(tol, enough), interrupted)
     if chosen.is_complete and not run.stopped:
-        # Finishing now may save another round, so spend what that would cost.
+        # Finishing now may save another round or two, so spend what they would cost.
         update = gram.product_seconds(len(chosen.outside), len(rows) // 2)
-        spare = gram.seconds - began + update + costs.ROUND + costs.POLISH * run.limits.polish
+        another = gram.seconds - began + update + costs.ROUND
+        spare = another + (costs.POLISH if run.limits.polish else another)
         finest = tol / _POLISHED if run.limits.polish else tol
         block.solve(finest, interrupted, min(spare, costs.LONGEST_CALL))
     run.steps += block.steps

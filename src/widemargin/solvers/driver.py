@@ -75,6 +75,8 @@ def descend(
             n_held, seconds = len(chosen.outside), pending_seconds + update_seconds
             descend(run, rows[chosen.inside], part, chosen.forecast, n_held, seconds)
         _update(gram, rows, state, chosen, part)
+        if chosen.is_block and chosen.is_complete:  # a step beyond would only spoil its solution
+            conjugate = None
         if conjugate is not None:
             conjugate.step()
 
