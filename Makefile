@@ -7,7 +7,7 @@ DATA ?= data
 # The tests start many processes, and each would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test docs bench
+.PHONY: demo test docs bench gpu-check
 
 demo: .venv/.base
 	$(BIN)/widemargin demo
@@ -30,6 +30,13 @@ docs: .venv/.docs
 # A short suite that needs no data; or, for example: make bench DATA=path/to/data ARGS="fit --cases a9a,letter"
 bench: .venv/.bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks --data $(DATA) $(ARGS)
+
+# With whatever PyTorch $(PYTHON) has, and no network. Each part runs even if another has failed.
+gpu-check:
+	@export PYTHONPATH=src:$$PYTHONPATH PYTHONUNBUFFERED=1; status=0; \
+	$(PYTHON) -m pytest --tb=short -k cuda tests/cuda tests/fewshot/test_heads.py || status=1; \
+	$(PYTHON) -m benchmarks --data $(DATA) $(ARGS) cuda || status=1; \
+	exit $$status
 
 # uv installs PyTorch and the rest several times as fast as pip.
 $(BIN)/uv:

@@ -49,6 +49,7 @@ _WITHOUT_SUITE = {
     "width",
     "reading",
     "costs",
+    "cuda",
 }
 _PACKAGES = "widemargin numba numpy scikit-learn scikit-learn-intelex liblinear-multicore"
 

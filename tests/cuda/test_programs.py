@@ -11,14 +11,12 @@ import pytest
 import scipy.sparse as sp
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from tests.reference import solve_dual
-from tests.solvers.test_solver import random_problem
-from widemargin.cuda import find_gpu, gram
+from widemargin.cuda import descent, find_gpu, gram
 from widemargin.cuda.batcher import Batcher
-from widemargin.cuda.solving import ProductJob, SmoJob
+from widemargin.cuda.solving import _joined, _Request
 from widemargin.kernels.function import KernelFunction
 from widemargin.runtime.threads import ThreadPool
-from widemargin.solvers.problem import B, G
+from widemargin.solvers.problem import B, G, Limits, Problems
 
 
 def make(kind, X):
@@ -27,51 +25,43 @@ def make(kind, X):
 
 
 @pytest.mark.parametrize(
-    ("kind", "precision", "stored"),
-    [
-        ("rbf", np.float32, False),
-        ("rbf", np.float64, False),
-        ("poly", np.float32, True),
-        ("sigmoid", np.float64, False),
-    ],
+    ("kind", "precision"),
+    [("rbf", np.float32), ("rbf", np.float64), ("poly", np.float32), ("sigmoid", np.float64)],
 )
-def test_tiles_and_products(kind, precision, stored, monkeypatch):
-    if not stored:
-        monkeypatch.setattr(gram, "free_bytes", lambda card: 0)
-    random = np.random.default_rng(0)
+def test_tiles_and_products(kind, precision):
+    random, pool = np.random.default_rng(0), ThreadPool()
     X = random.normal(size=(150, 37)) * (random.random((150, 37)) < 0.5)
     card, K = make(kind, sp.csr_array(X) if kind == "poly" else X)
     error, rows = 30 * np.finfo(precision).eps * abs(K).max(), random.permutation(150)[:131]
-    np.testing.assert_allclose(
-        card.tile(rows, precision, ThreadPool())[:, :131], K[rows][:, rows], atol=error
-    )
-    jobs = [
-        ProductJob(
-            random.integers(150, size=n), random.integers(150, size=m), random.normal(size=m)
-        )
-        for n, m in [(140, 3), (0, 5), (5, 0), (2, 1100)]
-    ]
-    for job, sums in zip(jobs, card.products(jobs, precision), strict=True):
-        np.testing.assert_allclose(sums, K[job.rows][:, job.columns] @ job.weights, atol=30 * error)
+    tile = card.tile(rows, precision, pool)
+    np.testing.assert_allclose(tile[:, :131], K[rows][:, rows], rtol=0, atol=error)
+    for shape in [(140, 3), (0, 5), (5, 0), (2, 300)]:
+        rows, columns = (random.integers(150, size=n) for n in shape)
+        weights = random.normal(size=len(columns))
+        sums = card.product(rows, columns, weights, precision, pool)
+        np.testing.assert_allclose(sums, K[rows][:, columns] @ weights, rtol=0, atol=30 * error)
 
 
-@pytest.mark.parametrize(("groups", "precision"), [(1, np.float32), (2, np.float64)])
-def test_one_launch_solves_several_problems(groups, precision):
-    random = np.random.default_rng(groups)
-    card, K = make("rbf", 4 * random.normal(size=(40, 3)))
-    posed = [random_problem(random, n, groups, 1.0) for n in (25, 6, 30)]
-    jobs, targets = [], [state[G].copy() for state, *_ in posed]
-    for (state, *_), limit in zip(posed, (999, 999, 3), strict=True):
-        rows = random.permutation(40)[: state.shape[1]]
-        state[G] -= K[rows][:, rows] @ state[B]
-        jobs.append(SmoJob(rows, state, 1e-4, limit))
-    assert card.step(jobs, groups, precision)[2] == 3
-    for job, (state, membership, sums), target in zip(jobs, posed, targets, strict=True):
-        own, b = K[job.rows][:, job.rows], state[B]
-        np.testing.assert_allclose(state[G], target - own @ b, atol=1e-5)
-        np.testing.assert_allclose(membership @ b, sums, atol=1e-12)
-        optimum = solve_dual(own, target, *state[2:4], membership, sums)
-        assert (b @ own @ b / 2 - target @ b < optimum + 1e-6) == (job.limit > 3)
+@pytest.mark.parametrize("groups", [1, 2])
+def test_one_batch_solves_problems_on_different_matrices(groups):
+    random, requests, matrices = np.random.default_rng(groups), [], []
+    for n in (14, 5):
+        card, K = make("rbf", 8 * random.normal(size=(20, 3)))
+        rows, (low, high) = random.permutation(20)[:n], random.random((2, n)) * [[-1], [1]]
+        state = np.array([high / 3, 0 * low, low, high, np.arange(n) % groups, random.random(n)])
+        requests.append(_Request(card.accelerator, Problems.single(rows, state, groups), print))
+        matrices.append(K[rows][:, rows])
+    batch = _joined(requests, find_gpu("cuda"))
+    descent.Descent(batch, 64, Limits(1e-4), lambda progress: None).run(warm=True)
+    solved = np.split(batch.state.cpu().numpy(), [14], axis=1)
+    for request, K, state in zip(requests, matrices, solved, strict=True):
+        (start, _, low, high, group, target), b = request.problems.state, state[B]
+        g = target - K @ b
+        np.testing.assert_allclose(state[G], g, rtol=0, atol=1e-12)
+        assert ((low <= b) & (b <= high)).all()
+        for own in group == np.arange(groups)[:, None]:
+            assert b[own].sum() == pytest.approx(start[own].sum(), abs=1e-12)
+            assert g[own & (b < high)].max() - g[own & (b > low)].min() <= 1e-4
 
 
 def test_equal_rows_are_found():
@@ -80,22 +70,22 @@ def test_equal_rows_are_found():
     assert make("rbf", X)[0].representatives().tolist() == firsts
 
 
-def test_requests_that_wait_share_a_launch_and_its_failure():
+def test_requests_that_wait_share_a_batch_and_its_failure():
     batcher, sizes = Batcher(), []
 
-    def launch(factor, jobs):
-        while not sizes and len(next(iter(batcher._waiting.values()), [])) + len(jobs) < 6:
+    def serve(jobs):
+        while not sizes and len(batcher._waiting.get("key", [])) + len(jobs) < 6:
             threading.Event().wait(0.001)
         sizes.append(len(jobs))
-        return [factor // job for job in jobs]
+        return [60 // job for job in jobs]
 
     with ThreadPool(6) as pool:
-        results = pool.map(lambda job: batcher.run(launch, (60,), [job]), range(1, 7), 6)
-    assert results == [[60], [30], [20], [15], [12], [10]]
+        results = pool.map(lambda job: batcher.run(serve, "key", job), range(1, 7), 6)
+    assert results == [60, 30, 20, 15, 12, 10]
     assert len(sizes) <= 2
     with pytest.raises(ZeroDivisionError):
-        batcher.run(launch, (1,), [0])
-    assert batcher.run(launch, (1,), [1]) == [1]
+        batcher.run(serve, "key", 0)
+    assert batcher.run(serve, "key", 1) == 60
 
 
 def test_they_compile_for_hopper(tmp_path):

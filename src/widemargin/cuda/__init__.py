@@ -4,6 +4,8 @@ This module imports neither PyTorch nor Triton until a GPU is asked for.
 """
 
 import os
+import warnings
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,10 @@ from widemargin import extras
 from widemargin.kernels.choice import make_expansion, make_gram, needs_care
 from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.gram import Expansion, Gram, SparseWeights
+from widemargin.runtime.threads import ThreadPool
 
 _WIDEST_SPARSE = 10_000  # features; the GPU holds rows dense
+THREADS = 64  # of a fit on a GPU. They mostly wait, while their problems are solved as one batch
 
 
 def torch_device(device: str, default: int | None = None) -> Any:
@@ -32,14 +36,23 @@ def torch_device(device: str, default: int | None = None) -> Any:
     if (index or 0) >= count:
         found = f"PyTorch sees {count}" if torch.version.cuda else "this PyTorch has no CUDA"
         raise ValueError(f"device={device!r} needs an NVIDIA GPU, but {found}. Use device='cpu'.")
-    return torch.device("cuda", torch.cuda.current_device() if index is None else index)
+    try:
+        current = torch.cuda.current_device()
+    except RuntimeError as error:  # the driver is too old, or this process was forked
+        raise ValueError(f"device={device!r} cannot use the GPU: {error}") from error
+    return torch.device("cuda", current if index is None else index)
 
 
 def find_gpu(device: str) -> Any:
     """As `torch_device`, for our Triton kernels. Raises ImportError without the extra."""
     extras.require("cuda")
     interpreted = os.environ.get("TRITON_INTERPRET") == "1"  # they then run on CPU tensors
-    return torch_device("cpu" if interpreted else device)
+    gpu = torch_device("cpu" if interpreted else device)
+    if gpu.type == "cuda":
+        from widemargin.cuda.card import check_compiler
+
+        check_compiler(gpu)
+    return gpu
 
 
 def is_tensor(X: Any) -> bool:
@@ -53,7 +66,9 @@ def to_host(values: Any) -> Any:
         return values
     from widemargin.cuda.rows import as_tensor
 
-    return as_tensor(values).cpu().numpy()
+    tensor = as_tensor(values).cpu()
+    narrow = tensor.is_floating_point() and tensor.element_size() < 4  # NumPy has no bfloat16
+    return (tensor.float() if narrow else tensor).numpy()
 
 
 def _is_present(device: str) -> bool:
@@ -68,20 +83,63 @@ def _matrix(X: Any) -> Any:
     return X if sp.issparse(X) else np.asarray(X)
 
 
-def _suits(X: Any) -> bool:
-    return not (sp.issparse(X) and X.shape[1] > _WIDEST_SPARSE)
+def serves(device: str, function: KernelFunction, X: Any) -> bool:
+    """Whether a GPU is asked for, and has the kernel for such rows."""
+    too_wide = sp.issparse(X) and X.shape[1] > _WIDEST_SPARSE
+    return device != "cpu" and function.record.on_cuda and not too_wide
 
 
 def gram_on(device: str, function: KernelFunction, X: Any, memory: float) -> Gram:
     """As `make_gram`, which serves the CPU and whatever the GPU's kernels cannot."""
-    if device == "cpu" or not (function.record.on_cuda and _suits(X)):
+    if not serves(device, function, X):
         return make_gram(function, X, memory)
     from widemargin.cuda.gram import CudaGram
 
     gram = CudaGram(function, X, find_gpu(device))
-    return (
-        make_gram(function, _matrix(X), memory) if needs_care(function, gram.magnitudes) else gram
-    )
+    if needs_care(function, gram.magnitudes):
+        gram.accelerator.release()
+        return make_gram(function, _matrix(X), memory)
+    return gram
+
+
+class _PortableExpansion:
+    """An `Expansion` on the GPU for as long as that works, and otherwise on the CPU."""
+
+    def __init__(
+        self,
+        device: str,
+        function: KernelFunction,
+        vectors: Any,
+        support: np.ndarray,
+        weights: SparseWeights,
+    ) -> None:
+        self._device, self._function, self._vectors = device, function, vectors
+        self._support, self._weights = support, weights
+
+    @cached_property
+    def _on_gpu(self) -> Expansion | None:
+        device, function, vectors = self._device, self._function, self._vectors
+        if not (serves(device, function, vectors) and len(self._support) and _is_present(device)):
+            return None
+        from widemargin.cuda.gram import CudaExpansion
+
+        expansion = CudaExpansion(function, vectors, self._weights, find_gpu(device))
+        return None if needs_care(function, expansion.magnitudes) else expansion
+
+    @cached_property
+    def _on_cpu(self) -> Expansion:
+        return make_expansion(self._function, _matrix(self._vectors), self._support, self._weights)
+
+    def __call__(self, X: Any, pool: ThreadPool, threshold: float | None = None) -> np.ndarray:
+        try:
+            if on_gpu := self._on_gpu:
+                return on_gpu(X, pool, threshold)
+        except Exception as error:  # PyTorch, Triton and its C compiler each raise their own kinds
+            pool.checkpoint()  # unless it was the pool that raised it
+            self._on_gpu = None
+            message = f"Predicting on the CPU, since the GPU failed: {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return self._on_cpu(_matrix(X), pool, threshold)
 
 
 def expansion_on(
@@ -90,11 +148,4 @@ def expansion_on(
     """As `make_expansion`. A model must predict anywhere, so without the GPU this is that."""
     if device == "cpu" or not function.record.on_cuda:
         return make_expansion(function, vectors, support, weights)
-    if _suits(vectors) and len(support) and _is_present(device):
-        from widemargin.cuda.gram import CudaExpansion
-
-        expansion = CudaExpansion(function, vectors, weights, find_gpu(device))
-        if not needs_care(function, expansion.magnitudes):
-            return expansion
-    on_host = make_expansion(function, _matrix(vectors), support, weights)
-    return lambda X, pool, threshold=None: on_host(_matrix(X), pool, threshold)
+    return _PortableExpansion(device, function, vectors, support, weights)

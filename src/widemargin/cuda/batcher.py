@@ -1,49 +1,46 @@
-"""Merging the requests of many threads into few launches.
+"""Merging the requests of a fit's threads into few batches.
 
-Every problem in progress has a thread, which runs the one outer loop. While the GPU is busy,
-the others' requests pile up. The next thread to find it idle launches them all together.
+Each value of C in a search, and each cell of a local model, has a thread. While the GPU works on
+one batch, the others' requests pile up, and the next thread to find it done runs them together.
 """
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
 from widemargin.runtime.interrupts import POLL_SECONDS
 
-Launch = Callable[..., Sequence[Any]]  # (*key, jobs) -> a result for each job
-
 
 class Batcher:
-    """Lets one thread launch at a time, for all that are waiting."""
+    """Runs one batch at a time for each key. Requests with different keys never meet."""
 
     def __init__(self) -> None:
-        self._changed, self._busy = threading.Condition(), False
-        self._waiting: dict[tuple[Any, ...], list[tuple[Sequence[Any], Future[Any]]]] = {}
+        self._changed = threading.Condition()
+        self._busy: set[Hashable] = set()
+        self._waiting: dict[Hashable, list[tuple[Any, Future[Any]]]] = {}
 
-    def run(self, launch: Launch, key: tuple[Any, ...], jobs: Sequence[Any]) -> Sequence[Any]:
-        """`launch(*key, jobs)`, with any other threads' jobs for the same launch and key."""
-        future: Future[Any] = Future()
+    def run[T, R](self, serve: Callable[[list[T]], Sequence[R]], key: Hashable, request: T) -> R:
+        """The result for this request, from `serve` on it and any others that have the key."""
+        future: Future[R] = Future()
         with self._changed:
-            self._waiting.setdefault((launch, *key), []).append((jobs, future))
-            while self._busy and not future.done():
+            self._waiting.setdefault(key, []).append((request, future))
+            while key in self._busy and not future.done():
                 self._changed.wait(POLL_SECONDS)
             if future.done():
                 return future.result()
-            self._busy, batches, self._waiting = True, self._waiting, {}
+            self._busy.add(key)
+            requests, futures = zip(*self._waiting.pop(key), strict=True)
         try:
-            for (each, *settings), requests in batches.items():
-                results = iter(each(*settings, [job for some, _ in requests for job in some]))
-                for some, awaited in requests:
-                    awaited.set_result([next(results) for _ in some])
+            for awaited, result in zip(futures, serve(list(requests)), strict=True):
+                awaited.set_result(result)
         except BaseException as error:
-            for requests in batches.values():
-                for _, awaited in requests:
-                    if not awaited.done():
-                        awaited.set_exception(error)
+            for awaited in futures:
+                if not awaited.done():
+                    awaited.set_exception(error)
             raise
         finally:
             with self._changed:
-                self._busy = False
+                self._busy.remove(key)
                 self._changed.notify_all()
         return future.result()

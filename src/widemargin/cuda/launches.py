@@ -1,22 +1,30 @@
-"""Laying many jobs end to end, and launching a kernel on them."""
+"""Launching the kernels of `programs` on packed rows. Nothing here waits for the GPU."""
 
-import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-import numpy as np
 import torch
-import triton
 
 from widemargin.cuda import programs
-from widemargin.cuda.rows import Packed, upload
+from widemargin.cuda.rows import Packed
 
 MOST_JOBS = 65_535  # CUDA's limit on a grid's second axis
-_SHAPES = {torch.float32: programs.SHAPES[32], torch.float64: programs.SHAPES[64]}
+
+
+class Shape(NamedTuple):
+    """The piece of a matrix that one program computes. Larger ones spill registers."""
+
+    tall: int
+    wide: int
+    depth: int  # features at a time
+    warps: int
+
+
+SHAPES = {torch.float16: Shape(128, 64, 32, 8), torch.float64: Shape(64, 64, 16, 4)}
 
 
 class ValueSource(NamedTuple):
-    """Where kernel values come from: two sets of packed rows, or a stored matrix as both."""
+    """The kernel values between two sets of packed rows, in the precision of their `terms`."""
 
     left: Packed
     right: Packed
@@ -24,76 +32,43 @@ class ValueSource(NamedTuple):
     degree: int
 
     @classmethod
-    def stored(cls, matrix: torch.Tensor) -> "ValueSource":
-        return cls(Packed(matrix, matrix), Packed(matrix, matrix), programs.STORED.value, 0)
+    def join(cls, sources: Sequence[Self]) -> Self:
+        """The rows of several Gram matrices of one formula, end to end."""
+        if len(sources) == 1:
+            return sources[0]
+        packed = Packed(*map(torch.cat, zip(*(each.left for each in sources), strict=True)))
+        return sources[0]._replace(left=packed, right=packed)
 
-    def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: torch.Tensor) -> None:
-        side, depth, warps = _SHAPES[self.left.values.dtype]
-        own = *self.left, *self.right, self.left.values.shape[1], self.degree
-        kernel[grid](
-            *own, *arguments, self.function, side, depth, num_warps=warps, enable_fp_fusion=True
-        )
+    @property
+    def formula(self) -> tuple[int, int, int]:
+        """What sources must share to be joined."""
+        return self.function, self.degree, self.left.values.shape[-1]
 
+    @property
+    def shape(self) -> Shape:
+        return SHAPES[self.left.values.dtype]
 
-def _table(
-    rows: Sequence[np.ndarray], columns: Sequence[np.ndarray], matrices: bool
-) -> tuple[np.ndarray, np.ndarray, int]:
-    """The index, the jobs, and the size of their output: matrices, or one number a row."""
-    counts = np.array([[len(run) for run in side] for side in (rows, columns)], np.int64)
-    firsts = counts.cumsum().reshape(2, -1) - counts
-    sizes = counts.prod(axis=0) if matrices else counts[0]
-    jobs = np.column_stack([firsts[0], counts[0], firsts[1], counts[1], sizes.cumsum() - sizes])
-    return np.concatenate([*rows, *columns], dtype=np.int64), jobs, int(sizes.sum())
+    def _launch(self, kernel: Any, pieces: int, jobs: torch.Tensor, *rest: torch.Tensor) -> None:
+        (tall, wide, depth, warps), features = self.shape, self.left.values.shape[-1]
+        kernel[pieces, len(jobs)](
+            *self.left, *self.right, features, self.degree, jobs, *rest,
+            self.function, tall, wide, min(depth, features),
+            num_warps=warps, enable_fp_fusion=True,
+        )  # fmt: skip
 
+    def store_tiles(
+        self, jobs: torch.Tensor, rows: torch.Tensor, columns: torch.Tensor, out: torch.Tensor
+    ) -> None:
+        """`programs.tiles`, with a matrix of `out` for each job."""
+        pieces = -(-out.shape[1] // self.shape.tall) * -(-out.shape[2] // self.shape.wide)
+        self._launch(programs.tiles, pieces, jobs, rows, columns, out)
 
-def tiles(
-    source: ValueSource, rows: Sequence[np.ndarray], columns: Sequence[np.ndarray]
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """The matrices K[rows[p], columns[p]] end to end, and their jobs. None may be empty."""
-    like, (index, jobs, size) = source.left.values, _table(rows, columns, matrices=True)
-    squares = (-(-jobs[:, [1, 3]] // _SHAPES[like.dtype][0])).prod(axis=1).max()
-    out, table = like.new_empty(size), upload(jobs, like.device)
-    source.launch(programs.tiles, (int(squares), len(jobs)), upload(index, like.device), table, out)
-    return out, table
+    def subtract_products(self, jobs: torch.Tensor, tallest: int, *arrays: torch.Tensor) -> None:
+        """`programs.products`. The `arrays` are its rows, columns, weights and out."""
+        self._launch(programs.products, -(-tallest // self.shape.tall), jobs, *arrays)
 
-
-def products(
-    source: ValueSource,
-    rows: Sequence[np.ndarray],
-    columns: Sequence[np.ndarray],
-    weights: Sequence[np.ndarray],
-) -> list[np.ndarray]:
-    """K[rows[p], columns[p]] @ weights[p] for each p, with no matrix stored."""
-    like, (index, jobs, size) = source.left.values, _table(rows, columns, matrices=False)
-    out = like.new_zeros((size, programs.SPLITS.value), dtype=torch.float64)
-    grid = triton.cdiv(int(jobs[:, 1].max()), _SHAPES[like.dtype][0]), len(jobs), out.shape[1]
-    if size and len(index) > size:
-        beside = np.concatenate([np.zeros(size), *weights])
-        inputs = (upload(each, like.device) for each in (index, jobs, beside))
-        source.launch(programs.products, grid, *inputs, out)
-    return np.split(out.sum(dim=1).cpu().numpy(), jobs[1:, 4])
-
-
-def smo(
-    source: ValueSource,
-    groups: int,
-    rows: Sequence[np.ndarray],
-    states: Sequence[np.ndarray],
-    tols: Sequence[float],
-    limits: Sequence[int],
-) -> list[int]:
-    """Improve each state on the tile of its rows, and return the steps that each took."""
-    matrices, jobs = tiles(source, rows, rows)
-    state, tolerances, steps = (
-        upload(each, matrices.device)
-        for each in (np.hstack(states), np.array(tols, np.float64), np.array(limits, np.int64))
-    )
-    block = max(256, triton.next_power_of_2(max(map(len, rows))))
-    programs.smo[len(rows),](
-        matrices, jobs, state, state.shape[1], groups, tolerances, steps, block,
-        num_warps=max(4, block // 256), enable_fp_fusion=True,
-    )  # fmt: skip
-    moved, ends = state[:2].cpu().numpy(), itertools.accumulate(map(len, rows))
-    for own, end in zip(states, ends, strict=True):
-        own[:2] = moved[:, end - own.shape[1] : end]
-    return steps.tolist()
+    def matrix(self, rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
+        """K[rows, columns]. Neither may be empty."""
+        out = self.left.terms.new_empty((1, len(rows), len(columns)))
+        self.store_tiles(rows.new_tensor([[0, len(rows), 0, len(columns)]]), rows, columns, out)
+        return out[0]

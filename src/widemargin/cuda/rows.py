@@ -1,5 +1,6 @@
 """Data on the GPU: the user's own tensor, and the rows as the kernels read them."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,18 +11,31 @@ from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.preparation import by_column
 
 _SAMPLE_ROWS = 1024
-_CHUNK_ENTRIES = 1 << 26
+_CHUNK_ENTRIES = 1 << 25
+_LARGEST_HALF = 2.0**14  # of a row's entries as float16, which overflows at four times this
 
 
 def as_tensor(X: Any) -> torch.Tensor:
+    """A dense tensor for any array that offers DLPack, on the same memory if it can be."""
     if isinstance(X, TensorRows):
         return X.tensor
-    return X.detach() if isinstance(X, torch.Tensor) else torch.from_dlpack(X)
+    if isinstance(X, torch.Tensor):
+        if X.layout != torch.strided:
+            raise ValueError(
+                f"A tensor must be dense, but this one is {X.layout}. Pass its `to_dense()`, or a "
+                "sparse matrix of SciPy's."
+            )
+        return X.detach()
+    # PyTorch aborts the process if DLPack gives it a negative stride.
+    with suppress(BufferError, RuntimeError, TypeError):  # NumPy takes only what is on the host
+        return upload(np.from_dlpack(X), torch.device("cpu"))
+    return torch.from_dlpack(X.copy() if min(getattr(X, "strides", None) or [0]) < 0 else X)
 
 
 def upload(values: np.ndarray, gpu: torch.device) -> torch.Tensor:
     # `torch.tensor` copies straight to the GPU, and takes read-only arrays without a warning.
-    return torch.tensor(np.ascontiguousarray(values), device=gpu)
+    forwards = values.flags.c_contiguous and min(values.strides, default=0) >= 0
+    return torch.tensor(values if forwards else values.copy(), device=gpu)
 
 
 class TensorRows:
@@ -36,9 +50,9 @@ class TensorRows:
     @classmethod
     def checked(cls, X: Any) -> Self:
         tensor = as_tensor(X)
-        if tensor.ndim != 2 or not tensor.numel() or tensor.is_complex() or tensor.is_sparse:
+        if tensor.ndim != 2 or not tensor.numel() or tensor.is_complex():
             raise ValueError(
-                "X must be a dense, real matrix with at least one row and one feature; got a "
+                "X must be a real matrix with at least one row and one feature; got a "
                 f"{tensor.dtype} tensor of shape {tuple(tensor.shape)}."
             )
         if not torch.isfinite(tensor).all():
@@ -62,26 +76,35 @@ class TensorRows:
         return float(self.tensor.double().var(correction=0)) * self.size
 
 
-def _dense(X: Any, gpu: torch.device) -> torch.Tensor:
-    """A new float64 tensor. Values cross to the GPU in the form that they have."""
-    if isinstance(X, TensorRows):
-        return X.tensor.to(gpu, torch.float64, copy=True, memory_format=torch.contiguous_format)
-    if not sp.issparse(X):
-        return upload(X, gpu).double()
-    out = torch.zeros(X.shape, dtype=torch.float64, device=gpu)
-    rows = torch.repeat_interleave(upload(np.diff(X.indptr).astype(np.int64), gpu))
-    out[rows, upload(X.indices, gpu).long()] = upload(X.data, gpu).double()
-    return out
+def _fill(out: torch.Tensor, X: Any) -> None:
+    """Copy X into zeros. Values cross to the GPU in the form that they have."""
+    gpu = out.device
+    if sp.issparse(X):
+        counts = upload(np.diff(X.indptr).astype(np.int64), gpu)
+        rows = torch.repeat_interleave(counts, output_size=X.nnz)
+        out[rows, upload(X.indices, gpu).long()] = upload(X.data, gpu).double()
+    else:
+        out.copy_(X.tensor if isinstance(X, TensorRows) else upload(X, gpu))
 
 
 class Packed(NamedTuple):
-    """u and bias(u) for each row, as `kernels.panels` defines them."""
+    """Each row's u, as `kernels.panels` defines it; and as `terms`, its bias(u) and a factor.
 
-    values: torch.Tensor
-    biases: torch.Tensor
+    In float64, the factor is 1. For float32 work, u is the factor times the sum of two float16
+    halves. Those hold 22 bits, and tensor cores multiply them twice as fast as TF32.
+    """
 
-    def single(self) -> "Packed":
-        return Packed(self.values.float(), self.biases.float())
+    values: torch.Tensor  # (rows, features) or (rows, 2, features), padded with zeros
+    terms: torch.Tensor  # (rows, 2)
+
+    def halves(self) -> "Packed":
+        rest = self.values.float()
+        largest = torch.linalg.vector_norm(rest, torch.inf, dim=1, keepdim=True).clamp_(min=1e-30)
+        factors = (largest / _LARGEST_HALF).log2_().ceil_().exp2_()
+        halves = rest.new_empty((len(rest), 2, rest.shape[1]), dtype=torch.float16)
+        halves[:, 0] = rest.div_(factors)
+        halves[:, 1] = rest.sub_(halves[:, 0])
+        return Packed(halves, torch.hstack([self.terms[:, :1].float(), factors]))
 
 
 class Packer:
@@ -93,7 +116,10 @@ class Packer:
 
     def pack(self, X: Any) -> tuple[Packed, torch.Tensor]:
         """In float64; and |x - shift|^2 for each row."""
-        values, formula = _dense(X, self.gpu), self.formula
+        n, width = X.shape
+        padded = 16 if width <= 16 else width + -width % 32  # whole steps of the kernels' loops
+        packed = torch.zeros((n, padded), dtype=torch.float64, device=self.gpu)
+        _fill(values := packed[:, :width], X)
         if self._function.centred:
             if self._shift is None:
                 sample = values[:: len(values) // _SAMPLE_ROWS + 1]  # `median` is not deterministic
@@ -103,12 +129,9 @@ class Packer:
             scales = by_column(self._function.column_scales(), np.arange(values.shape[1]))
             values *= upload(scales, self.gpu)
         norms = torch.linalg.vector_norm(values, dim=1) ** 2
-        values *= formula.scale
-        if (
-            spare := -values.shape[1] % 16
-        ):  # the kernels spill registers on rows that are not aligned
-            values = torch.nn.functional.pad(values, (0, spare))
-        return Packed(values, self._function.biases(norms)), norms
+        values *= self.formula.scale
+        terms = torch.column_stack([self._function.biases(norms), torch.ones_like(norms)])
+        return Packed(packed, terms), norms
 
 
 def representatives(values: torch.Tensor) -> np.ndarray:

@@ -1,80 +1,110 @@
-"""Solving blocks and whole batches on the GPU."""
+"""The `Accelerator`: batches go to the GPU, and come back with their certificates."""
 
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
+from widemargin.cuda import THREADS, card
+from widemargin.cuda.batcher import Batcher
+from widemargin.cuda.descent import STEPS as STEPS_TAKEN
+from widemargin.cuda.descent import VALUES, VIOLATION, Batch, Descent, block_size
+from widemargin.cuda.launches import ValueSource
+from widemargin.cuda.rows import upload
 from widemargin.kernels.gram import Accelerator, Precision
+from widemargin.runtime.threads import ThreadPool
 from widemargin.solvers.certificate import summary
 from widemargin.solvers.precision import float32_serves
 from widemargin.solvers.problem import TARGET, B, G, Limits, Problems, Solutions
 from widemargin.solvers.report import REPORT_COLUMNS, STEPS
 
-_STEPS_PER_VARIABLE = 20
+_BATCHER = Batcher()
 
 
-class ProductJob(NamedTuple):
-    """The arguments of `Gram.product`."""
-
-    rows: np.ndarray
-    columns: np.ndarray
-    weights: np.ndarray
+class _Request(NamedTuple):
+    solver: "CudaSolver"
+    problems: Problems
+    watch: Callable[[float], None]
 
 
-class SmoJob(NamedTuple):
-    """A state to improve on the tile of its rows, in at most `limit` steps."""
+def _joined(requests: list[_Request], gpu: torch.device) -> Batch:
+    """The requests may be on different Gram matrices, as the cells of a local model are."""
+    solvers = list(dict.fromkeys(request.solver for request in requests))
+    lengths = np.array([len(solver.magnitudes) for solver in solvers])
+    offsets = dict(zip(solvers, lengths.cumsum() - lengths, strict=True))
+    rows = [(each.rows + offsets[solver])[each.members] for solver, each, _ in requests]
+    return Batch(
+        ValueSource.join([solver.sources[np.float64] for solver in solvers]),
+        ValueSource.join([solver.sources[np.float32] for solver in solvers]),
+        upload(np.concatenate(rows, dtype=np.int64), gpu),
+        torch.hstack([upload(request.problems.state, gpu) for request in requests]),
+        np.concatenate([np.diff(request.problems.starts) for request in requests], dtype=np.int64),
+        requests[0].problems.groups,
+    )
 
-    rows: np.ndarray
-    state: np.ndarray
-    tol: float
-    limit: int
+
+def _serve(
+    gpu: torch.device, block: int, limits: Limits, pool: ThreadPool, requests: list[_Request]
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each request, its b and g, and its rows of the table of progress."""
+    problems = [request.problems for request in requests]
+    cuts = np.cumsum([len(each.starts) - 1 for each in problems])[:-1]
+
+    def look(progress: np.ndarray) -> None:
+        pool.checkpoint()
+        for request, own in zip(requests, np.split(progress, cuts), strict=True):
+            request.watch(float(own[:, VIOLATION].max()))
+
+    with card.own_stream(gpu):
+        batch = _joined(requests, gpu)
+        descent = Descent(batch, block, limits, look)
+        descent.run(warm=any(each.state[B].any() for each in problems))
+        solved = batch.state[B : G + 1].cpu().numpy()
+    parts = np.split(solved, np.cumsum([each.starts[-1] for each in problems])[:-1], axis=1)
+    return list(zip(parts, np.split(descent.progress, cuts), strict=True))
 
 
 class CudaSolver(Accelerator):
-    """See `Accelerator`. `products` and `steps` each launch many jobs, in a given precision."""
+    """See `Accelerator`. It holds the rows of a Gram matrix, from `hold` until `release`."""
 
-    max_variables = 4096  # that one program can hold in its registers
     batch_variables = 1 << 21
-    at_once = 128  # a large GPU has about as many multiprocessors
+    at_once = THREADS
 
-    def __init__(
-        self,
-        magnitudes: np.ndarray,
-        products: Callable[[Sequence[ProductJob], Precision], list[np.ndarray]],
-        steps: Callable[[Sequence[SmoJob], int, Precision], list[int]],
-    ) -> None:
-        self._magnitudes, self._products, self._steps = magnitudes, products, steps
+    def __init__(self, gpu: torch.device) -> None:
+        self._gpu, self.magnitudes = gpu, np.zeros(0)
+        self.sources: dict[Precision, ValueSource] = {}
+        card.borrow_memory(gpu)
+        self._return_memory = weakref.finalize(self, card.return_memory, gpu)
+        self._return_memory.atexit = False
 
-    def smo(
-        self,
-        rows: np.ndarray,
-        state: np.ndarray,
-        groups: int,
-        precision: Precision,
-        tol: float,
-        max_steps: int,
-    ) -> int:
-        return self._steps([SmoJob(rows, state, tol, max_steps)], groups, precision)[0]
+    def hold(self, exact: ValueSource, quick: ValueSource, magnitudes: np.ndarray) -> None:
+        self.sources, self.magnitudes = {np.float64: exact, np.float32: quick}, magnitudes
 
-    def _recompute(self, jobs: Sequence[SmoJob]) -> int:
-        """Set each g from its b, in float64. Returns the number of kernel values."""
-        products = [ProductJob(rows, rows[s[B] != 0], s[B, s[B] != 0]) for rows, s, *_ in jobs]
-        for job, sums in zip(jobs, self._products(products, np.float64), strict=True):
-            job.state[G] = job.state[TARGET] - sums
-        return sum(len(each.rows) * len(each.columns) for each in products)
+    def release(self) -> None:
+        self.sources.clear()
+        self._return_memory()
 
-    def solve_batch(self, problems: Problems, limits: Limits) -> Solutions:
-        """The steps are in float32 if that serves, and the certificate in float64."""
-        posed, jobs = np.flatnonzero(np.diff(problems.starts)), []
-        for _, rows, state in map(problems.one, posed.tolist()):
-            state[G], most = state[TARGET], min(limits.max_steps, _STEPS_PER_VARIABLE * len(rows))
-            jobs.append(SmoJob(rows, state, 0.8 * limits.tol, most))
-        values = self._recompute(jobs) if problems.state[B].any() else 0
-        rough = float32_serves(self._magnitudes[problems.rows], problems.state[TARGET])
-        steps = self._steps(jobs, problems.groups, np.float32 if rough else np.float64)
-        values += self._recompute(jobs) + sum(len(job.rows) ** 2 for job in jobs)
-        report = np.zeros((len(problems.starts) - 1, REPORT_COLUMNS))
-        report[posed] = [summary(job.state, problems.groups) for job in jobs]
-        report[posed, STEPS] = steps
-        return Solutions(np.concatenate([job.state[B] for job in jobs]), report, values, {})
+    def solve_batch(
+        self, problems: Problems, limits: Limits, pool: ThreadPool, watch: Callable[[float], None]
+    ) -> Solutions | None:
+        sizes, magnitudes = np.diff(problems.starts), self.magnitudes[problems.rows]
+        if not (sizes.any() and float32_serves(magnitudes, problems.state[TARGET])):
+            return None
+        # Whatever shapes a result is in the key, so a problem's companions cannot change it.
+        limits = Limits(limits.tol, limits.max_steps, limits.deadline)
+        settings = self._gpu, block_size(sizes), limits, pool
+        key = settings, problems.groups, self.sources[np.float64].formula
+        request = _Request(self, problems, watch)
+        solved, progress = _BATCHER.run(partial(_serve, *settings), key, request)
+        if not np.isfinite(solved).all():  # float32 has overflowed
+            return None
+        report = np.zeros((len(sizes), REPORT_COLUMNS))
+        for p in np.flatnonzero(sizes).tolist():
+            part, _, state = problems.one(p)
+            state[B : G + 1] = solved[:, part]
+            report[p] = summary(state, problems.groups)
+        report[:, STEPS] = progress[:, STEPS_TAKEN]
+        return Solutions(solved[B].copy(), report, int(progress[:, VALUES].sum()), {})

@@ -44,8 +44,8 @@ def _class_ranges(sizes: list[int], most: int) -> list[range]:
 def _batch_rows(session: KernelSession, sizes: list[int], folds: int) -> tuple[int, float]:
     """The most rows in a batch of several pairs, and in one that takes all the folds at once."""
     largest_pair, total, device = 2 * max(sizes), sum(sizes), session.gram.accelerator
-    if device and largest_pair <= device.max_variables:
-        rows = max(device.max_variables, device.batch_variables // (len(sizes) * folds))
+    if device:
+        rows = max(direct.MAX_ROWS, device.batch_variables // (len(sizes) * folds))
         return rows, rows
     one_tile = total <= min(direct.MAX_SHARED_ROWS, largest_block(session.memory))
     if one_tile and largest_pair <= direct.MAX_ROWS:  # or they would spend their time in Python

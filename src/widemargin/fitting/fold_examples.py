@@ -121,8 +121,8 @@ class FoldExamples:
             pairs, starts, examples, slots, targets = self._pairs_between(spans)
             involved = np.array(sorted({*spans[0], *spans[1]}))
             used = ranges((self.counts.cumsum() - self.counts)[involved], self.counts[involved])
-        members, weights = used.searchsorted(examples), merged.weights[examples]
-        data = Subproblems(merged.rows[used], starts, members, targets, weights)
+        members = examples if len(used) == len(merged.rows) else used.searchsorted(examples)
+        data = Subproblems(merged.rows[used], starts, members, targets, merged.weights[examples])
         if self._start is not None:
             table, columns, norms = self._start
             data = data._replace(start=table[slots, columns[examples]], start_norms=norms[pairs])

@@ -85,9 +85,6 @@ class KernelSession(Session):
         )
         n_jobs = settings.n_jobs or (1 if callable(function.kind) else None)  # may be unsafe
         if device := self.gram.accelerator:  # its threads mostly wait
-            limits = limits._replace(
-                block=device.max_variables // 2, max_block=device.max_variables
-            )
             n_jobs = settings.n_jobs or device.at_once
         super().__init__(limits, pool or n_jobs, label, "KKT violation", limit.cutoff)
         self._shared_X = cluster.Shared(X)
@@ -98,6 +95,8 @@ class KernelSession(Session):
         if self._on_cluster is not None:
             self._on_cluster.release()
         self._shared_X.release()
+        if device := self.gram.accelerator:
+            device.release()
 
     def solve[T, R](
         self,

@@ -40,30 +40,19 @@ def slowdown(precision: Precision) -> int:
 
 
 class Accelerator(Protocol):
-    """A device that runs SMO where its kernel values lie. Calls from many threads are merged."""
-
-    max_variables: int
-    """In a problem or block that it solves whole."""
+    """A device that solves problems where its kernel values lie. Threads' calls are merged."""
 
     batch_variables: int
     """In all the problems of a batch, that keep it busy."""
 
     at_once: int
-    """Problems that it can have in progress."""
+    """Batches that it can have in progress."""
 
-    def smo(
-        self,
-        rows: np.ndarray,
-        state: np.ndarray,
-        groups: int,
-        precision: Precision,
-        tol: float,
-        max_steps: int,
-    ) -> int:
-        """As `solvers.smo.smo`, on the tile of these rows."""
+    def solve_batch(self, problems: Any, limits: Any, pool: ThreadPool, watch: Any) -> Any:
+        """`Solutions` after a bounded number of steps, or None if it cannot take the problems."""
 
-    def solve_batch(self, problems: Any, limits: Any) -> Any:
-        """As `solvers.direct.solve_directly`: `Solutions` after a bounded number of steps."""
+    def release(self) -> None:
+        """Give back its memory, after which the `Gram` computes no more values."""
 
 
 class Gram(Protocol):

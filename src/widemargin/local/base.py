@@ -13,6 +13,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin import cuda
 from widemargin.fitting.data import TrainingSet
 from widemargin.fitting.model import Model
 from widemargin.fitting.session import Progress
@@ -170,6 +171,8 @@ class LocalSVM(KernelSVM):
             limit = TimeLimit(limit.cutoff, limit.cutoff)
         with self._pool(limit.cutoff) as pool:
             tree, cells = self._partition(part, pool)
+        on_gpu = cuda.serves(self.device, self._function(), part.X)  # the cells then share batches
+        with ThreadPool(cuda.THREADS, limit.cutoff) if on_gpu else self._pool(limit.cutoff) as pool:
             fits = self._fit_cells(part, cells, start, limit, pool)
         stopped = any(fit.worst[STATUS] == Status.OUT_OF_TIME for fit in fits)
         if stopped and limit.cutoff < math.inf:

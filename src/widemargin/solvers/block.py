@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -98,15 +98,6 @@ def first_block_size(gram: CountingGram, rows: np.ndarray, limits: Limits) -> in
     return largest if cheap or gram.source.accelerator else min(_FIRST_BLOCK, largest)
 
 
-def _open_block(run: Run, rows: np.ndarray, state: np.ndarray) -> Block:
-    gram, device, left = run.gram, run.gram.source.accelerator, run.limits.max_steps - run.steps
-    if device is None:
-        return Block.on_tile(gram.tile(rows), state, run.groups, left)
-    gram.kernel_values += len(rows) ** 2
-    tile = cache(partial(gram.source.tile, rows, gram.precision, gram.pool))  # for Newton alone
-    return Block(state, partial(device.smo, rows, state, run.groups, gram.precision), tile, left)
-
-
 def solve_block(
     run: Run, rows: np.ndarray, state: np.ndarray, chosen: WorkingSet, violation: float, stuck: bool
 ) -> None:
@@ -121,7 +112,7 @@ def solve_block(
         run.resolution = run.resolution_at(rows, state[B], state[B])
         return must_stop(run, 0.0) or run.resolution.tol > 4 * max(tol, enough)
 
-    block = _open_block(run, rows, state)
+    block = Block.on_tile(gram.tile(rows), state, run.groups, run.limits.max_steps - run.steps)
     block.solve(max(tol, enough), interrupted)
     if chosen.is_complete and not run.stopped:
         # Finishing now may save another round or two, so spend what they would cost.

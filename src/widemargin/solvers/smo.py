@@ -16,7 +16,7 @@ from widemargin.runtime.simd import full, if_greater, lanes, largest, load, loca
 from widemargin.solvers.problem import GROUP, HIGH, LOW, B, G
 
 WORK_ROWS = 6
-_OVERSHOOT = 0.6  # of a step, times the pair's similarity; below 1, every step still gains
+OVERSHOOT = 0.6  # of a step, times the pair's similarity; below 1, every step still gains
 
 
 @compiled
@@ -90,7 +90,7 @@ def smo(
             room_i, room_j = state[HIGH, i] - state[B, i], state[B, j] - state[LOW, j]
             both = np.float64(work[diagonal + i]) + work[diagonal + j]
             curvature, similarity = both - 2.0 * tile[i, j], 2.0 * tile[i, j] / both
-            pull = (top - work[g + j]) * (1 + _OVERSHOOT * similarity if 0 < similarity < 1 else 1)
+            pull = (top - work[g + j]) * (1 + OVERSHOOT * similarity if 0 < similarity < 1 else 1)
             change = room_i if room_i < room_j else room_j
             if curvature * change > pull:
                 change = pull / curvature

@@ -100,8 +100,7 @@ class Solver:
         """A bounded number of steps on every problem, if the batch is small enough; and Kb."""
         gram, path, limits = self.gram, self.path, self.limits
         if device := gram.accelerator:
-            fits = 0 < np.diff(problems.starts).max() <= device.max_variables
-            return device.solve_batch(problems, limits) if fits else None, None
+            return device.solve_batch(problems, limits, self.pool, self.watch), None
         if not direct.suits(problems):
             return None, None
         tile, values = path.tile if path else None, 0
