@@ -8,6 +8,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 from widemargin.kernels.choice import make_expansion, make_gram
 from widemargin.kernels.class_squares import ClassSquares, PairGram
+from widemargin.kernels.column_cache import ColumnCache
 from widemargin.kernels.function import KernelFunction
 from widemargin.kernels.gram import SparseWeights
 from widemargin.runtime.threads import ThreadPool
@@ -60,6 +61,25 @@ def test_a_pairs_tile_from_shared_squares_is_the_whole_tile(sizes, density, prec
     expected = np.exp(-0.01 * cdist(X[rows], X[rows], "sqeuclidean"))
     np.testing.assert_allclose(tile, expected, atol=100 * np.finfo(precision).eps)
     assert gram.tile_values(rows) == sizes[0] * sizes[1]
+
+
+@pytest.mark.parametrize(("density", "size"), [(1.0, 10**6), (0.2, 10**6), (1.0, 300_000)])
+def test_kept_columns_are_those_of_the_kernel_in_any_order_of_asking(density, size):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(900, 120)) * (random.random((900, 120)) < density)
+    K, rows = np.exp(-0.01 * cdist(X, X, "sqeuclidean")), random.permutation(900)[:701]
+    gram, store = make_gram(KernelFunction("rbf", 0.01), X, 0), np.full(size, np.nan, np.float32)
+    with ThreadPool(2) as pool:
+        cache = ColumnCache(gram, rows, store, pool)
+        for count in (40, 3, 200, 701):
+            columns, weights = random.permutation(rows)[:count], random.normal(size=count)
+            sums, left = cache.product(rows, columns, weights)
+            expected = K[np.ix_(rows, columns[~left])] @ weights[~left]
+            np.testing.assert_allclose(sums, expected, atol=1e-5)
+    kept = cache.rows[: cache.kept]
+    assert left.any() == (size < 701**2)
+    np.testing.assert_allclose(cache.values[: len(kept), :701], K[kept][:, cache.rows], atol=1e-6)
+    assert cache.computed <= 701 * 702 // 2
 
 
 @pytest.mark.parametrize("n", [1, 512, 1300])

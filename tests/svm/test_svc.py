@@ -71,13 +71,32 @@ def test_the_certificate_is_true_over_all_rows(request, data, settings):
     assert model.duality_gap_ == pytest.approx(verdict.gap, abs=1e-11 * verdict.primal)
 
 
-@pytest.mark.parametrize("cache_size", [200, 16])
-def test_columns_are_kept_when_features_are_many(cache_size):
+def assert_bounded(model, X, y):
+    """With many features, the certificate includes the error of float32."""
+    verdict = judge(model, X, y)
+    assert verdict.violation <= model.kkt_violation_ + 1e-10 <= model.tol
+    assert verdict.gap <= model.duality_gap_ + 1e-9 * verdict.primal
+    assert model.duality_gap_ <= model.tol * model.C * len(model.support_)
+
+
+@pytest.mark.parametrize(("cache_size", "most"), [(200, 1.1), (12, 8)])
+def test_many_features_cost_few_kernel_values(cache_size, most):
     X = np.random.default_rng(0).normal(size=(2400, 400))
     y = X[:, :5].sum(axis=1) > 0
     model = SVC(C=10, cache_size=cache_size).fit(X, y)
-    assert model.kkt_violation_ == pytest.approx(judge(model, X, y).violation, abs=1e-10)
-    assert model.n_kernel_values_ < SVC(C=10, cache_size=4).fit(X, y).n_kernel_values_
+    assert_bounded(model, X, y)
+    assert model.n_kernel_values_ < most * len(X) ** 2 / 2
+    alone = SVC(C=10, cache_size=cache_size, n_jobs=1).fit(X, y)
+    np.testing.assert_array_equal(model.dual_coef_, alone.dual_coef_)
+
+
+@pytest.mark.parametrize("classes", [2, 12])
+@pytest.mark.parametrize("settings", [{"C": 10}, {"C": 1e4, "gamma": 1e-5}, {"tol": 1e-7}])
+def test_the_certificate_covers_float32_on_near_copies_of_bits(classes, settings):
+    random = np.random.default_rng(0)
+    bits = (random.random((30, 300)) < 0.5)[random.integers(30, size=1200)]
+    X, y = 1.0 * (bits ^ (random.random(bits.shape) < 0.01)), random.integers(classes, size=1200)
+    assert_bounded(SVC(**settings).fit(X, y), X, y)
 
 
 def test_a_callables_columns_are_kept():
@@ -94,13 +113,14 @@ def test_a_callables_columns_are_kept():
     np.testing.assert_allclose(model.decision_function(X[:200]), expected, atol=1e-2)
 
 
-def test_class_pairs_share_costly_values():
+@pytest.mark.parametrize("classes", [3, 6, 30])
+def test_class_pairs_share_costly_values(classes):
     random = np.random.default_rng(0)
-    y = random.integers(6, size=2400)
-    X = random.normal(size=(2400, 150)) + random.normal(size=(6, 150))[y] / 4
+    y = random.integers(classes, size=2400)
+    X = random.normal(size=(2400, 150)) + random.normal(size=(classes, 150))[y] / 4
     model = SVC(C=10).fit(X, y)
-    assert model.kkt_violation_ == pytest.approx(judge(model, X, y).violation, abs=1e-10)
-    assert model.n_kernel_values_ < 0.6 * SVC(C=10, cache_size=14).fit(X, y).n_kernel_values_
+    assert_bounded(model, X, y)
+    assert model.n_kernel_values_ < 1.05 * len(X) ** 2 / 2
     np.testing.assert_array_equal(model.dual_coef_, SVC(C=10, n_jobs=1).fit(X, y).dual_coef_)
 
 

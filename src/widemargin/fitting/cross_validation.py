@@ -79,7 +79,7 @@ def _joint_expansion(session: KernelSession, models: Sequence[Model]) -> Expansi
     """A support vector that several models share is evaluated once."""
     if any(model.coef is not None for model in models):
         each = [model.on(session.X).expansion for model in models]
-        return lambda X, pool, threshold=None: np.hstack([one(X, pool) for one in each])
+        return lambda X, pool: np.hstack([one(X, pool) for one in each])
     rows, outputs, values = _entries(models)
     used, width = np.bincount(rows) > 0, len(models) * len(models[0].intercepts)
     support = np.flatnonzero(used)

@@ -14,10 +14,14 @@ from widemargin.fitting.formulations.base import Formulation, Subproblems
 from widemargin.fitting.kernel_session import KernelSession
 from widemargin.fitting.model import Model
 from widemargin.kernels.class_squares import ClassSquares, PairGram
+from widemargin.runtime import costs
 from widemargin.solvers import direct
 from widemargin.solvers.solver import Solver, largest_block
 
 _SHARED_ROWS = 0.8 * direct.MAX_SHARED_ROWS  # of a fold; all the folds together have more
+_COSTLY_ROWS = (
+    1024  # in a batch whose squares are shared, so that a larger one costs no more values
+)
 
 
 class _Batch(NamedTuple):
@@ -50,6 +54,8 @@ def _batch_rows(session: KernelSession, sizes: list[int], folds: int) -> tuple[i
     one_tile = total <= min(direct.MAX_SHARED_ROWS, largest_block(session.memory))
     if one_tile and largest_pair <= direct.MAX_ROWS:  # or they would spend their time in Python
         return max(total, direct.MAX_ROWS), _SHARED_ROWS
+    if largest_pair <= _COSTLY_ROWS and session.gram.storing_pays(costs.WORTH_COPYING):
+        return min(_COSTLY_ROWS, largest_block(session.memory)), _SHARED_ROWS
     return direct.MAX_ROWS, _SHARED_ROWS
 
 
@@ -79,7 +85,7 @@ def _solve_batch(
     """By step of the path, and then by fold."""
     posed = [folds[index].subproblems(batch.spans) for index in batch.folds]
     data = Subproblems.join([each.data for each in posed])
-    if squares is not None and len(data.rows) <= solver.limits.max_block:
+    if squares is not None and len(data.rows) <= direct.ROUGH_SIDE * solver.limits.max_block:
         solver = replace(solver, gram=PairGram(solver.gram, squares))
 
     def step(formulation: Formulation, solver: Solver) -> list[PairSolutions]:
@@ -106,8 +112,10 @@ def fit_models(
     folds = [FoldExamples(gram, data, start) for data in sets]
     batches, squares = _batches(session, folds), None
     if classes > 1:
-        room = largest_block(session.memory), session.memory / 2
-        squares = ClassSquares.if_they_pay(gram, sets[0].labels, len(folds), *room)
+        room = int(direct.ROUGH_SIDE * largest_block(session.memory)), session.memory / 2
+        firsts = np.unique([span.start for batch in batches for span in batch.spans])
+        spans = firsts[1:].searchsorted(sets[0].labels, "right")
+        squares = ClassSquares.if_they_pay(gram, spans, len(folds), *room)
     held = 0 if squares is None else squares.nbytes
     task = partial(_solve_batch, path, folds, squares)
     results = session.solve(task, batches, [batch.rows for batch in batches], share, held)
@@ -120,8 +128,10 @@ def fit_models(
         [session.finish(fold, parts) for parts in zip(*solved, strict=False)]
         for fold, solved in zip(folds, by_fold, strict=True)
     ]
-    if held:  # the first model pays for the squares: half their values, of eight bytes each
-        models[0][0] = replace(models[0][0], kernel_values=models[0][0].kernel_values + held // 16)
+    if squares is not None:  # the first model pays for the squares: half their values
+        models[0][0] = replace(
+            models[0][0], kernel_values=models[0][0].kernel_values + squares.size // 2
+        )
     return models
 
 

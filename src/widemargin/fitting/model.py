@@ -11,9 +11,9 @@ import scipy.sparse as sp
 
 from widemargin import cuda
 from widemargin.fitting.probability import couple
-from widemargin.fitting.slots import output_weights, pair_number, tally
+from widemargin.fitting.slots import in_doubt, output_weights, pair_number, tally
 from widemargin.kernels.function import KernelFunction
-from widemargin.kernels.gram import Expansion, Matrix, SparseWeights
+from widemargin.kernels.gram import Estimating, Expansion, Matrix, SparseWeights
 from widemargin.kernels.layout import with_width
 from widemargin.kernels.linear import LinearExpansion
 from widemargin.kernels.supplied import count_rows, take
@@ -24,6 +24,8 @@ Read = Callable[[np.ndarray], np.ndarray]  # from decision values, (rows, output
 
 _PIECE_INPUTS = 1 << 22
 _PIECE_OUTPUTS = 1 << 19
+_LEAST_ROWS = WIDE_BYTES // 8  # fewer would not fill a vector
+_SHARED_ROWS = 1024
 _empty = repeat(np.zeros(0)).__next__  # one array serves as every default
 
 
@@ -35,12 +37,21 @@ def decide(
     pool: ThreadPool,
     signs_only: bool = False,
 ) -> np.ndarray:
-    """`read` applied to the decision values of one bounded piece of X after another."""
-    threshold = -intercepts[0] if signs_only and len(intercepts) == 1 else None
+    """`read` applied to the decision values of one bounded piece of X after another.
+
+    With `signs_only`, they need only give the same vote as the exact ones.
+    """
+
+    def values(part: Any) -> np.ndarray:
+        rough = signs_only and isinstance(expansion, Estimating)
+        sums, errors = expansion.estimate(part, pool) if rough else (expansion(part, pool), None)
+        sums += intercepts
+        if errors is not None and len(rows := in_doubt(sums, errors)):
+            sums[rows] = expansion(take(part, rows), pool) + intercepts
+        return sums
 
     def piece(part: Any) -> np.ndarray:
-        decisions = expansion(part, pool, threshold)
-        decisions += intercepts
+        decisions = values(part)
         if not np.isfinite(decisions).all():
             raise ValueError(
                 "The kernel overflows on X, whose values are far beyond the training data's."
@@ -49,11 +60,14 @@ def decide(
 
     n = count_rows(X)
     entries = getattr(X, "size", n)  # of a sparse matrix, those stored
-    step = min(_PIECE_OUTPUTS // len(intercepts), _PIECE_INPUTS * n // (entries + 1))
-    step = max(step, WIDE_BYTES // 8)  # fewer rows would not fill a vector
+    by_outputs, by_inputs = _PIECE_OUTPUTS // len(intercepts), _PIECE_INPUTS * n // (entries + 1)
+    step = max(1, min(by_outputs, by_inputs) // _LEAST_ROWS) * _LEAST_ROWS
     if n <= step:
         return piece(X)
-    return np.concatenate([piece(take(X, slice(i, i + step))) for i in range(0, n, step)])
+    # With many outputs, a piece has too few rows to share, and reading it is much of the work.
+    at_once = pool.size if by_outputs < _SHARED_ROWS and isinstance(expansion, Estimating) else 1
+    parts = pool.map(lambda i: piece(take(X, slice(i, i + step))), range(0, n, step), at_once)
+    return np.concatenate(parts)
 
 
 @dataclass(eq=False)

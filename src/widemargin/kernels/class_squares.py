@@ -1,9 +1,11 @@
 """Sharing costly kernel values between the pairs of a one-vs-one fit.
 
 Three quarters of a pair's tile are the squares within its two classes and a mirror image. Each
-class's square is computed once, for all the pairs and folds that it is in.
+class's square is computed once, for all the pairs and folds that it is in. Small classes are solved
+a span at a time, and each span then counts as one class here.
 """
 
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -13,15 +15,16 @@ from widemargin.kernels.supplied import gather
 from widemargin.runtime import costs
 from widemargin.runtime.threads import ThreadPool
 
-_LEAST_USES = 3
+_LEAST_USES = 2
+_SMALL = 800  # rows
 
 
 class ClassSquares:
-    """K within each class whose pairs fit in a tile, in float64, from when it is first wanted."""
+    """K within each class whose pairs fit in a tile, from when it is first wanted."""
 
     def __init__(self, labels: np.ndarray, kept: np.ndarray) -> None:
         self.labels, self.kept = labels, kept
-        self._squares: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._squares: dict[tuple[int, Precision], tuple[np.ndarray, np.ndarray]] = {}
 
     @classmethod
     def if_they_pay(
@@ -35,22 +38,32 @@ class ClassSquares:
         return squares if 0 < squares.nbytes <= memory else None
 
     @property
+    def size(self) -> int:
+        """The values in all the squares."""
+        return int((np.bincount(self.labels)[self.kept] ** 2).sum())
+
+    @property
     def nbytes(self) -> int:
-        return 8 * int((np.bincount(self.labels)[self.kept] ** 2).sum())
+        """Only the squares of small classes are usually wanted in float64."""
+        sizes = np.bincount(self.labels)[self.kept]
+        return int(np.where(sizes <= _SMALL, 8, 4) @ sizes**2)
 
-    def corner(self, rows: np.ndarray) -> int:
-        """Where the second class begins, if the rows are of two that are kept; otherwise 0."""
+    def parts(self, rows: np.ndarray) -> list[slice]:
+        """The run of each class, if the rows are of one or two that are kept; otherwise none."""
         labels = self.labels[rows]
-        changes = np.flatnonzero(labels[1:] != labels[:-1])
-        return int(changes[0]) + 1 if len(changes) == 1 and self.kept[labels].all() else 0
+        cuts = [0, *(np.flatnonzero(labels[1:] != labels[:-1])[:2] + 1).tolist(), len(rows)]
+        kept = len(cuts) <= 3 and self.kept[labels].all()
+        return list(starmap(slice, pairwise(cuts))) if kept else []
 
-    def square(self, gram: Gram, label: int, pool: ThreadPool) -> tuple[np.ndarray, np.ndarray]:
+    def square(
+        self, gram: Gram, label: int, precision: Precision, pool: ThreadPool
+    ) -> tuple[np.ndarray, np.ndarray]:
         """A class's rows and their values. Threads that race compute the same."""
-        if label not in self._squares:
+        if (label, precision) not in self._squares:
             rows = np.flatnonzero(self.labels == label)
-            values = gram.tile(rows, np.float64, pool)[: len(rows), : len(rows)].copy()
-            self._squares[label] = rows, values
-        return self._squares[label]
+            values = gram.tile(rows, precision, pool)[: len(rows), : len(rows)].copy()
+            self._squares[label, precision] = rows, values
+        return self._squares[label, precision]
 
 
 class PairGram:
@@ -63,17 +76,21 @@ class PairGram:
         return getattr(self._gram, name)
 
     def tile_values(self, rows: np.ndarray) -> int:
-        corner = self._squares.corner(rows)
-        return corner * (len(rows) - corner) or self._gram.tile_values(rows)
+        parts = self._squares.parts(rows)
+        return (
+            parts[0].stop * (len(rows) - parts[0].stop) if parts else self._gram.tile_values(rows)
+        )
 
     def tile(
         self, rows: np.ndarray, precision: Precision, pool: ThreadPool, corner: int = 0
     ) -> np.ndarray:
-        corner = self._squares.corner(rows)
-        parts = [slice(0, corner), slice(corner, len(rows))] if corner else []
+        parts = self._squares.parts(rows)
         labels = (int(self._squares.labels[rows[part.start]]) for part in parts)
-        squares = [self._squares.square(self._gram, label, pool) for label in labels]
-        out = self._gram.tile(rows, precision, pool, corner)
+        squares = [self._squares.square(self._gram, label, precision, pool) for label in labels]
+        out = self._gram.tile(rows, precision, pool, parts[0].stop if parts else 0)
         for part, (members, values) in zip(parts, squares, strict=True):
-            gather(values, members.searchsorted(rows[part]), out, part.start)
+            if np.array_equal(members, rows[part]):
+                out[part, part] = values
+            else:
+                gather(values, members.searchsorted(rows[part]), out, pool, part.start)
         return out

@@ -18,31 +18,59 @@ from widemargin.kernels.panels import (
     add_term,
     to_ratios,
 )
-from widemargin.runtime.jit import helper, inlined, reduction
+from widemargin.runtime.jit import compiled, helper, inlined, reduction
 from widemargin.runtime.simd import (
+    SQUARE_BYTES,
     full,
     lanes,
     load,
     store,
+    transpose,
 )
+
+_WIDE = 48  # features, from which a row is long enough to be read in vectors
 
 
 @reduction
+def _convert(formula: Formula, source: DenseRows, row: int, out: np.ndarray) -> float:
+    """Write a row's u, and return its bias."""
+    values, shift, scale = source.values[row], source.shift, formula.scale
+    total = squares = 0.0
+    for k in range(len(shift)):
+        u = (values[k] - shift[k]) * scale
+        out[k] = u
+        total += u
+        squares += u * u
+    return formula.bias + formula.bias_per_norm * (squares if formula.term < MINIMUM else total)
+
+
+@compiled
 def pack_dense(formula: Formula, source: DenseRows, rows: np.ndarray, out: DenseColumns) -> None:
     for j in range(len(out.values)):
         row = rows[j] if j < len(rows) else rows[0]
-        norm = 0.0
-        for k in range(len(source.shift)):
-            u = (source.values[row, k] - source.shift[k]) * formula.scale
-            out.values[j, k] = u
-            norm += u * (u if formula.term < MINIMUM else 1.0)
-        out.biases[j] = formula.bias + formula.bias_per_norm * norm
+        out.biases[j] = _convert(formula, source, row, out.values[j])
+
+
+@helper
+def _fill_wide(source: DenseRows, formula: Formula, rows: np.ndarray, panel: np.ndarray) -> None:
+    """Whole rows go to the panel's second half, and are transposed from there in squares."""
+    width, side = lanes(panel), SQUARE_BYTES // panel.itemsize
+    stride = -(-len(source.shift) // side) * side
+    spare = (stride + 1) * width
+    for lane in range(len(rows)):
+        panel[lane] = _convert(formula, source, rows[lane], panel[spare + lane * stride :])
+    for k in range(0, stride, side):
+        for lane in range(0, len(rows), side):
+            transpose(panel, spare + lane * stride + k, stride, (k + 1) * width + lane, width)
 
 
 @helper
 def fill_dense(
     source: DenseRows, formula: Formula, rows: np.ndarray, panel: np.ndarray, slots: np.ndarray
 ) -> None:
+    if len(source.shift) >= _WIDE:
+        _fill_wide(source, formula, rows, panel)
+        return
     width = lanes(panel)
     norms = full(panel, 0.0)
     for k in range(len(source.shift)):
@@ -65,9 +93,7 @@ def _dense_products(
     for j in range(first, last, GROUP):
         j0, j1, j2 = np.uintp(j), np.uintp(j + 1), np.uintp(j + 2)
         j3, j4, j5 = np.uintp(j + 3), np.uintp(j + 4), np.uintp(j + 5)
-        bias = load(panel, 0)
-        s0, s1, s2 = bias + biases[j0], bias + biases[j1], bias + biases[j2]
-        s3, s4, s5 = bias + biases[j3], bias + biases[j4], bias + biases[j5]
+        s0 = s1 = s2 = s3 = s4 = s5 = full(panel, 0.0)
         for k in range(values.shape[1]):
             u = load(panel, (k + 1) * width)
             s0 += u * values[j0, k]
@@ -76,13 +102,14 @@ def _dense_products(
             s3 += u * values[j3, k]
             s4 += u * values[j4, k]
             s5 += u * values[j5, k]
-        at = (j - first) * width
-        store(run, at, s0)
-        store(run, at + width, s1)
-        store(run, at + 2 * width, s2)
-        store(run, at + 3 * width, s3)
-        store(run, at + 4 * width, s4)
-        store(run, at + 5 * width, s5)
+        # The biases come last: they are the largest terms, and would coarsen every rounding.
+        at, bias = (j - first) * width, load(panel, 0)
+        store(run, at, s0 + (bias + biases[j0]))
+        store(run, at + width, s1 + (bias + biases[j1]))
+        store(run, at + 2 * width, s2 + (bias + biases[j2]))
+        store(run, at + 3 * width, s3 + (bias + biases[j3]))
+        store(run, at + 4 * width, s4 + (bias + biases[j4]))
+        store(run, at + 5 * width, s5 + (bias + biases[j5]))
 
 
 @inlined

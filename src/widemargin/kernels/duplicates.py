@@ -3,10 +3,10 @@
 import numpy as np
 
 from widemargin.kernels.panels import DenseRows, SparseRows
-from widemargin.runtime.jit import by_type, compiled, helper
+from widemargin.runtime.jit import by_type, compiled, helper, reduction
 
 
-@helper
+@reduction
 def _dense_key(source: DenseRows, i: int, mixers: np.ndarray) -> float:
     key = 0.0
     for k in range(len(source.shift)):

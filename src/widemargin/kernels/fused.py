@@ -11,7 +11,15 @@ from widemargin.kernels.catalogue import MINIMUM, PRODUCT
 from widemargin.kernels.dense_panels import pack_dense
 from widemargin.kernels.design import Design
 from widemargin.kernels.function import KernelFunction
-from widemargin.kernels.gram import Gram, Matrix, Precision, SparseWeights, tile_width
+from widemargin.kernels.gram import (
+    LONGEST_PANEL,
+    VALUE_FLOOR,
+    Gram,
+    Matrix,
+    Precision,
+    SparseWeights,
+    tile_width,
+)
 from widemargin.kernels.layout import frozen, l1_norms
 from widemargin.kernels.panels import (
     GROUP,
@@ -26,7 +34,7 @@ from widemargin.kernels.sparse_panels import pack_sparse
 from widemargin.kernels.sweeps import NOT_SQUARE, RUN, sweep_product, sweep_tile
 from widemargin.runtime import costs
 from widemargin.runtime.scratch import Scratch
-from widemargin.runtime.simd import LANES, VECTOR_BYTES, WIDE_BYTES
+from widemargin.runtime.simd import LANES, SQUARE_BYTES, VECTOR_BYTES, WIDE_BYTES
 from widemargin.runtime.threads import ThreadPool
 
 Rows = DenseRows | SparseRows
@@ -37,6 +45,9 @@ _MIN_COLUMNS = 512  # fewer would not repay filling the panels
 _DENSE_ENTRIES = 1 << 22  # of sparse rows that are made dense at a time
 _BAND = 160  # sparse features, about as many as the nearest cache holds vectors
 _BAND_COST = 64  # the least work in a column's band that repays taking it up
+_ROUGH_ROWS = WIDE_BYTES // 8  # with fewer, float32 saves too little to repay a second pass
+_ROUGHEST = 0.1  # a larger error in a sum would leave too many rows in doubt
+_SAMPLE = LONGEST_PANEL  # rows on which the error of float32 is measured
 _EVERY_VALUE = np.zeros((0, 0), bool)
 _ORIGIN = DenseRows(frozen(np.zeros((1, 1))), frozen(np.zeros(1)))
 
@@ -57,7 +68,7 @@ class _Sweeper:
         self._splits_signs = term == MINIMUM and function.centred and self._layout.sparse
         self._width = self._design.width = self._layout.width * (2 if self._splits_signs else 1)
         self._source = self._design.source = self._adapt(self._design.source)
-        self._scratch = Scratch()
+        self._scratch, self._decays = Scratch(), function.record.decays
         self.seconds_per_value = term_costs.seconds_per_value(self._formula, self._layout)
         with np.errstate(over="ignore"):
             norms = self._design.norms if function.record.power == 2 else l1_norms(self._source)
@@ -93,10 +104,11 @@ class _Sweeper:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """This thread's run, panel and slots."""
         width, get = panel_rows(source, precision), self._scratch.get
+        lines = 2 * (self._width + SQUARE_BYTES) if isinstance(source, DenseRows) else self._width
         return (
             get("run", RUN * width, precision).reshape(RUN, width),
             # A sparse panel touches only as many pages as its rows have features.
-            get("panel", (self._width + 2) * width, precision),
+            get("panel", (lines + 2) * width, precision),
             get("slots", self._width, np.uint32),
         )
 
@@ -176,7 +188,25 @@ class FusedGram(_Sweeper, Gram):
     def rectangle(
         self, rows: np.ndarray, columns: np.ndarray, out: np.ndarray, pool: ThreadPool
     ) -> None:
-        self._sweep(rows, columns, out, NOT_SQUARE, pool)
+        count = len(columns)
+        square = count + -count % LONGEST_PANEL <= len(out) and np.array_equal(
+            rows[:count], columns
+        )
+        self._sweep(rows, columns, out, 0 if square else NOT_SQUARE, pool)
+
+    def float32_error(self) -> float:
+        costly = self._decays and self.storing_pays(costs.WORTH_COPYING)
+        return self._measured_error if costly and not self.negligible(np.float32) else math.inf
+
+    @cached_property
+    def _measured_error(self) -> float:
+        """On a sample's square. Its diagonal has the largest sums, and so the largest errors."""
+        rows = np.arange(_SAMPLE) * len(self.magnitudes) // _SAMPLE
+        rough, exact = (np.empty((_SAMPLE, _SAMPLE), each) for each in (np.float32, np.float64))
+        for out in (rough, exact):
+            self.rectangle(rows, rows, out, ThreadPool())
+        sizes = (exact + VALUE_FLOOR) * np.add.outer(self.magnitudes[rows], self.magnitudes[rows])
+        return max(float((abs(rough - exact) / sizes).max()), 2.0**-24)
 
     def _room(self, count: int, precision: Precision) -> np.ndarray:
         """This thread's space for a tile."""
@@ -189,7 +219,7 @@ class FusedGram(_Sweeper, Gram):
         self, rows: np.ndarray, precision: Precision, pool: ThreadPool, corner: int = 0
     ) -> np.ndarray:
         out = self._room(len(rows), precision)
-        self._sweep(rows, rows[: corner + WIDE_BYTES // 4] if corner else rows, out, corner, pool)
+        self._sweep(rows, rows[: corner + LONGEST_PANEL] if corner else rows, out, corner, pool)
         return out
 
     def product(
@@ -225,10 +255,10 @@ class FusedExpansion(_Sweeper):
         self._columns = self._pack(np.arange(self._count), np.float64, Scratch())
         one_each = weights.width == 1 and len(weights.values) == self._count
         self._weights = weights.values if one_each else weights
-        self._rough_error = math.inf  # a generous bound on a sum's error in float32
-        if one_each and function.record.decays and self.magnitudes.max(initial=0) < 1e3:
-            terms = math.sqrt(((weights.values * self.magnitudes) ** 2).sum())
-            self._rough_error = 2.0**-20 * math.sqrt(self._layout.cost + 16) * terms
+        self._rough_errors = np.full(weights.width, np.inf)  # generous, on the sums in float32
+        if self._decays and self.magnitudes.max(initial=0) < 1e3:
+            squares = weights._replace(values=weights.values**2).sums(self.magnitudes**2)
+            self._rough_errors = 2.0**-20 * np.sqrt((self._layout.cost + 16) * squares)
         del self._source, self._design
 
     @cached_property
@@ -255,22 +285,24 @@ class FusedExpansion(_Sweeper):
         known = DenseColumns(np.zeros((len(offsets), 1)), columns.biases + offsets)
         return self._sums(_ORIGIN, np.zeros(1, np.intp), known, pool)
 
-    def __call__(self, X: Matrix, pool: ThreadPool, threshold: float | None = None) -> np.ndarray:
-        step = max(WIDE_BYTES // 4, _DENSE_ENTRIES // self._layout.width)
+    def _evaluate(self, X: Matrix, columns: Columns, pool: ThreadPool) -> np.ndarray:
+        step = max(LONGEST_PANEL, _DENSE_ENTRIES // self._layout.width)
         if X.shape[0] > step and sp.issparse(X) and not self._layout.sparse:  # it becomes dense
             pieces = (X[first : first + step] for first in range(0, X.shape[0], step))
-            return np.concatenate([self(piece, pool, threshold) for piece in pieces])
+            return np.concatenate([self._evaluate(piece, columns, pool) for piece in pieces])
         source, rows = self._adapt(self._layout.arrange(self._prepare(X))), np.arange(X.shape[0])
         wide = self._layout.width >= 128 and self._formula.term == PRODUCT
         if len(rows) == 1 and wide and isinstance(source, DenseRows):
             return self._one_wide_row(source, pool)
-        large = (
-            len(rows) * self._count * self.seconds_per_value > costs.WORTH_FLOAT32
-            and len(rows) > 256
-        )
-        if threshold is None or not large or self._rough_error > 0.1:
-            return self._sums(source, rows, self._columns, pool)
-        sums = self._sums(source, rows, self._rough_columns, pool)
-        close = np.flatnonzero(~(abs(sums[:, 0] - threshold) > self._rough_error))
-        sums[close] = self._sums(source, close, self._columns, pool)
-        return sums
+        return self._sums(source, rows, columns, pool)
+
+    def __call__(self, X: Matrix, pool: ThreadPool) -> np.ndarray:
+        return self._evaluate(X, self._columns, pool)
+
+    def estimate(self, X: Matrix, pool: ThreadPool) -> tuple[np.ndarray, np.ndarray | None]:
+        """See `Estimating`."""
+        seconds = X.shape[0] * self._count * self.seconds_per_value
+        large = seconds > costs.WORTH_FLOAT32 and X.shape[0] >= _ROUGH_ROWS
+        if not large or self._rough_errors.max() > _ROUGHEST:
+            return self._evaluate(X, self._columns, pool), None
+        return self._evaluate(X, self._rough_columns, pool), self._rough_errors

@@ -1,15 +1,19 @@
 """What solvers and models ask of a kernel. No caller asks which class it has."""
 
-from typing import Any, NamedTuple, Protocol
+import math
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.runtime.simd import LANES
+from widemargin.runtime.simd import LANES, WIDE_BYTES
 from widemargin.runtime.threads import ThreadPool
 
 Matrix = Any  # a C-ordered float32 or float64 array, or a CSR matrix without duplicate entries
 Precision = type[np.float32] | type[np.float64]
+
+LONGEST_PANEL = WIDE_BYTES // 4  # rows; every panel's length divides it
+VALUE_FLOOR = 2.0**-10  # see `Gram.float32_error`
 
 
 class SparseWeights(NamedTuple):
@@ -116,6 +120,13 @@ class Gram(Protocol):
         """The largest value that it may take as zero."""
         return 0.0
 
+    def float32_error(self) -> float:
+        """The measured error of a float32 value, over (|K[i, j]| + VALUE_FLOOR) x the magnitudes.
+
+        It is infinite unless values are so costly that certificates should rest on float32 ones.
+        """
+        return math.inf
+
     def values_skipped(self) -> int:
         """How many values the calling thread's products have so far not had to compute."""
         return 0
@@ -152,8 +163,13 @@ class Gram(Protocol):
 class Expansion(Protocol):
     """Weighted sums of kernel values against fixed support vectors."""
 
-    def __call__(self, X: Matrix, pool: ThreadPool, threshold: float | None = None) -> np.ndarray:
-        """K(X, support vectors) @ weights in float64, as a new array with a row for each of X.
+    def __call__(self, X: Matrix, pool: ThreadPool) -> np.ndarray:
+        """K(X, support vectors) @ weights in float64, as a new array with a row for each of X."""
 
-        Given a `threshold`, sums that are clearly on one side of it may have fewer digits.
-        """
+
+@runtime_checkable
+class Estimating(Expansion, Protocol):
+    """An `Expansion` that can be quicker where few digits are wanted."""
+
+    def estimate(self, X: Matrix, pool: ThreadPool) -> tuple[np.ndarray, np.ndarray | None]:
+        """The sums, and by output a bound on their error; or None, if they have all digits."""

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from widemargin.kernels.gram import Matrix
 from widemargin.kernels.panels import DenseRows, SparseRows
 from widemargin.runtime import costs
-from widemargin.runtime.jit import compiled
+from widemargin.runtime.jit import compiled, reduction
 
 _SAMPLE_ROWS = 127
 _FEW_ENTRIES = 1 << 15  # in so little data, a sparse copy takes longer to make than it saves
@@ -207,6 +207,15 @@ def _sparse_norms(source: SparseRows, out: np.ndarray) -> None:
         out[i] = norm
 
 
+@reduction
+def _dense_norms(source: DenseRows, out: np.ndarray) -> None:
+    for i in range(len(out)):
+        norm = 0.0
+        for k in range(len(source.shift)):
+            norm += (source.values[i, k] - source.shift[k]) ** 2
+        out[i] = norm
+
+
 def squared_norms(source: DenseRows | SparseRows) -> np.ndarray:
     """|x - shift|^2 for each row."""
     if isinstance(source, SparseRows):
@@ -214,10 +223,7 @@ def squared_norms(source: DenseRows | SparseRows) -> np.ndarray:
         _sparse_norms(source, norms)
         return norms
     norms = np.empty(len(source.values))
-    step = _CHUNK_ENTRIES // len(source.shift) + 1
-    for start in range(0, len(norms), step):
-        part = source.values[start : start + step] - source.shift
-        np.einsum("ij,ij->i", part, part, out=norms[start : start + step])
+    _dense_norms(source, norms)
     return norms
 
 

@@ -70,7 +70,7 @@ class LinearExpansion:
         small = sp.issparse(coef) and math.prod(coef.shape) <= _DENSE_ENTRIES
         self._normals = coef.T.toarray(order="C") if small else coef.T
 
-    def __call__(self, X: Matrix, pool: ThreadPool, threshold: float | None = None) -> np.ndarray:
+    def __call__(self, X: Matrix, pool: ThreadPool) -> np.ndarray:
         X = X if self._used is None else keep_columns(sp.csr_array(X), self._used)
         with np.errstate(over="ignore", invalid="ignore"):
             decisions = X @ self._normals
@@ -84,5 +84,5 @@ class CosineExpansion(LinearExpansion):
         values = weights.values / row_lengths(vectors).repeat(np.diff(weights.starts))
         super().__init__(primal_weights(vectors, weights._replace(values=values)))
 
-    def __call__(self, X: Matrix, pool: ThreadPool, threshold: float | None = None) -> np.ndarray:
+    def __call__(self, X: Matrix, pool: ThreadPool) -> np.ndarray:
         return super().__call__(X, pool) / row_lengths(X)[:, None]

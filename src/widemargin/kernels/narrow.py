@@ -183,9 +183,15 @@ class NarrowExpansion(FusedExpansion):
         seconds = sum(gram.product_seconds(n, count, np.float64) for count in counts)
         return gram if seconds < costs.WORTH_SKIPPING * plain else None
 
-    def __call__(self, X: Matrix, pool: ThreadPool, threshold: float | None = None) -> np.ndarray:
-        if (gram := self._joint_gram(X)) is None:
-            return super().__call__(X, pool, threshold)
+    def __call__(self, X: Matrix, pool: ThreadPool) -> np.ndarray:
+        gram = self._joint_gram(X)
+        return super().__call__(X, pool) if gram is None else self._by_output(gram, X, pool)
+
+    def estimate(self, X: Matrix, pool: ThreadPool) -> tuple[np.ndarray, np.ndarray | None]:
+        gram = self._joint_gram(X)
+        return super().estimate(X, pool) if gram is None else (self._by_output(gram, X, pool), None)
+
+    def _by_output(self, gram: Gram, X: Matrix, pool: ThreadPool) -> np.ndarray:
         rows, terms = self._count + np.arange(X.shape[0]), self._terms.matrix().tocsc()
         sums = np.empty((len(rows), self._outputs))
         for output in range(self._outputs):

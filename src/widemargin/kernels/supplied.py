@@ -19,6 +19,7 @@ _VALUES_PER_CALL = 1 << 22  # in prediction
 _SAMPLE = 32  # rows
 _ROUNDING = 1e-5  # of the largest value; a function may work in float32
 _MOST_NOISE = 0.7  # the spread of K - K' over that of K + K'; unrelated entries give 1
+_LINES = 32  # of a copy, that one thread takes at a time
 _PIECE = 1024  # rows of a product with a stored matrix that one thread takes at a time
 
 PairFunction = Callable[[Any, Any], Any]
@@ -143,7 +144,7 @@ class FunctionExpansion:
         self._function, self._rows = function, rows
         self._stored = StoredExpansion(support, weights)
 
-    def __call__(self, X: Any, pool: ThreadPool, threshold: float | None = None) -> np.ndarray:
+    def __call__(self, X: Any, pool: ThreadPool) -> np.ndarray:
         n, step, sums = count_rows(X), _VALUES_PER_CALL // (count_rows(self._rows) + 1) + 1, []
         for first in range(0, n, step):
             pool.checkpoint()
@@ -153,50 +154,65 @@ class FunctionExpansion:
 
 
 @compiled
-def gather(K: np.ndarray, rows: np.ndarray, out: np.ndarray, at: int) -> None:
-    """Copy K[rows, rows] to the square that starts at out[at, at]."""
-    for i in range(len(rows)):
-        row, target = K[rows[i]], out[at + i, at:]
-        for j in range(len(rows)):
-            target[j] = row[np.uintp(rows[j])]
+def _gather(K: np.ndarray, rows: np.ndarray, out: np.ndarray, at: int, tickets: np.ndarray) -> None:
+    while True:
+        first = take_ticket(tickets) * _LINES
+        if first >= len(rows):
+            return
+        for i in range(first, first + _LINES if first + _LINES < len(rows) else len(rows)):
+            row, target = K[rows[i]], out[at + i, at:]
+            for j in range(len(rows)):
+                target[j] = row[np.uintp(rows[j])]
+
+
+def gather(
+    K: np.ndarray, places: np.ndarray, out: np.ndarray, pool: ThreadPool, at: int = 0
+) -> None:
+    """Copy K[places, places] to the diagonal of `out`, from its row and column `at`."""
+    pool.share(partial(_gather, frozen(K), places, out, at), len(places) ** 2 * costs.STORED_VALUE)
 
 
 @compiled
-def _gather_product(
+def _add_rows(
     K: np.ndarray,
     rows: np.ndarray,
-    columns: np.ndarray,
     weights: np.ndarray,
+    first: int,
     out: np.ndarray,
     tickets: np.ndarray,
 ) -> None:
+    """out += weights @ K[rows, first : first + len(out)], four rows at a time."""
     while True:
         start = take_ticket(tickets) * _PIECE
-        if start >= len(rows):
+        if start >= len(out):
             return
-        part, sums = rows[start : start + _PIECE], out[start : start + _PIECE]
-        whole = len(columns) - len(columns) % 4
-        for j in range(0, whole, 4):  # four streams from memory, and a quarter of the stores
-            c0, c1, c2, c3 = K[columns[j]], K[columns[j + 1]], K[columns[j + 2]], K[columns[j + 3]]
+        sums, at = out[start : start + _PIECE], first + start
+        for j in range(0, len(rows), 4):  # four streams from memory, and a quarter of the stores
+            r0, r1 = K[rows[j], at:], K[rows[j + 1], at:]
+            r2, r3 = K[rows[j + 2], at:], K[rows[j + 3], at:]
             w0, w1, w2, w3 = weights[j], weights[j + 1], weights[j + 2], weights[j + 3]
-            for i in range(len(part)):
-                k = np.uintp(part[i])
-                sums[i] += (w0 * c0[k] + w1 * c1[k]) + (w2 * c2[k] + w3 * c3[k])
-        for j in range(whole, len(columns)):
-            for i in range(len(part)):
-                sums[i] += weights[j] * K[columns[j], np.uintp(part[i])]
+            for i in range(len(sums)):
+                sums[i] += (w0 * r0[i] + w1 * r1[i]) + (w2 * r2[i] + w3 * r3[i])
 
 
 def stored_product(
     K: np.ndarray, rows: np.ndarray, columns: np.ndarray, weights: np.ndarray, pool: ThreadPool
 ) -> np.ndarray:
-    """weights @ K[columns][:, rows]"""
-    out = np.zeros(len(rows))
+    """weights @ K[columns][:, rows]. Each four terms are summed in the arguments' precision.
+
+    Memory is read in whole cache lines, so all the sums between the ends of `rows` cost no more.
+    """
+    if not len(rows):
+        return np.zeros(0)
+    first, padding = int(rows.min()), -len(columns) % 4
+    columns = np.append(columns, columns[:1].repeat(padding))
+    weights = np.append(weights, np.zeros(padding, weights.dtype))
+    out = np.zeros(rows.max() + 1 - first)
     for j in range(0, len(columns), _SIDE):
         part = slice(j, j + _SIDE)
-        work = partial(_gather_product, frozen(K), rows, columns[part], weights[part], out)
-        pool.share(work, len(rows) * len(columns[part]) * costs.STORED_VALUE)
-    return out
+        work = partial(_add_rows, frozen(K), columns[part], weights[part], first, out)
+        pool.share(work, len(out) * len(columns[part]) * costs.STORED_VALUE)
+    return out.take(rows - first)
 
 
 class StoredGram(Gram):
@@ -214,7 +230,7 @@ class StoredGram(Gram):
         width = tile_width(len(rows), precision)
         out = self._scratch.get("tile", len(rows) * width, precision).reshape(-1, width)
         out[:, len(rows) :] = 0
-        gather(self._K, rows, out, 0)
+        gather(self._K, rows, out, pool)
         return out
 
     def product(
@@ -235,9 +251,7 @@ class StoredExpansion:
         self._support = support
         self._weights = weights.toarray().ravel() if weights.shape[1] == 1 else weights
 
-    def __call__(
-        self, X: np.ndarray, pool: ThreadPool, threshold: float | None = None
-    ) -> np.ndarray:
+    def __call__(self, X: np.ndarray, pool: ThreadPool) -> np.ndarray:
         if self._weights.ndim == 1:  # reading whole rows is quicker than picking from them
             spread = np.bincount(self._support, self._weights, X.shape[1])
             return np.einsum("ij,j", X, spread)[:, None]

@@ -48,8 +48,8 @@ def sweep_tile(
 ) -> None:
     """out[j, i] = K(rows[i], columns[j]).
 
-    Unless `corner` is NOT_SQUARE, the rows are the columns, and what lies below the diagonal is
-    copied from above it. If it is positive, only the values between the rows before it and
+    Unless `corner` is NOT_SQUARE, the rows begin with the columns, and what lies below the diagonal
+    is copied from above it. If it is positive, only the values between the rows before it and
     those after it are wanted.
     """
     width, stride, side = run.shape[1], out.shape[1], SQUARE_BYTES // out.itemsize
@@ -59,19 +59,22 @@ def sweep_tile(
             return
         part = rows[start : start + width]
         fill_panel((source, formula, part, panel, slots))
-        if corner != NOT_SQUARE:
-            count = corner if 0 < corner <= start else start + len(part)
-        for first in range(0, count, RUN):
-            last = first + RUN if first + RUN < count else count
+        mirrors, end = corner > 0 or (corner == 0 and start < count), count
+        if 0 < corner <= start:
+            end = corner
+        elif mirrors and start + len(part) < count:
+            end = start + len(part)
+        for first in range(0, end, RUN):
+            last = first + RUN if first + RUN < end else end
             evaluate((columns, formula, source, part, panel, slots, first, last, run))
             for lane in range(0, len(part), lanes(run)):
                 for j in range(first, last):
                     values = finish(formula, load(run, (j - first) * width + lane), run)
                     store(out, j * stride + start + lane, values)
-            if corner != NOT_SQUARE:
+            if mirrors:
                 for i in range(start, start + len(part), side):
                     for j in range(first, last if last < start else start, side):
-                        transpose(out, j * stride + i, i * stride + j)
+                        transpose(out, j * stride + i, stride, i * stride + j, stride)
         clear_panel((source, part, slots))
 
 

@@ -74,8 +74,9 @@ VECTOR_ENTRY, MATRIX_ENTRY = 1e-8, 2e-8  # for that: to zero and add up the part
 
 LONGEST_CALL = 0.05  # of compiled code, since Ctrl-C and the time limit wait for it
 WORTH_COPYING = 1e-9  # a value: twice `STORED_VALUE`, so whole squares are worth keeping
-WORTH_CACHING = 3e-9  # a value: more, since cached columns are computed for rows not yet in play
+WORTH_CACHING = 1e-9  # a value: more, since cached columns are computed for rows not yet in play
 CHEAP_TILE = 6 * ROUND  # one round on a tile of everything then beats several on small ones
+GROWING_ROUNDS = 50 * ROUND  # what a growing block's rounds cost; a cheaper tile is computed whole
 WORTH_FORECAST = 0.02  # for all of K; below it, the sample's own rounds cost more than they save
 WORTH_SORTING = 5  # times its cost, in the values to come; it may turn out to spare none
 SMALL_PRODUCT = 2 * ROUND  # finding what to skip in a smaller one takes longer than it saves

@@ -1,6 +1,8 @@
 """Working memory that each thread reuses from call to call."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import addressof, c_char
 
 import numpy as np
@@ -19,6 +21,25 @@ def _aligned(raw: np.ndarray) -> np.ndarray:
 def aligned_zeros(size: int, dtype: DTypeLike) -> np.ndarray:
     """An array that starts on a cache line: vector loads that straddle two run at half speed."""
     return _aligned(np.zeros(size + _CACHE_LINE, dtype))
+
+
+class Stores:
+    """Large float32 buffers that pass from one task to the next, on whichever thread."""
+
+    def __init__(self) -> None:
+        self._idle: list[np.ndarray] = []
+
+    @contextmanager
+    def lend(self, size: int) -> Iterator[np.ndarray]:
+        """`size` elements, which may hold anything."""
+        try:
+            buffer = self._idle.pop()
+        except IndexError:
+            buffer = np.empty(0, np.float32)
+        if len(buffer) < size:
+            buffer = _aligned(np.empty(size + _CACHE_LINE, np.float32))
+        yield buffer[:size]
+        self._idle.append(buffer)
 
 
 class Scratch(threading.local):

@@ -181,23 +181,19 @@ def add_into(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def transpose(_: Any, matrix: Any, source: Any, target: Any) -> Any:
-    """Copy a square of a matrix, transposed, from one offset to another."""
-    side = SQUARE_BYTES * 8 // matrix.dtype.bitwidth
+def transpose(_: Any, array: Any, source: Any, source_stride: Any, target: Any, stride: Any) -> Any:
+    """Copy a square, transposed, from one offset to another. Its lines are a stride apart."""
+    side = SQUARE_BYTES * 8 // array.dtype.bitwidth
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        stride = builder.extract_value(
-            context.make_array(matrix)(context, builder, values[0]).shape, 1
-        )
-
-        def row(offset: Any, i: int) -> Any:
-            at = builder.add(offset, builder.mul(stride, stride.type(i)))
+        def row(offset: Any, step: Any, i: int) -> Any:
+            at = builder.add(offset, builder.mul(step, step.type(i)))
             return _pointer(context, builder, signature, (values[0], at), side)
 
         def shuffle(a: Any, b: Any, order: list[int]) -> Any:
             return builder.shuffle_vector(a, b, ir.VectorType(_I32, side)(order))
 
-        pointers = [row(values[1], i) for i in range(side)]
+        pointers = [row(values[1], values[2], i) for i in range(side)]
         rows = [builder.load(pointer, align=4, typ=run) for pointer, run in pointers]
         # Each stage swaps one bit of the row's number with the same bit of the column's.
         for bit in (1 << k for k in range(side.bit_length() - 1)):
@@ -207,9 +203,9 @@ def transpose(_: Any, matrix: Any, source: Any, target: Any) -> Any:
                 pair = rows[i], rows[i + bit]
                 rows[i], rows[i + bit] = shuffle(*pair, low), shuffle(*pair, high)
         for i in range(side):
-            builder.store(rows[i], row(values[2], i)[0], align=4)
+            builder.store(rows[i], row(values[3], values[4], i)[0], align=4)
 
-    return types.void(matrix, types.intp, types.intp), emit
+    return types.void(array, *[types.intp] * 4), emit
 
 
 @intrinsic

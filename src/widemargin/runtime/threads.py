@@ -16,6 +16,7 @@ from numba.extending import intrinsic
 
 from widemargin.runtime import costs
 from widemargin.runtime.interrupts import wait_for
+from widemargin.runtime.scratch import Stores
 
 
 class OutOfTimeError(Exception):
@@ -62,13 +63,13 @@ class ThreadPool:
         self._executor: ThreadPoolExecutor | None = None
         self._busy = 1
         self._cancelled = self._mapping = False
-        self._lock = threading.Lock()
+        self._lock, self.stores = threading.Lock(), Stores()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._cancelled = True
+        self._cancelled, self.stores = True, Stores()
         if self._executor is not None:
             self._executor.shutdown(cancel_futures=True)
 

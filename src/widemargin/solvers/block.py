@@ -9,7 +9,7 @@ import numpy as np
 from widemargin.kernels.gram import tile_width
 from widemargin.runtime import costs
 from widemargin.runtime.scratch import aligned_zeros
-from widemargin.solvers.counting import CountingGram
+from widemargin.solvers.counting import CountingGram, is_cheap
 from widemargin.solvers.newton import newton
 from widemargin.solvers.problem import GROUP, HIGH, LOW, STATE_ROWS, B, Limits, is_free
 from widemargin.solvers.run import Run
@@ -22,7 +22,6 @@ _PATIENCE = 20  # steps for each variable that SMO takes before Newton's method 
 _MAX_NEWTON = 1024  # free variables; factorising more would keep Ctrl-C waiting
 _MAX_TURNS = 200
 _FIRST_BLOCK = 512  # blocks double from here, so that easy problems never pay for a large tile
-_CHEAP_COLUMNS = 600  # values a row, which small tiles and their products come to anyway
 _INNER_TOL = 0.1  # of the violation over all variables; the others will spoil anything finer
 _POLISHED = 200  # times finer than tol
 
@@ -92,9 +91,8 @@ def box_block(hessian: np.ndarray, *fields: np.ndarray) -> tuple[Block, np.ndarr
 
 
 def first_block_size(gram: CountingGram, rows: np.ndarray, limits: Limits) -> int:
-    columns = gram.source.tile_values(rows) / len(rows)
     largest = min(limits.block, limits.max_block)
-    cheap = gram.tile_seconds(rows) < costs.CHEAP_TILE or columns <= _CHEAP_COLUMNS
+    cheap = gram.tile_seconds(rows) < costs.CHEAP_TILE or is_cheap(gram.source, rows)
     return largest if cheap or gram.source.accelerator else min(_FIRST_BLOCK, largest)
 
 

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from widemargin.kernels.gram import Gram
 from widemargin.runtime.jit import compiled
 from widemargin.solvers.precision import UNIT, rounding, worst_rounding
-from widemargin.solvers.problem import GROUP, HIGH, LOW, TARGET, B, G, dot
+from widemargin.solvers.problem import GROUP, HIGH, LOW, TARGET, B, G, Limits, dot, is_free
 from widemargin.solvers.report import (
     FREE_WIDTH,
     GAP,
@@ -22,6 +23,14 @@ from widemargin.solvers.run import Run
 from widemargin.solvers.stopping import too_late_to_certify
 
 _ESTIMATES, _MEASURES = 4, 8  # the band's width, in estimated errors and in the largest measured
+_PROBES = 16  # rows on which the error is measured, where the rest are only bounded
+_FEW_FREE = 16 * _PROBES  # are recomputed in about the time that measuring takes
+_ROUGHEST = 0.01  # of tol: a larger error in each value leaves no room for that of their sums
+
+
+def may_bound(gram: Gram, limits: Limits) -> bool:
+    """Whether to try a certificate from float32 values, with their error added."""
+    return not limits.polish and gram.float32_error() < _ROUGHEST * limits.tol
 
 
 @compiled
@@ -61,6 +70,18 @@ def summarise(state: np.ndarray, n: int, groups: int, report: np.ndarray) -> Non
         report[NORM] += state[B, k] * (state[TARGET, k] - state[G, k])
     if not abs(report[NORM]) < np.inf:  # comparisons pass over NaN, but this sum meets every value
         report[VIOLATION] = report[GAP] = np.nan
+
+
+@compiled
+def widen(state: np.ndarray, n: int, error: float, report: np.ndarray) -> None:
+    """Make a report from `summarise` hold for the worst g that is within `error` of the state's."""
+    report[VIOLATION] += 2 * error
+    report[GAP] = 0.0
+    for k in range(n):
+        excess = state[G, k] - report[MULTIPLIER + 1 if state[GROUP, k] else MULTIPLIER]
+        up = (error + excess) * (state[HIGH, k] - state[B, k])
+        down = (error - excess) * (state[B, k] - state[LOW, k])
+        report[GAP] += up if up > down else down
 
 
 def summary(state: np.ndarray, groups: int) -> np.ndarray:
@@ -107,12 +128,32 @@ def _exact_summary(run: Run, rows: np.ndarray, state: np.ndarray) -> np.ndarray:
         inexact[which] = False
 
 
+def _bounded_summary(run: Run, rows: np.ndarray, state: np.ndarray) -> np.ndarray | None:
+    """A report on the worst g within the error of descent's, if even that meets the tolerance.
+
+    It spares a product among all the free rows, which with many features costs more than descent.
+    The error is estimated, and measured in float64 on the free rows of largest coefficient.
+    """
+    gram, b, free = run.gram, state[B], np.flatnonzero(is_free(state))
+    if not run.resolution.bounded or len(free) <= _FEW_FREE or gram.precision is np.float64:
+        return None
+    report, error = summary(state, run.groups), _expected_band(run, rows, b).max() / _ESTIMATES
+    if not report[VIOLATION] + 2 * error <= run.limits.tol:
+        return None
+    probes, used = np.sort(free[abs(b[free]).argsort(kind="stable")[-_PROBES:]]), np.flatnonzero(b)
+    exact = state[TARGET, probes] - gram.product(rows[probes], rows[used], b[used], np.float64)
+    widen(state, len(rows), error + _MEASURES * abs(exact - state[G, probes]).max(), report)
+    return report if report[VIOLATION] <= run.limits.tol else None
+
+
 def certify(run: Run, rows: np.ndarray, state: np.ndarray) -> np.ndarray:
     """The report on a point. Halts the run if time or float64 rules out a better one."""
     if too_late_to_certify(run, state):
         report, run.halted = summary(state, run.groups), Status.OUT_OF_TIME
         report[VIOLATION] = report[GAP] = np.nan
         return report
+    if (bounded := _bounded_summary(run, rows, state)) is not None:
+        return bounded
     report = _exact_summary(run, rows, state)
     error = worst_rounding(run.gram.magnitudes[rows], state[B])
     if dropped := run.gram.dropped(state[B], np.float64):

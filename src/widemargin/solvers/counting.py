@@ -1,15 +1,26 @@
 """One problem's use of the Gram matrix, with a count of the work."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from widemargin.kernels.column_cache import ColumnCache
+from widemargin.kernels.column_cache import ColumnCache, capacity
 from widemargin.kernels.gram import Gram, Precision
 from widemargin.runtime import costs
 from widemargin.runtime.threads import ThreadPool
 from widemargin.solvers.problem import TARGET, B, G, Limits
+
+_LEAST_SHARE = 0.2  # of the columns, or a block of them; a smaller cache fills before any is reread
+_CHEAP_COLUMNS = 600  # values a row, which small tiles and their products come to anyway
+_NO_STORE = np.zeros(0, np.float32)
+
+
+def is_cheap(gram: Gram, rows: np.ndarray) -> bool:
+    """Whether the whole tile of these rows has hardly more values than descent would compute."""
+    return gram.tile_values(rows) <= _CHEAP_COLUMNS * len(rows)
 
 
 def _firsts(rows: np.ndarray) -> np.ndarray | None:
@@ -22,16 +33,46 @@ class CountingGram:
     """Tiles and products among `rows`, in the working `precision` unless another is named.
 
     `seconds` is the cost model's estimate of all the work so far. `opened_at` is on the real clock.
+    If values are costly, there is a `store` for a cache, whose `capacity` is in columns over all
+    the rows; `one_each` then says that no two variables share a row.
     """
 
     def __init__(
-        self, gram: Gram, rows: np.ndarray, precision: Precision, limits: Limits, pool: ThreadPool
+        self,
+        gram: Gram,
+        rows: np.ndarray,
+        precision: Precision,
+        limits: Limits,
+        pool: ThreadPool,
+        store: np.ndarray = _NO_STORE,
     ) -> None:
         self.source, self.magnitudes, self.pool = gram, gram.magnitudes, pool
-        self.precision, self._max_block = precision, limits.max_block
+        self.precision, self._max_block, self.store = precision, limits.max_block, store
         self.kernel_values, self.seconds, self.opened_at = 0, 0.0, time.perf_counter()
-        cached = len(rows) > limits.max_block and ColumnCache.pays(gram, len(rows), limits.memory)
-        self.cache = ColumnCache(gram, rows, limits.memory, pool) if cached else None
+        self.cache: ColumnCache | None = None
+        count = len(np.unique(rows)) if len(store) else 0
+        self.one_each, self.capacity = count == len(rows), capacity(len(store), count)
+        one_tile = len(rows) <= self._max_block and is_cheap(gram, rows)
+        if count and self.capacity >= min(_LEAST_SHARE * count, limits.block) and not one_tile:
+            self.cache_for(rows)
+
+    def cache_for(self, rows: np.ndarray) -> ColumnCache:
+        """Keep columns over these rows from now on, in place of any others."""
+        self.cache = ColumnCache(self.source, rows, self.store, self.pool)
+        return self.cache
+
+    @contextmanager
+    def reading(self, cache: ColumnCache, values: int = 0) -> Iterator[None]:
+        """Count what the cache computes meanwhile, and so many `values` read from it."""
+        before = cache.computed
+        yield
+        computed = cache.computed - before
+        self.kernel_values += computed
+        self.seconds += computed * self.source.seconds_per_value + values * costs.TILE_ENTRY
+
+    def _cache_of(self, precision: Precision, *sides: np.ndarray) -> ColumnCache | None:
+        cache = self.cache if precision is np.float32 else None
+        return cache if cache is not None and all(map(cache.covers, sides)) else None
 
     def product_seconds(
         self, rows: int, columns: int | np.integer, precision: Precision | None = None
@@ -48,9 +89,15 @@ class CountingGram:
         return computed + len(rows) ** 2 * costs.TILE_ENTRY
 
     def tile(self, rows: np.ndarray, precision: Precision | None = None) -> np.ndarray:
+        precision = precision or self.precision
+        if cache := self._cache_of(precision, rows):
+            with self.reading(cache, len(rows) ** 2):
+                tile = cache.tile(rows)
+            if tile is not None:
+                return tile
         self.kernel_values += self.source.tile_values(rows)
         self.seconds += self.tile_seconds(rows)
-        return self.source.tile(rows, precision or self.precision, self.pool)
+        return self.source.tile(rows, precision, self.pool)
 
     def _count(self, rows: int, columns: float, precision: Precision) -> None:
         self.kernel_values += int(rows * columns)
@@ -71,12 +118,9 @@ class CountingGram:
         distinct = rows if new_row is None else rows[new_row]
         precision = precision or self.precision
         sums: Any = 0.0
-        if self.cache is not None and precision is np.float32:
-            before = self.cache.values_computed
-            sums, left = self.cache.product(distinct, columns, weights)
-            fresh = self.cache.values_computed - before
-            self.kernel_values += fresh
-            self.seconds += fresh * self.source.seconds_per_value
+        if cache := self._cache_of(precision, distinct, columns):
+            with self.reading(cache, len(distinct) * len(columns)):
+                sums, left = cache.product(distinct, columns, weights)
             columns, weights = columns[left], weights[left]
         self._count(len(distinct), len(columns), precision)
         skipped = self.source.values_skipped()
@@ -92,6 +136,8 @@ class CountingGram:
         plain = self.product_seconds(n, np.count_nonzero(b), np.float32)
         if n <= self._max_block and plain > self.tile_seconds(rows):
             return np.einsum("ij,j", self.tile(rows, precision)[:n, :n], b)
+        if self._cache_of(precision, rows):
+            return None
         columns = gram.symmetric_columns(n)
         if plain > n * columns * (gram.seconds_per_value + 2 * costs.TILE_ENTRY):
             self._count(n, columns, precision)

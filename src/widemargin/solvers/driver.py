@@ -12,15 +12,17 @@ from collections.abc import Callable
 
 import numpy as np
 
+from widemargin.kernels.column_cache import store_size
 from widemargin.kernels.gram import Gram
 from widemargin.runtime import costs
 from widemargin.runtime.threads import ThreadPool
 from widemargin.solvers import warm_start
 from widemargin.solvers.block import first_block_size, solve_block
 from widemargin.solvers.cells import start_from_cells
-from widemargin.solvers.certificate import certify, summary
+from widemargin.solvers.certificate import certify, may_bound, summary
 from widemargin.solvers.conjugate import stepper_for
 from widemargin.solvers.counting import CountingGram
+from widemargin.solvers.growing import grow, large_block, solve_large_block
 from widemargin.solvers.precision import Resolution, float32_serves, rounding
 from widemargin.solvers.problem import TARGET, B, G, KnownProduct, Limits
 from widemargin.solvers.report import STATUS, STEPS, VIOLATION, Status
@@ -48,6 +50,8 @@ def descend(
     updates that the levels above still owe.
     """
     gram, start, seconds_before = run.gram, state[[B, G]], run.gram.seconds
+    if not n_outside:
+        grow(run, rows, state)
     stall, violations, conjugate = StallDetector(start), None, None
     while True:
         violations = Violations(state, run.groups, violations)
@@ -67,9 +71,12 @@ def descend(
         run.rounds, gram.seconds = run.rounds + 1, gram.seconds + costs.ROUND
         conjugate = stepper_for(run, rows, state, violations, conjugate)
 
-        chosen, forecast = select(run, rows, violations, forecast), None
+        large = large_block(run, rows, violations)
+        chosen, forecast = large or select(run, rows, violations, forecast), None
         part = state.take(chosen.inside, axis=1)
-        if chosen.is_block:
+        if large:
+            solve_large_block(run, rows, part, chosen, violations.largest)
+        elif chosen.is_block:
             solve_block(run, rows, part, chosen, violations.largest, stall.stuck)
         else:
             n_held, seconds = len(chosen.outside), pending_seconds + update_seconds
@@ -141,13 +148,17 @@ def solve(
         if known.optimal and (report := summary(state, groups))[VIOLATION] <= limits.tol:
             return report, known, 0
     precision = gram.start_precision if float32_serves(magnitudes, targets) else np.float64
-    counted = CountingGram(gram, rows, precision, limits, pool)
-    resolution = Resolution.at_start(limits.tol, targets, gram.typical_value)
-    run = Run(counted, groups, limits, watch, resolution, first_block_size(counted, rows, limits))
-    if known is None or known.error > limits.tol / 4:
-        known = None
-        start_from_cells(run, rows, state, descend)
-        counted.recompute(rows, state)
-    report = _descend_and_certify(run, rows, state, sums)
+    with pool.stores.lend(store_size(gram, len(rows), limits.memory)) as store:
+        counted = CountingGram(gram, rows, precision, limits, pool, store)
+        aim = 0.9 * limits.tol  # leaves the certificate room for rounding
+        resolution = Resolution.at_start(aim, targets, gram.typical_value, may_bound(gram, limits))
+        run = Run(
+            counted, groups, limits, watch, resolution, first_block_size(counted, rows, limits)
+        )
+        if known is None or known.error > limits.tol / 4:
+            known = None
+            start_from_cells(run, rows, state, descend)
+            counted.recompute(rows, state)
+        report = _descend_and_certify(run, rows, state, sums)
     error = rounding(magnitudes, state[B], counted.precision) + (known.error if known else 0)
     return report, KnownProduct(targets - state[G], error), counted.kernel_values

@@ -15,6 +15,8 @@ _ROUGHEST = 1e-3  # the error in a float32 kernel value, above which descent sta
 _TINIEST = 1e-10  # smaller kernel values call for coefficients whose squares overflow float32
 _WIDEST_TARGETS = 1e15  # SMO squares their differences
 _USELESS = 0.05  # an error in g, as a share of the targets' range, that leaves nothing to descend
+_ROOM = 10  # typical errors, which a certificate from float32 values adds to the violation
+_LEAST_LEFT = 0.1  # of tol; descent to less would cost more than a certificate in float64
 
 
 def rounding(magnitudes: np.ndarray, b: np.ndarray, precision: Precision) -> float:
@@ -42,14 +44,15 @@ class Resolution(NamedTuple):
     useless_error: float
     noise: float = 0.0  # a violation below which rounding alone can seem to improve the objective
     lost: bool = False  # whether the error has passed `useless_error`
+    bounded: bool = False  # whether the certificate may add that error, and needs room for it
 
     @classmethod
-    def at_start(cls, tol: float, targets: np.ndarray, typical_value: float) -> "Resolution":
-        """It aims a little below tol, since the certificate will find some rounding.
-
-        `rounding` takes every kernel value to be large, so a small `typical_value` allows more.
-        """
-        return cls(0.9 * tol, max(_USELESS * float(np.ptp(targets)), 100 * tol) / typical_value)
+    def at_start(
+        cls, tol: float, targets: np.ndarray, typical_value: float, bounded: bool
+    ) -> "Resolution":
+        """`rounding` takes every value to be large, so a small `typical_value` allows more."""
+        useless = max(_USELESS * float(np.ptp(targets)), 100 * tol) / typical_value
+        return cls(tol, useless, bounded=bounded)
 
     def at(
         self,
@@ -70,4 +73,7 @@ class Resolution(NamedTuple):
         else:  # its errors are mostly the same from round to round, so descent can go below them
             floor = rounding(magnitudes, b - b0, precision) / 10 if error > 10 * self.tol else 0
         lost = self.lost or not error <= self.useless_error
-        return Resolution(max(self.tol, floor), self.useless_error, noise, lost)
+        tol, left = max(self.tol, floor), user_tol - _ROOM * error
+        if self.bounded and left > -user_tol / 2:  # the errors are seldom quite as large
+            tol = min(tol, max(left, _LEAST_LEFT * user_tol))
+        return Resolution(tol, self.useless_error, noise, lost, self.bounded)

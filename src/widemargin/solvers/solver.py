@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels.column_cache import ColumnCache
 from widemargin.kernels.gram import Gram
+from widemargin.runtime import costs
 from widemargin.runtime.threads import ThreadPool
 from widemargin.solvers import direct, driver
 from widemargin.solvers.linear.primal import Primal
@@ -34,10 +34,10 @@ def share_memory(gram: Gram, memory: float, sizes: Sequence[int]) -> tuple[int, 
     if gram.accelerator:
         return gram.accelerator.at_once, 0
     side = max(64, min(largest_block(memory), max(sizes)))
-    tiles, few = _BYTES_PER_ENTRY * side**2, min(2, len(sizes))
-    columns = int(memory) // few - tiles // 2
-    if max(sizes) > side and ColumnCache.pays(gram, max(sizes), columns):
-        return few, columns
+    tiles = _BYTES_PER_ENTRY * side**2
+    if gram.storing_pays(costs.WORTH_CACHING):  # threads share the values of one as well as of two
+        at_once = max(1, int(memory) // (tiles // 2 + 4 * max(sizes) ** 2))
+        return at_once, int(memory) // min(at_once, len(sizes)) - tiles // 2
     return max(1, int(memory) // tiles), 0
 
 
@@ -101,16 +101,26 @@ class Solver:
         gram, path, limits = self.gram, self.path, self.limits
         if device := gram.accelerator:
             return device.solve_batch(problems, limits, self.pool, self.watch), None
+        tile, values, steps = path.tile if path else None, 0, np.zeros(1)
+        if not path and direct.suits_float32(gram, problems, limits):
+            rough = gram.tile(problems.rows, np.float32, self.pool)
+            values = gram.tile_values(problems.rows)
+            b, _, report = direct.solve_directly(gram, rough, problems, limits, None, self.pool)
+            if (report[:, VIOLATION] <= limits.tol).all() or not direct.suits(problems):
+                return Solutions(b, report, values, {}), None
+            problems, steps = problems._replace(state=problems.state.copy()), report[:, STEPS]
+            problems.state[B] = b
+            limits = limits._replace(max_steps=limits.max_steps - int(steps.max()))
         if not direct.suits(problems):
             return None, None
-        tile, values = path.tile if path else None, 0
         if tile is None:
             tile = gram.tile(problems.rows, np.float64, self.pool)
-            values = gram.tile_values(problems.rows)
+            values += gram.tile_values(problems.rows)
         known = known if known and known.error < NEGLIGIBLE * limits.tol else None
         b, product, report = direct.solve_directly(
-            tile, problems, limits, known and known.values, self.pool
+            gram, tile, problems, limits, known and known.values, self.pool
         )
+        report[:, STEPS] += steps
         if not path:
             return Solutions(b, report, values, {}), None
         path.tile, error = tile, rounding(gram.magnitudes[problems.rows].max(), b, np.float64)

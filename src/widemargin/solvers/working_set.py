@@ -116,6 +116,11 @@ class Violations:
             self._excesses = np.empty_like(excesses)
             _average(excesses, last._excesses, self._excesses)
 
+    @property
+    def excesses(self) -> np.ndarray:
+        """By variable, in units of the `largest` violation."""
+        return self._excesses[2]
+
     def _with_worst_pair(self, chosen: np.ndarray) -> np.ndarray:
         """Any choice that holds the most violating pair makes progress."""
         excesses = self._present
@@ -195,11 +200,13 @@ class WorkingSet(NamedTuple):
     forecast: Forecast | None  # for those inside
 
 
+def similarity_in(run: Run, rows: np.ndarray) -> Callable[[np.ndarray, int], np.ndarray]:
+    """The kernel values between some variables and one."""
+    return lambda among, one: run.gram.product(rows[among], rows[one : one + 1], np.ones(1))
+
+
 def select(run: Run, rows: np.ndarray, now: Violations, forecast: Forecast | None) -> WorkingSet:
     """An active set, if that leaves enough out; otherwise everything, or a block."""
-
-    def similarity(among: np.ndarray, centre: int) -> np.ndarray:
-        return run.gram.product(rows[among], rows[centre : centre + 1], np.ones(1))
 
     n, limits, complete, inner = len(rows), run.limits, True, None
     one_tile = _largest_tile(run, now)
@@ -216,6 +223,6 @@ def select(run: Run, rows: np.ndarray, now: Violations, forecast: Forecast | Non
         size = run.block_size
         if now.free <= _ALL_FREE * one_tile and not run.gram.source.accelerator:
             size = min(one_tile, max(size, int(_ROOM * now.free)))
-        chosen, complete = now.block(size, run.rounds, similarity), False
+        chosen, complete = now.block(size, run.rounds, similarity_in(run, rows)), False
     inside = np.flatnonzero(chosen)
     return WorkingSet(inside, np.flatnonzero(~chosen), len(inside) <= one_tile, complete, inner)
