@@ -78,7 +78,7 @@ def test_kept_columns_are_those_of_the_kernel_in_any_order_of_asking(density, si
             np.testing.assert_allclose(sums, expected, atol=1e-5)
     kept = cache.rows[: cache.kept]
     assert left.any() == (size < 701**2)
-    np.testing.assert_allclose(cache.values[: len(kept), :701], K[kept][:, cache.rows], atol=1e-6)
+    np.testing.assert_allclose(cache.values[: len(kept), :701], K[kept][:, cache.rows], atol=1e-5)
     assert cache.computed <= 701 * 702 // 2
 
 

@@ -25,7 +25,7 @@ Read = Callable[[np.ndarray], np.ndarray]  # from decision values, (rows, output
 _PIECE_INPUTS = 1 << 22
 _PIECE_OUTPUTS = 1 << 19
 _LEAST_ROWS = WIDE_BYTES // 8  # fewer would not fill a vector
-_SHARED_ROWS = 1024
+_SHARED_ROWS = 1024  # in a piece; threads take smaller pieces whole
 _empty = repeat(np.zeros(0)).__next__  # one array serves as every default
 
 
@@ -43,8 +43,9 @@ def decide(
     """
 
     def values(part: Any) -> np.ndarray:
-        rough = signs_only and isinstance(expansion, Estimating)
-        sums, errors = expansion.estimate(part, pool) if rough else (expansion(part, pool), None)
+        if not (signs_only and isinstance(expansion, Estimating)):
+            return expansion(part, pool) + intercepts
+        sums, errors = expansion.estimate(part, pool)
         sums += intercepts
         if errors is not None and len(rows := in_doubt(sums, errors)):
             sums[rows] = expansion(take(part, rows), pool) + intercepts
