@@ -130,16 +130,16 @@ class _PortableExpansion:
     def _on_cpu(self) -> Expansion:
         return make_expansion(self._function, _matrix(self._vectors), self._support, self._weights)
 
-    def __call__(self, X: Any, pool: ThreadPool, threshold: float | None = None) -> np.ndarray:
+    def __call__(self, X: Any, pool: ThreadPool) -> np.ndarray:
         try:
             if on_gpu := self._on_gpu:
-                return on_gpu(X, pool, threshold)
+                return on_gpu(X, pool)
         except Exception as error:  # PyTorch, Triton and its C compiler each raise their own kinds
             pool.checkpoint()  # unless it was the pool that raised it
             self._on_gpu = None
             message = f"Predicting on the CPU, since the GPU failed: {error}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-        return self._on_cpu(_matrix(X), pool, threshold)
+        return self._on_cpu(_matrix(X), pool)
 
 
 def expansion_on(

@@ -107,7 +107,7 @@ class CudaExpansion:
             values = source.matrix(rows, columns)
         return (self._weights @ values).T.cpu().numpy()
 
-    def __call__(self, X: Any, pool: ThreadPool, threshold: float | None = None) -> np.ndarray:
+    def __call__(self, X: Any, pool: ThreadPool) -> np.ndarray:
         step, sums = _STORED_PER_CALL // max(self._vectors.values.shape) + 1, []
         card.borrow_memory(self._packer.gpu)
         try:

@@ -78,7 +78,7 @@ class SVC(KernelClassifier):
     kkt_violation_ : float
         The largest KKT violation over all training rows and class pairs; NaN if not certified.
     duality_gap_ : float
-        The primal objective minus the dual, in float64; the largest over the class pairs.
+        The primal objective minus the dual, or a bound on that; the largest over the class pairs.
     margin_ : float, or array with an entry for each class pair
         `1 / |w|`, the distance from the boundary to the edge of the margin.
     gamma_ : float or ndarray
