@@ -11,6 +11,7 @@ SUITES = {
     "short": "kernel.short",
     "untouched": "kernel.untouched",
     "fit": "kernel.fit",
+    "embeddings": "embeddings.embeddings",
     "family": "kernel.family",
     "kernels": "kernels.kernels",
     "linear": "linear.linear",
@@ -38,6 +39,7 @@ SUITES = {
 _WITHOUT_SUITE = {
     "short",
     "untouched",
+    "embeddings",
     "search",
     "small",
     "bias",

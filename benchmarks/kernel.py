@@ -84,7 +84,7 @@ def _header():
     )  # fmt: skip
 
 
-def _classifiers(cases):
+def classifiers(cases):
     """Each case is a name, settings of `SVC`, X and y."""
     _header()
     ratios = [_compare(name, "SVC", *rest) for name, *rest in cases]
@@ -93,7 +93,7 @@ def _classifiers(cases):
 
 
 def fit(folder, wanted):
-    _classifiers(
+    classifiers(
         (
             case["name"],
             {"C": case["C"], "gamma": case["gamma"]},
@@ -110,7 +110,7 @@ def _by_rule(name, X, y):
 
 def untouched(folder, wanted):
     names = filter(wanted, untouched_sets.SETS)
-    _classifiers(_by_rule(name, *untouched_sets.load(name)) for name in names)
+    classifiers(_by_rule(name, *untouched_sets.load(name)) for name in names)
 
 
 def short(folder, wanted):
@@ -118,7 +118,7 @@ def short(folder, wanted):
     sets = {"digits": load_digits(return_X_y=True)}
     for rows, classes in (3000, 2), (5000, 5), (15_000, 2):
         sets[f"generated-{rows}"] = generated(rows, classes=classes)[:2]
-    _classifiers(_by_rule(name, *sets[name]) for name in filter(wanted, sets))
+    classifiers(_by_rule(name, *sets[name]) for name in filter(wanted, sets))
 
 
 def family(folder, wanted):

@@ -28,6 +28,7 @@ _ATTRIBUTES = "classes_ support_ dual_coef_ intercept_ gamma_ n_kernel_values_"
 _PRELOADED = ["__main__", "benchmarks.timing", "widemargin.svm.svc", "sklearnex.svm"]
 _WARM_ROWS = 2500  # enough to load the code that a large fit needs
 PREDICTED_ROWS = 5000
+_MANY_CLASSES = 50  # with more, intelex takes most of a minute to predict that many rows
 
 
 def best_of(work, most=7, seconds=2.0):
@@ -111,7 +112,8 @@ def _fit(tell, library, estimator, settings, X, y, form, runs, is_heat):
     memory = peak()
     names = ["coef_"] * estimator.startswith("Linear") + _ATTRIBUTES.split()
     learned = {name: getattr(model, name) for name in names if hasattr(model, name)}
-    rows = sample(X, y, PREDICTED_ROWS)[0]
+    many = len(learned.get("classes_", ())) > _MANY_CLASSES
+    rows = sample(X, y, PREDICTED_ROWS // 25 if many else PREDICTED_ROWS)[0]
     predicts = estimator == "SVC" and settings.get("kernel") != "linear" and not is_heat
     predict = least_time(lambda: model.predict(rows), min(runs, 3)) if predicts else None
     summary = SimpleNamespace(**model.get_params(), **learned)
