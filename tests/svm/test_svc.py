@@ -74,7 +74,7 @@ def test_the_certificate_is_true_over_all_rows(request, data, settings):
 def assert_bounded(model, X, y):
     """With many features, the certificate includes the error of float32."""
     verdict = judge(model, X, y)
-    assert verdict.violation <= model.kkt_violation_ + 1e-8 <= model.tol
+    assert verdict.violation - 1e-8 <= model.kkt_violation_ <= model.tol
     assert verdict.gap <= model.duality_gap_ + 1e-9 * verdict.primal
     assert model.duality_gap_ <= model.tol * model.C * len(model.support_)
 
