@@ -1,6 +1,5 @@
 from unittest import mock
 
-import clarabel
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -50,6 +49,7 @@ def primal(W, X, labels, C):
 
 
 def conic_weights(K, X, Y, C):
+    clarabel = pytest.importorskip("clarabel")
     (n, k), settings = Y.shape, clarabel.DefaultSettings()
     settings.verbose, settings.tol_gap_abs, settings.tol_gap_rel = False, 1e-12, 1e-12
     A = (
