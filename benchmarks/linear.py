@@ -16,7 +16,7 @@ _SOLVERS = {
     "squared_epsilon_insensitive": (11,),
 }
 _PATIENCE = 5  # seconds
-_RUNS = 2
+_SLOW = ["covtype100k", "usps", "news20"]  # for the peers, so every library has one run
 _TEXT = ["reuters-moneyfx", "news20"]
 _CLASSES = ["ijcnn1", "cod-rna", "covtype100k", "pendigits", "usps", *_TEXT]
 CASES = [
@@ -25,12 +25,12 @@ CASES = [
 ]
 
 
-def _fastest_peer(estimator, loss, X, y, form):
+def _fastest_peer(estimator, loss, X, y, form, runs):
     tried = [("LIBLINEAR", {"solver": solver}) for solver in _SOLVERS[loss]]
     best = None
     for library, settings in [*(tried if find_spec("liblinear") else []), ("scikit-learn", {})]:
         limit = best and limit_to_beat(best.seconds)
-        run = measure(library, estimator, settings | {"loss": loss}, X, y, form, limit, _RUNS)
+        run = measure(library, estimator, settings | {"loss": loss}, X, y, form, limit, runs)
         best = run if run and (not best or run.seconds < best.seconds) else best
     return best
 
@@ -45,9 +45,10 @@ def linear(folder, wanted):
             continue
         X, y = load(folder, name, None if name in _TEXT else "minmax")
         y, form = scale(y) if estimator == "LinearSVR" else y, forms(X, ["float64"])[0]
+        runs = 1 if name in _SLOW else 3
         for loss in losses:
-            ours = measure("widemargin", estimator, {"loss": loss}, X, y, form, runs=_RUNS)
-            peer = _fastest_peer(estimator, loss, X, y, form)
+            ours = measure("widemargin", estimator, {"loss": loss}, X, y, form, runs=runs)
+            peer = _fastest_peer(estimator, loss, X, y, form, runs)
             objectives = [linear_objective(run.model, X, y) for run in (ours, peer)]
             ratios.append(peer.seconds / ours.seconds)
             print_row(

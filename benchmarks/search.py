@@ -19,7 +19,7 @@ from benchmarks.timing import (
     print_row,
 )
 
-ROWS = 4000
+ROWS = 3000
 SETS = list(untouched_sets.SETS)[::2]  # the peers are slow
 CS, GAMMAS = [0.1, 1, 10, 100], np.array([0.03, 0.3, 3])  # the gammas are times "scale"
 
