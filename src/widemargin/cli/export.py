@@ -13,6 +13,7 @@ from widemargin.cli.common import check_output, load_model, say, say_table
 
 _LIBSVM_ENDINGS = ".model", ".libsvm", ".svm", ".txt"
 _MOST_LISTED = 50  # inputs
+_UNCHECKED = "unchecked: the check needs onnxruntime, which the 'onnx' extra has on Python 3.14"
 
 
 class Format(StrEnum):
@@ -35,8 +36,7 @@ def _write_onnx(model: Any, output: Path) -> None:
             )
             for value in values[:_MOST_LISTED]
         )
-    is_checked = find_spec("onnxruntime") is not None
-    say(f"Saved {output}, {'checked in' if is_checked else 'unchecked without'} ONNX Runtime")
+    say(f"Saved {output}, {'checked in ONNX Runtime' if find_spec('onnxruntime') else _UNCHECKED}")
 
 
 def _write_libsvm(model: Any, source: Path, output: Path) -> None:
