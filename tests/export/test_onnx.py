@@ -151,6 +151,12 @@ def test_a_threshold(positive, exported):
     exported(model, DENSE)
 
 
+def test_sharpened_probabilities(exported):
+    model = FileModel(SVC(probability=True, class_weight="balanced")).fit(DENSE, CLASSES)
+    model.power_ = 2.3
+    exported(model, DENSE)
+
+
 def test_a_libsvm_model_settles_ties_in_its_own_order(tmp_path, exported):
     widemargin.save_libsvm(SVC(gamma=30).fit(DENSE, CLASSES), path := tmp_path / "model")
     path.write_text(path.read_text().replace("label 0 1 2 3 4", "label 4 2 0 3 1"))

@@ -99,6 +99,15 @@ def test_what_cannot_help_is_set_aside_unless_asked_for(frame):
     assert found["city"] == "set aside: as asked"
 
 
+def test_a_counter_is_set_aside_after_its_table_is_filtered():
+    random = np.random.default_rng(0)
+    kept = random.choice(2000, 400, replace=False)
+    days = pd.date_range("2020-01-01", periods=400).strftime("%Y%m%d").astype(int)
+    measures = {"price": random.choice(10**6, 400, replace=False), "fecha": days, "step": kept}
+    found = notes(pd.DataFrame({"obs": kept, "rownames": 100 * kept} | measures))
+    assert [name for name, note in found.items() if note.startswith("a number")] == [*measures]
+
+
 def test_a_weekday_can_be_learned_from_dates_however_they_are_given():
     days = pd.date_range("2024-01-01", periods=200)
     X, weekend = pd.DataFrame({"day": days}), days.day_of_week >= 5

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics
+from sklearn.datasets import make_blobs
 from sklearn.inspection import partial_dependence
 
-from widemargin import SVC, SVR
+from widemargin import SVC, SVR, load, save
 from widemargin.tables.reading.options import ReadOptions
 from widemargin.tables.training.data import ColumnRoles, load_data
 from widemargin.tables.training.review import review
@@ -149,3 +150,26 @@ def test_the_words_that_decide_are_named(train):
     )
     model = train(frame, SVC(kernel="linear", probability=True, random_state=0))[1].model
     assert model.summary_["words"]["text"]["a"][0] == "ku"
+
+
+def test_a_word_against_one_class_is_not_named_for_all_the_others(train):
+    random, words = np.random.default_rng(0), [a + b for a in "bdklmnprst" for b in "aeiouy"]
+    texts = pd.Series([*map(" ".join, random.choice(words, (300, 4)))])
+    y = random.choice(["usual", "red", "green", "blue"], 300, p=[0.7, 0.1, 0.1, 0.1])
+    y[:2] = "rare"
+    frame = pd.DataFrame({"text": texts + np.where(y == "usual", "", " odd " + y), "y": y})
+    model = train(frame, SVC(C=10, probability=True, random_state=0))[1].model
+    named = model.summary_["words"]["text"]
+    assert set(named) == {"usual", "red", "green", "blue"}
+    assert all(named[colour][0] == colour for colour in ("red", "green", "blue"))
+
+
+def test_probabilities_of_many_classes_match_how_often_they_are_right(train, tmp_path):
+    X, y = make_blobs(2400, 5, centers=20, cluster_std=2, random_state=0)
+    X, y = pd.DataFrame(X).add_prefix("x"), np.char.add("class ", y.astype(str))
+    estimator = SVC(probability=True, random_state=0)
+    save(train(X[:400].assign(y=y[:400]), estimator)[1].model, tmp_path / "model")
+    model, X, y = load(tmp_path / "model"), X[400:], y[400:]
+    ours, coupled = model.predict_proba(X), model.estimator_.predict_proba(model.features(X))
+    assert ours.max(axis=1).mean() == pytest.approx(model.score(X, y), abs=0.04)
+    assert metrics.log_loss(y, ours) < 0.7 * metrics.log_loss(y, coupled)

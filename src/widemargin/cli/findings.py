@@ -74,7 +74,7 @@ def say_importance(summary: Mapping[str, Any], most: int, with_effects: bool) ->
         texts = {e["name"]: _describe_effect(e, min(means), max(means)) for e in effects}
         falls = list(ranking["falls"].items())[:most]
         say(f"{ranking['score']} on held-out rows falls by these points if a column is shuffled:")
-        say_table((name, f"{100 * fall:5.1f}", texts.get(name, "")) for name, fall in falls)
+        say_table((name, f"{100 * fall:z5.1f}", texts.get(name, "")) for name, fall in falls)
     for name, sides in summary.get("words", {}).items():
         if sides and with_effects:
             say(f"The most telling words in {name!r}:")

@@ -96,8 +96,8 @@ def _finish(prepared: FileModel, model: Model) -> dict[str, Any]:
         intercepts = model.intercepts * deviation + mean
         return {"coefficients": model.coefficients * deviation, "intercepts": intercepts}
     weights = getattr(prepared, "class_weight_", None)
-    are_weighed = weights is not None and np.ptp(weights) > 0
-    return dict.fromkeys(("probA", "probB"), np.zeros(0)) if are_weighed else {}
+    are_changed = prepared.power_ != 1 or (weights is not None and np.ptp(weights) > 0)
+    return dict.fromkeys(("probA", "probB"), np.zeros(0)) if are_changed else {}
 
 
 def _unpack(model: Any) -> tuple[Any, np.ndarray | None]:

@@ -159,7 +159,8 @@ def _of_prepared_model(model: PreparedModel, g: Graph, x: Tensor) -> list[Tensor
         return [predictions]
     probabilities, weights = others[0], getattr(model, "class_weight_", None)
     if weights is not None:
-        weighed = probabilities * np.asarray(weights, float)
+        sharpened = g.Pow(probabilities, model.power_) if model.power_ != 1 else probabilities
+        weighed = sharpened * np.asarray(weights, float)
         probabilities = weighed / weighed.sum(1, keepdims=True)
     if model.threshold_ is not None:
         place = model.classes_.tolist().index(model.positive_)

@@ -16,7 +16,7 @@ _ENOUGH_ROWS = 5000  # to fit two numbers; further folds are left out
 _LOG_SLOPES = -5.0, 5.0
 
 
-def _softmax_slope(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+def softmax_slope(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
     """Temperature scaling (Guo et al., 2017). As in Platt's method, one imagined row is wrong."""
     from scipy.optimize import minimize_scalar
 
@@ -46,7 +46,7 @@ def calibrate(estimator: Any, data: TrainingSet, limit: TimeLimit) -> tuple[floa
         scores.append(fitted.decision_function(data.X[held]))
     held_out, labels, weights = np.concatenate(scores), data.targets[rows], data.weights[rows]
     if held_out.ndim > 1:
-        return _softmax_slope(held_out, labels, weights), 0.0
+        return softmax_slope(held_out, labels, weights), 0.0
     slope, offset = fit_sigmoids(np.zeros(len(rows), np.intp), held_out, labels == 1, weights, 1)
     return -float(slope[0]), -float(offset[0])
 

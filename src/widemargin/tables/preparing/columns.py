@@ -146,7 +146,7 @@ def _plan_unless_number(frame: pd.DataFrame, name: Any, column: _Summary) -> Pla
         recurs = 2 * column.different <= column.known
         return _plan_text(frame[name], None) if recurs else unused(name, "an identifier")
     is_serial = column.different == column.known and identifiers.counts_rows(
-        name, column.known, column.greatest - column.least
+        name, frame[name].dropna().to_numpy(float)
     )
     return unused(name, "an identifier") if is_serial else None
 

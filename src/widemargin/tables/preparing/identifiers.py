@@ -19,7 +19,10 @@ from widemargin.tables.preparing.prose import tokens
 FEW = 20  # different values, which are no sign of an identifier
 _ID = re.compile(r"\b(id|ids|uuid|guid)$|^id\b")
 _POSTAL = re.compile(r"\b(zip|zipcode|postcode|postal code)$")
-_SERIAL = re.compile(r"(\b(no|nr|number|index|key|code|row|phone)|#)$|^(unnamed \d+|serial)$")
+_SERIAL = re.compile(
+    r"(\b(no|nr|number|index|idx|key|code|row( ?(names?|num|id))?|phone)|#)$|^(unnamed \d+|serial)$"
+)
+_NEIGHBOURS = 24  # pairs; chance gives half as many ties, and none at all once in 100,000 times
 _MEASURE = re.compile(r"\b(year|month|week|day|hour|time|step|age|t|x)s?\b")
 _INDIVIDUAL = re.compile(
     r"(patient|subject|subj|participant|person|individual|respondent|customer|client|user|student"
@@ -56,12 +59,19 @@ def is_code(name: Any) -> bool:
     return bool(_ID.search(words := _words(name)) or _POSTAL.search(words))
 
 
-def counts_rows(name: Any, rows: int, extent: float) -> bool:
-    """Whether different whole numbers are serial. In a sorted file, those give the answers away."""
-    words = _words(name)
+def counts_rows(name: Any, values: np.ndarray) -> bool:
+    """Whether different whole numbers are serial. In a sorted file, those give the answers away.
+
+    A counter has holes once its table is filtered or sampled. But it still starts low, and has so
+    many neighbours, one apart, that a measurement would have had ties too.
+    """
+    words, ordered = _words(name), np.sort(values)
+    rows, extent = len(ordered), ordered[-1] - ordered[0]
     if _SERIAL.search(words) or (words == "column 1" and rows >= 5 * FEW):
         return True
-    return rows >= FEW and extent < 1.5 * rows and not _MEASURE.search(words)
+    is_full = rows >= FEW and extent < 1.5 * rows
+    is_thinned = 0 <= ordered[0] < extent and (np.diff(ordered) == 1).sum() >= _NEIGHBOURS
+    return bool(is_full or is_thinned) and not _MEASURE.search(words)
 
 
 def _names_individuals(name: Any) -> bool:

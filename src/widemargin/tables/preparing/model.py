@@ -48,12 +48,14 @@ class PreparedModel(BaseEstimator, ABC):
     With `ranks`, numbers are replaced by their ranks. The estimator's `gamma` may be a dict, by the
     names that `scale_names` gives.
 
-    Probabilities weigh the classes as the estimator does, and the likeliest is the prediction.
-    But with a `threshold_`, the class `positive_` is predicted from that probability up.
+    Probabilities are the estimator's, raised to `power_`, which `train` fits. They weigh the
+    classes as the estimator does, and the likeliest is the prediction. But with a `threshold_`,
+    the class `positive_` is predicted from that probability up.
     """
 
     positive_: Any = None
     threshold_: float | None = None
+    power_: float = 1.0
     estimator: Any
     scale: bool
     all_rows: bool
@@ -148,7 +150,7 @@ class PreparedModel(BaseEstimator, ABC):
             arguments["sample_weight"] = np.where(wild, 0, 1.0 if given is None else given)
         self.estimator_ = estimator.fit(features, self.fit_targets(y, wild), **arguments)
         if is_classifier(self):
-            self.classes_ = self.estimator_.classes_
+            self.classes_, self.power_ = self.estimator_.classes_, 1.0
             fitted = getattr(self.estimator_, "best_estimator_", self.estimator_)
             self.class_weight_ = getattr(fitted, "class_weight_", None)
         return self
@@ -185,7 +187,7 @@ class PreparedModel(BaseEstimator, ABC):
         probabilities = self.estimator_.predict_proba(features)
         if getattr(self, "class_weight_", None) is None:  # not an SVM, or from the first release
             return probabilities
-        probabilities = probabilities * self.class_weight_
+        probabilities = probabilities**self.power_ * self.class_weight_
         return probabilities / probabilities.sum(axis=1, keepdims=True)
 
     def divide(self, probabilities: np.ndarray, threshold: Any) -> np.ndarray:

@@ -32,6 +32,7 @@ _EXAMPLE_ROWS = 600  # so few that the values of a rare class are among the typi
 _QUANTILES = np.linspace(0.02, 0.98, 13)
 _CATEGORIES, _CURVES = 12, 6  # the commonest, as many as a figure can show
 _COMMON_WORDS, _WORDS, _CLASSES_WITH_WORDS = 1000, 8, 20
+_TELLING_ROWS = 10  # of a class; with fewer, its words would be those of chance
 
 
 def sample_rows(data: TrainingData, rows: np.ndarray, most: int) -> np.ndarray:
@@ -152,8 +153,9 @@ def _outputs(data: TrainingData, model: Any, features: Any) -> pd.DataFrame:
     return pd.DataFrame(shares, columns=[*map(tidy, model.classes_.tolist())])
 
 
-def _commonest_classes(y: Any, most: int) -> list[str]:
-    return [*map(tidy, pd.Series(y).value_counts().index[:most].tolist())]
+def _commonest_classes(y: Any, most: int, least_rows: int = 1) -> list[str]:
+    counts = pd.Series(y).value_counts()
+    return [*map(tidy, counts.index[counts >= least_rows][:most].tolist())]
 
 
 def trace_effects(
@@ -192,7 +194,10 @@ def find_telling_words(data: TrainingData, model: Any, name: Any) -> dict[str, l
     rows[name] = words
     outputs = _outputs(data, model, model.features(rows)).set_axis(words)
     if data.task == CLASSIFICATION:
-        outputs = outputs[_commonest_classes(data.y, _CLASSES_WITH_WORDS)]
+        # A word that only speaks against the likeliest class raises the chance of all the others.
+        logs = np.log(outputs.clip(lower=np.finfo(float).tiny))
+        classes = _commonest_classes(data.y, _CLASSES_WITH_WORDS, _TELLING_ROWS)
+        outputs = logs.sub(logs.mean(axis=1), axis=0)[classes]
     else:
         outputs = pd.DataFrame({"higher": outputs[""], "lower": -outputs[""]})
     return {side: column.nlargest(_WORDS).index.tolist() for side, column in outputs.items()}

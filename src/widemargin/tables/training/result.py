@@ -32,9 +32,7 @@ class TrainingResult:
         """A sentence that says so, if the model is no use."""
         if self.is_constant:
             label = shown(self.predicted[0])
-            return (
-                f"It predicts {label} for every held-out row, so it is no better than the baseline"
-            )
+            return f"It predicts {label} for every held-out row, and so finds no other class"
         is_good = not self.estimates or self.estimates[0].beats_baseline()
         return "" if is_good else "This is not clearly better than the baseline"
 

@@ -17,6 +17,7 @@ from widemargin.tables.training.data import TrainingData
 from widemargin.tables.training.margins import signed_margins
 from widemargin.tables.training.result import TrainingResult, describe_setting
 from widemargin.tables.training.scores import Estimate, HeldOut, measure, pack_estimates
+from widemargin.tables.training.sharpening import fit_power
 from widemargin.tables.training.splits import RowRelations, Split
 from widemargin.tables.training.time_budget import naming_the_option, seconds_until, share_of
 from widemargin.tables.training.tuner import Choice, Tuner
@@ -81,10 +82,15 @@ class TableTrainer:
         """For so many more like the last, and then for one to all the rows."""
         return perf_counter() + (fits + _REFIT_COST) * self._fit_seconds < self.deadline
 
-    def _hold_out(self, split: Split, choice: Choice, may_be_saved: bool = False) -> HeldOut:
+    def _couples(self, choice: Choice) -> bool:
+        """Whether any probabilities would be coupled from those of many pairs of classes."""
+        labels = self.relations.labels
+        return labels is not None and labels.max() > 1 and not (choice.primal or self.tuner.local)
+
+    def _hold_out(self, split: Split, choice: Choice, probability: bool = False) -> HeldOut:
         """Decision values of other settings, or of other cells, compare only as probabilities."""
         differs = choice is not self._choice or bool(self.tuner.local)
-        probability = may_be_saved or (differs and self.data.positive is not None)
+        probability = probability or (differs and self.data.positive is not None)
         model, (X, y, task, *_) = self._fit(choice, split[0], probability), self.data.take(split[1])
         predicted = model.predict(X)
         if task == CLASSIFICATION:
@@ -118,7 +124,9 @@ class TableTrainer:
         searches, parts = nested and self.searches, []
         for split in splits if nested else splits[:1]:
             choice = self._choose_within(split[0]) if searches else self._choice
-            parts.append(self._hold_out(split, choice, self.deadline < math.inf))
+            may_be_saved = self.deadline < math.inf
+            sharpens = self._couples(choice) and self._couples(self._choice)
+            parts.append(self._hold_out(split, choice, may_be_saved or sharpens))
         if nested:
             each = ", each with a search of its own" * searches
             method = f"all # rows, held out in {len(splits)} folds{each}"
@@ -204,5 +212,7 @@ class TableTrainer:
         else:
             result.model = self._fit(self._choice, self.everything)
         result.seconds = self._fit_seconds
+        if result.estimates and self._couples(self._choice) and perf_counter() < self.deadline:
+            result.model.power_ = fit_power(self.data, result.model, result.estimates[0].parts)
         result.model.summary_ = {"rows": count} | pack_estimates(result.estimates)
         return result
