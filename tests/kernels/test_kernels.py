@@ -82,6 +82,21 @@ def test_kept_columns_are_those_of_the_kernel_in_any_order_of_asking(density, si
     assert cache.computed <= 701 * 702 // 2
 
 
+@pytest.mark.parametrize("bits", [False, True])
+def test_estimates_from_integers_are_within_their_bounds(monkeypatch, bits):
+    monkeypatch.setattr("widemargin.kernels.fused.HAS_PAIR_PRODUCTS", True)
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1300, 131))
+    X = 1.0 * (X > 0) if bits else X
+    X[500:600], X[600], X[601], X[602, 0] = X[:100], 1e25, np.median(X[:203], axis=0), 40
+    weights = SparseWeights(random.normal(size=203), np.arange(203) % 2, np.arange(204), 2)
+    expansion = make_expansion(KernelFunction("rbf", 0.008), X[:203], np.arange(203), weights)
+    sums, errors = expansion.estimate(X, ThreadPool())
+    expected = np.exp(-0.008 * cdist(X, X[:203], "sqeuclidean")) @ weights.matrix()
+    assert (abs(sums - expected) <= errors / 4).all()
+    assert 1e-5 < abs(sums - expected).max() < errors.max() < 0.01
+
+
 @pytest.mark.parametrize("n", [1, 512, 1300])
 def test_a_symmetric_product_is_the_whole_product(n):
     random = np.random.default_rng(0)

@@ -99,6 +99,24 @@ def test_the_certificate_covers_float32_on_near_copies_of_bits(classes, settings
     assert_bounded(SVC(**settings).fit(X, y), X, y)
 
 
+@pytest.mark.parametrize("classes", [2, 4])
+def test_votes_on_many_features_are_those_of_the_float64_decisions(classes):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(600, 150)), np.arange(600) % classes
+    model = SVC(decision_function_shape="ovo").fit(X, y)
+    near, far = (
+        X[y == 0][random.integers(150, size=1100)],
+        X[y == 1][random.integers(150, size=1100)],
+    )
+    for _ in range(22):  # bisect, to within 1e-6 of the boundary between the first two classes
+        middle = (near + far) / 2
+        first = model.decision_function(middle).reshape(1100, -1)[:, :1] * (classes - 3) > 0
+        near, far = np.where(first, middle, near), np.where(first, far, middle)
+    few_at_a_time = np.concatenate([model.predict(rows) for rows in np.split(middle, 100)])
+    np.testing.assert_array_equal(model.predict(middle), few_at_a_time)
+    assert {0, 1} <= set(few_at_a_time)
+
+
 def test_a_callables_columns_are_kept():
     X = np.random.default_rng(0).normal(size=(2400, 10))
     y, asked = X[:, 0] * X[:, 1] > 0, []

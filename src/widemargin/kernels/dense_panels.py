@@ -32,7 +32,7 @@ _WIDE = 48  # features, from which a row is long enough to be read in vectors
 
 
 @reduction
-def _convert(formula: Formula, source: DenseRows, row: int, out: np.ndarray) -> float:
+def convert(formula: Formula, source: Any, row: int, out: np.ndarray) -> float:
     """Write a row's u, and return its bias."""
     values, shift, scale = source.values[row], source.shift, formula.scale
     total = squares = 0.0
@@ -48,7 +48,16 @@ def _convert(formula: Formula, source: DenseRows, row: int, out: np.ndarray) -> 
 def pack_dense(formula: Formula, source: DenseRows, rows: np.ndarray, out: DenseColumns) -> None:
     for j in range(len(out.values)):
         row = rows[j] if j < len(rows) else rows[0]
-        out.biases[j] = _convert(formula, source, row, out.values[j])
+        out.biases[j] = convert(formula, source, row, out.values[j])
+
+
+@helper
+def transpose_rows(panel: np.ndarray, spare: int, stride: int, count: int, first: int) -> None:
+    """Move `count` rows, which lie a stride apart from `spare` on, to the vectors from `first`."""
+    width, side = lanes(panel), SQUARE_BYTES // panel.itemsize
+    for k in range(0, stride, side):
+        for lane in range(0, count, side):
+            transpose(panel, spare + lane * stride + k, stride, (k + first) * width + lane, width)
 
 
 @helper
@@ -58,10 +67,8 @@ def _fill_wide(source: DenseRows, formula: Formula, rows: np.ndarray, panel: np.
     stride = -(-len(source.shift) // side) * side
     spare = (stride + 1) * width
     for lane in range(len(rows)):
-        panel[lane] = _convert(formula, source, rows[lane], panel[spare + lane * stride :])
-    for k in range(0, stride, side):
-        for lane in range(0, len(rows), side):
-            transpose(panel, spare + lane * stride + k, stride, (k + 1) * width + lane, width)
+        panel[lane] = convert(formula, source, rows[lane], panel[spare + lane * stride :])
+    transpose_rows(panel, spare, stride, len(rows), 1)
 
 
 @helper

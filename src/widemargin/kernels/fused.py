@@ -29,16 +29,17 @@ from widemargin.kernels.panels import (
     SparseRows,
 )
 from widemargin.kernels.preparation import Preparation, split_signs, unit_rows
+from widemargin.kernels.rounded_panels import RoundedColumns, RoundedRows, round_columns
 from widemargin.kernels.rounding import magnitudes
 from widemargin.kernels.sparse_panels import pack_sparse
 from widemargin.kernels.sweeps import NOT_SQUARE, RUN, sweep_product, sweep_tile
 from widemargin.runtime import costs
 from widemargin.runtime.scratch import Scratch
-from widemargin.runtime.simd import LANES, SQUARE_BYTES, VECTOR_BYTES, WIDE_BYTES
+from widemargin.runtime.simd import HAS_PAIR_PRODUCTS, LANES, SQUARE_BYTES, VECTOR_BYTES, WIDE_BYTES
 from widemargin.runtime.threads import ThreadPool
 
 Rows = DenseRows | SparseRows
-Columns = DenseColumns | SparseColumns
+Columns = DenseColumns | SparseColumns | RoundedColumns
 
 _COLUMN_ENTRIES = 1 << 19  # packed at a time: they are read once a panel, so they should be cached
 _MIN_COLUMNS = 512  # fewer would not repay filling the panels
@@ -47,7 +48,8 @@ _BAND = 160  # sparse features, about as many as the nearest cache holds vectors
 _BAND_COST = 64  # the least work in a column's band that repays taking it up
 _ROUGH_ROWS = WIDE_BYTES // 8  # with fewer, float32 saves too little to repay a second pass
 _ROUGHEST = 0.1  # a larger error in a sum would leave too many rows in doubt
-_SAMPLE = LONGEST_PANEL  # rows on which the error of float32 is measured
+_ROUNDED_ROWS = 1024  # fewer do not repay rounding the vectors to integers, and measuring the error
+_SAMPLE = LONGEST_PANEL  # rows on which an error is measured
 _EVERY_VALUE = np.zeros((0, 0), bool)
 _ORIGIN = DenseRows(frozen(np.zeros((1, 1))), frozen(np.zeros(1)))
 
@@ -79,7 +81,9 @@ class _Sweeper:
             return split_signs(source)
         return unit_rows(source) if self._unit_rows else source
 
-    def _pack(self, rows: np.ndarray, precision: Precision, scratch: Scratch) -> Columns:
+    def _pack(
+        self, rows: np.ndarray, precision: Precision, scratch: Scratch
+    ) -> DenseColumns | SparseColumns:
         source, count = self._source, -(-len(rows) // GROUP) * GROUP
         biases = scratch.get("biases", count, precision)
         if isinstance(source, DenseRows):
@@ -104,7 +108,7 @@ class _Sweeper:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """This thread's run, panel and slots."""
         width, get = panel_rows(source, precision), self._scratch.get
-        lines = 2 * (self._width + SQUARE_BYTES) if isinstance(source, DenseRows) else self._width
+        lines = self._width if isinstance(source, SparseRows) else 2 * (self._width + SQUARE_BYTES)
         return (
             get("run", RUN * width, precision).reshape(RUN, width),
             # A sparse panel touches only as many pages as its rows have features.
@@ -125,6 +129,7 @@ class _Sweeper:
     ) -> None:
         """As `sweep_product`, in bounded pieces."""
         precision, width = columns.biases.dtype.type, out.shape[2]
+        given = RoundedRows(*source[:2]) if isinstance(columns, RoundedColumns) else source
         vector_seconds = LANES[np.float32] * (count + 32) * self.seconds_per_value
         step = 16 * max(1, int(costs.LONGEST_CALL / vector_seconds) // 16)
         if isinstance(weights, np.ndarray):
@@ -133,7 +138,7 @@ class _Sweeper:
         def work(part: np.ndarray, some: np.ndarray, sums: np.ndarray, tickets: np.ndarray) -> None:
             space = self._space(source, precision)
             sweep_product(
-                self._formula, source, part, columns, count, weights, some, sums, *space, tickets
+                self._formula, given, part, columns, count, weights, some, sums, *space, tickets
             )
 
         for first in range(0, len(out), step):
@@ -255,10 +260,10 @@ class FusedExpansion(_Sweeper):
         self._columns = self._pack(np.arange(self._count), np.float64, Scratch())
         one_each = weights.width == 1 and len(weights.values) == self._count
         self._weights = weights.values if one_each else weights
-        self._rough_errors = np.full(weights.width, np.inf)  # generous, on the sums in float32
+        self._sizes = np.full(weights.width, np.inf)  # by output; rough sums are off by a multiple
         if self._decays and self.magnitudes.max(initial=0) < 1e3:
             squares = weights._replace(values=weights.values**2).sums(self.magnitudes**2)
-            self._rough_errors = 2.0**-20 * np.sqrt((self._layout.cost + 16) * squares)
+            self._sizes = np.sqrt(squares)
         del self._source, self._design
 
     @cached_property
@@ -267,6 +272,24 @@ class FusedExpansion(_Sweeper):
             part.astype(np.float32) for part in (self._columns.values, self._columns.biases)
         )
         return self._columns._replace(values=values, biases=biases)
+
+    @cached_property
+    def _rounded(self) -> tuple[RoundedColumns, np.ndarray]:
+        """The vectors in integers, and by output a generous bound on the error of their sums.
+
+        That is ten times the typical error, were all values near 1, and eight times the largest
+        that is measured at a sample of the vectors.
+        """
+        values, features = self._columns.values, self._layout.width
+        biases = self._columns.biases.astype(np.float32)
+        pairs = np.empty((len(values), (features + 1) // 2), np.float32)
+        columns = RoundedColumns(pairs, biases, np.empty_like(biases))
+        round_columns(values, np.empty(features + 1, np.float32), columns)
+        rows, pool = np.arange(_SAMPLE), ThreadPool()
+        sample = values[rows * self._count // _SAMPLE] / self._formula.scale
+        source = DenseRows(frozen(sample), frozen(np.zeros(features)))
+        rough, exact = (self._sums(source, rows, each, pool) for each in (columns, self._columns))
+        return columns, 2.0**-14 * self._sizes + 8 * abs(rough - exact).max(axis=0)
 
     def _sums(
         self, source: Rows, rows: np.ndarray, columns: Columns, pool: ThreadPool
@@ -303,6 +326,11 @@ class FusedExpansion(_Sweeper):
         """See `Estimating`."""
         seconds = X.shape[0] * self._count * self.seconds_per_value
         large = seconds > costs.WORTH_FLOAT32 and X.shape[0] >= _ROUGH_ROWS
-        if not large or self._rough_errors.max() > _ROUGHEST:
+        errors = 2.0**-20 * math.sqrt(self._layout.cost + 16) * self._sizes  # generous
+        if not large or errors.max() > _ROUGHEST:
             return self._evaluate(X, self._columns, pool), None
-        return self._evaluate(X, self._rough_columns, pool), self._rough_errors
+        products = self._formula.term == PRODUCT and not self._layout.sparse and HAS_PAIR_PRODUCTS
+        many = X.shape[0] >= _ROUNDED_ROWS and self.seconds_per_value > costs.WORTH_COPYING
+        if products and many and self._formula.scale and self._rounded[1].max() <= _ROUGHEST:
+            return self._evaluate(X, self._rounded[0], pool), self._rounded[1]
+        return self._evaluate(X, self._rough_columns, pool), errors

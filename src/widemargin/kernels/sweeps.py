@@ -18,6 +18,12 @@ from widemargin.kernels.panels import (
     SparseRows,
     finish,
 )
+from widemargin.kernels.rounded_panels import (
+    RoundedColumns,
+    RoundedRows,
+    evaluate_rounded,
+    fill_rounded,
+)
 from widemargin.kernels.sparse_panels import clear_sparse, evaluate_sparse, fill_sparse
 from widemargin.runtime.jit import by_type, compiled, helper
 from widemargin.runtime.simd import SQUARE_BYTES, add_into, full, lanes, load, store, transpose
@@ -27,9 +33,11 @@ RUN = 8 * GROUP  # columns that are evaluated, and summed in the working precisi
 STRIP = 2 * GROUP  # columns that are skipped together
 NOT_SQUARE = -1
 
-fill_panel = by_type({DenseRows: fill_dense, SparseRows: fill_sparse})
-clear_panel = by_type({DenseRows: clear_dense, SparseRows: clear_sparse})
-evaluate = by_type({DenseColumns: evaluate_dense, SparseColumns: evaluate_sparse})
+fill_panel = by_type({DenseRows: fill_dense, SparseRows: fill_sparse, RoundedRows: fill_rounded})
+clear_panel = by_type({DenseRows: clear_dense, SparseRows: clear_sparse, RoundedRows: clear_dense})
+evaluate = by_type(
+    {DenseColumns: evaluate_dense, SparseColumns: evaluate_sparse, RoundedColumns: evaluate_rounded}
+)
 
 
 @compiled
@@ -135,9 +143,9 @@ _add = by_type({np.ndarray: _add_one_output, SparseWeights: _add_terms})
 @compiled
 def sweep_product(
     formula: Formula,
-    source: DenseRows | SparseRows,
+    source: DenseRows | SparseRows | RoundedRows,
     rows: np.ndarray,
-    columns: DenseColumns | SparseColumns,
+    columns: DenseColumns | SparseColumns | RoundedColumns,
     count: int,
     weights: np.ndarray | SparseWeights,
     wanted: np.ndarray,

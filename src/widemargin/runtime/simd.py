@@ -20,15 +20,15 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 
-def _vector_bytes() -> int:
-    """Four vectors of sums, and one of operands, must fit in the processor's registers."""
+def _features() -> str:
     features = config.CPU_FEATURES
-    if features is None:
-        features = binding.get_host_cpu_features().flatten()
-    return 256 if "+avx512f" in features and config.ENABLE_AVX else 64
+    features = binding.get_host_cpu_features().flatten() if features is None else features
+    return features if config.ENABLE_AVX else ""
 
 
-VECTOR_BYTES = _vector_bytes()
+# Four vectors of sums, and one of operands, must fit in the processor's registers.
+VECTOR_BYTES = 256 if "+avx512f" in _features() else 64
+HAS_PAIR_PRODUCTS = "+avx2" in _features()  # whether `add_pair_products` is one or two instructions
 LANES = {np.float32: VECTOR_BYTES // 4, np.float64: VECTOR_BYTES // 8}
 WIDE_BYTES = 256  # for loops that keep a single vector of sums
 SQUARE_BYTES = 32  # the side of the squares that `transpose` moves
@@ -253,6 +253,40 @@ def add_minimum(_: Any, total: Any, left: Any, right: Any) -> Any:
         return builder.fadd(before, least, flags=["contract"])
 
     return total(total, left, right), emit
+
+
+@intrinsic
+def add_pair_products(_: Any, total: Any, left: Any, right: Any) -> Any:
+    """Take each float32 lane as two 16-bit integers, and add both products to a 32-bit one."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        before, *pairs = _operands(context, builder, signature, values)
+        count, sums = 2 * total.lanes, ir.VectorType(_I32, total.lanes)
+        halves = (builder.bitcast(each, ir.VectorType(ir.IntType(16), count)) for each in pairs)
+        products = builder.mul(*(builder.sext(each, ir.VectorType(_I32, count)) for each in halves))
+        even, odd = (
+            builder.shuffle_vector(products, products, sums(list(range(k, count, 2))))
+            for k in range(2)
+        )
+        # The fence keeps LLVM from reordering the sums, after which it would not know the pattern.
+        both = _call(
+            builder, "arithmetic.fence", total, builder.bitcast(builder.add(even, odd), before.type)
+        )
+        after = builder.add(builder.bitcast(before, sums), builder.bitcast(both, sums))
+        return builder.bitcast(after, before.type)
+
+    return total(total, left, right), emit
+
+
+@intrinsic
+def from_integers(_: Any, vector: Any) -> Any:
+    """The values of the sums from `add_pair_products`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        integers = builder.bitcast(values[0], ir.VectorType(_I32, vector.lanes))
+        return builder.sitofp(integers, values[0].type)
+
+    return vector(vector), emit
 
 
 @intrinsic
