@@ -24,6 +24,7 @@ from widemargin.solvers.stopping import too_late_to_certify
 
 _ESTIMATES, _MEASURES = 4, 8  # the band's width, in estimated errors and in the largest measured
 _PROBES = 16  # rows on which the error is measured, where the rest are only bounded
+_LEAST_LEFT = 0.05  # of tol; descent to less would cost more than a certificate in float64
 _FEW_FREE = 16 * _PROBES  # are recomputed in about the time that measuring takes
 _ROUGHEST = 0.01  # of tol: a larger error in each value leaves no room for that of their sums
 
@@ -129,21 +130,29 @@ def _exact_summary(run: Run, rows: np.ndarray, state: np.ndarray) -> np.ndarray:
 
 
 def _bounded_summary(run: Run, rows: np.ndarray, state: np.ndarray) -> np.ndarray | None:
-    """A report on the worst g within the error of descent's, if even that meets the tolerance.
+    """A report on the worst g within the error of descent's, unless that error is too large.
 
     It spares a product among all the free rows, which with many features costs more than descent.
     The error is estimated, and measured in float64 on the free rows of largest coefficient.
+    A report that misses the tolerance asks, once, for more descent.
     """
     gram, b, free = run.gram, state[B], np.flatnonzero(is_free(state))
     if not run.resolution.bounded or len(free) <= _FEW_FREE or gram.precision is np.float64:
         return None
     report, error = summary(state, run.groups), _expected_band(run, rows, b).max() / _ESTIMATES
-    if not report[VIOLATION] + 2 * error <= run.limits.tol:
+    if not 2 * error <= run.limits.tol:
         return None
     probes, used = np.sort(free[abs(b[free]).argsort(kind="stable")[-_PROBES:]]), np.flatnonzero(b)
     exact = state[TARGET, probes] - gram.product(rows[probes], rows[used], b[used], np.float64)
-    widen(state, len(rows), error + _MEASURES * abs(exact - state[G, probes]).max(), report)
-    return report if report[VIOLATION] <= run.limits.tol else None
+    error += _MEASURES * float(abs(exact - state[G, probes]).max())
+    widen(state, len(rows), error, report)
+    if report[VIOLATION] <= run.limits.tol:
+        return report
+    left = run.limits.tol - 2 * error
+    if run.aim is not None or run.stopped or not left > _LEAST_LEFT * run.limits.tol:
+        return None
+    run.aim = left / 2  # the bound will change a little with the further steps
+    return report
 
 
 def certify(run: Run, rows: np.ndarray, state: np.ndarray) -> np.ndarray:

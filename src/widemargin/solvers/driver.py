@@ -108,6 +108,8 @@ def _descend_and_certify(
     gram, tol, fresh = run.gram, run.limits.tol, run.resolution
     for attempt in range(_ATTEMPTS):
         run.halted, run.resolution = None, fresh  # the gradient has just been corrected
+        if run.aim is not None:
+            run.resolution = fresh._replace(tol=run.aim)
         # A start that is good enough, but for rounding, goes straight to its certificate.
         warm = not attempt and state[B].any()
         if not (warm and Violations(state, run.groups).largest <= 1.5 * tol):

@@ -25,6 +25,7 @@ class Run:
     steps: int = 0
     halted: Status | None = None  # by a limit, a stall or the certificate
     certified: tuple[np.ndarray, np.ndarray] | None = None  # b then, and a mask of the exact g
+    aim: float | None = None  # a lower violation to reach, if a bounded certificate lacked room
 
     @property
     def stopped(self) -> Status | None:
