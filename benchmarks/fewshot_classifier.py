@@ -52,7 +52,7 @@ def _banking(folder):
 
 def _clinc(folder):
     parts = json.loads((folder / "fewshot" / "clinc150.json").read_text())
-    return _intents(pd.DataFrame(parts["train"] + parts["test"], columns=["text", "label"]), 60)
+    return _intents(pd.DataFrame(parts["train"] + parts["test"], columns=["text", "label"]), 30)
 
 
 def _cifar(classes, each):
@@ -79,9 +79,9 @@ class _Small(torch.nn.Module):
 _SETS = {
     "banking": ("text", _banking, "2x1 2x5 2x50 5x1 5x5 20x2 20x20 77x1 77x5 77x10 77x50"),
     "clinc": ("text", _clinc, "150x1 150x5 150x20"),
-    "dino": (("facebook/dinov2-small", 84), _cifar(50, 65), "2x2 2x50 5x1 5x5 20x10 50x2 50x50"),
-    "resnet": (("timm/resnet18.a1_in1k", 96), _cifar(50, 65), "2x10 5x2 5x50 20x5 50x1 50x20"),
-    "siglip": ("google/siglip-base-patch16-224", _cifar(20, 14), "20x1 20x2 20x5"),
+    "dino": (("facebook/dinov2-small", 84), _cifar(20, 65), "2x2 2x50 5x1 5x5 20x2 20x10 20x50"),
+    "resnet": (("timm/resnet18.a1_in1k", 96), _cifar(50, 70), "2x10 5x2 5x50 20x5 50x1 50x20"),
+    "siglip": ("google/siglip-base-patch16-224", _cifar(20, 9), "20x1 20x2 20x5"),
 }
 _DETECTION = [
     *(("banking", 5, 5), ("banking", 16, 2), ("banking", 16, 10), ("banking", 60, 10)),
@@ -134,7 +134,7 @@ def _accuracies(data, names, kind, ways, shots):
     for X, y, query, classes in _episodes(data, ways, shots, min(spare, extra + 3 * _QUERIES)):
         others, asked = _rows(query[:, :extra]), _rows(query[:, extra:])
         truth, own = np.arange(ways).repeat(query.shape[1] - extra), None
-        theirs = [LogisticRegression(C=C, max_iter=1000).fit(normalize(X), y) for C in _C]
+        theirs = [LogisticRegression(alpha=1 / C, max_iter=1000).fit(normalize(X), y) for C in _C]
         ours = bare = _Encoded().learn(X, y, kind)
         if names is not None:
             ours = _Encoded().learn(X, y, kind, own := names[classes])
@@ -154,7 +154,7 @@ def _detection(data, names, kind, ways, shots):
         new = np.arange(len(asked)) >= ways * query.shape[1]
         own = None if names is None else names[classes[:ways]]
         distances = _Encoded().learn(X, y, kind, own).assess(asked).distances
-        logistic = LogisticRegression(C=100, max_iter=1000).fit(X, y)
+        logistic = LogisticRegression(alpha=1 / 100, max_iter=1000).fit(X, y)
         means = X.reshape(ways, shots, -1).mean(1)
         residuals = X - means[y]
         precision = LedoitWolf(assume_centered=True).fit(residuals).precision_

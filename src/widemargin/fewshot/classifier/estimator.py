@@ -2,24 +2,21 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
-from scipy import special
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
-from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from widemargin.extras import require
 from widemargin.fewshot.classifier import inputs, language, selection
 from widemargin.fewshot.classifier.copies import merge_copies
 from widemargin.fewshot.classifier.heads import HEADS
 from widemargin.fewshot.classifier.inputs import Augment
+from widemargin.fewshot.classifier.prediction import FLOATS, Predictor, load_encoders
 from widemargin.fewshot.classifier.rules import (
     EMBEDDING_WIDTH,
     NORMALISATIONS,
     Hints,
-    LinearRule,
     Recipe,
     fit_rule,
     name_weight,
@@ -30,7 +27,6 @@ from widemargin.svm import parameters
 from widemargin.svm.inputs import check_groups
 
 MOST_EXAMPLES = 10_000
-_FLOATS = [np.float64, np.float32]
 _REGULARISATIONS = (1.0, 4.0, 20.0, 0.2)
 _TEMPERATURES = {"image": 0.01, "text": 0.05}  # of cosines, as such encoders are usually trained
 _PARAMETERS = {
@@ -42,16 +38,7 @@ _PARAMETERS = {
 }
 
 
-class Assessment(NamedTuple):
-    """All that the classifier says of each input."""
-
-    labels: np.ndarray  # as from `predict`
-    probabilities: np.ndarray  # as from `predict_proba`
-    guesses: np.ndarray  # the likeliest class, even of an unknown input
-    distances: np.ndarray  # from the known classes; unknown begins at 1
-
-
-class FewShotClassifier(ClassifierMixin, BaseEstimator):
+class FewShotClassifier(Predictor):
     """A linear rule on features, chosen and calibrated by holding out the few examples in turn.
 
     Parameters
@@ -64,6 +51,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     normalisation : {"auto", "unit", "centred", "standard", "none"}, default="auto"
         Unit length; unit length about the mean; unit variance in each feature; or nothing.
     head : {"auto", "svm+lda", "svm", "lda", "ridge", "proto"}, default="auto"
+        Crammer and Singer's SVM; linear discriminant analysis with a shrunk covariance; the sum
+        of those two; ridge regression; or the nearest mean. "auto" tries "svm+lda" and "lda".
     regularisation : "auto" or float, default="auto"
         Divides the SVM's C, and multiplies LDA's shrinkage and the ridge. 1 is usual.
     names : bool or dict, default=True
@@ -78,7 +67,10 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     Attributes
     ----------
-    classes_, normalisation_, head_, regularisation_
+    classes_ : ndarray
+        The labels, sorted, in the order of the columns of `predict_proba`.
+    normalisation_, head_, regularisation_ : str, str, float
+        What was chosen.
     accuracy_ : float
         Expected on new inputs, from the held-out examples; NaN if every class has only one.
     n_held_out_, n_right_ : int
@@ -93,9 +85,16 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         What scores are divided by before the softmax, and where unknown begins.
     features_, labels_, groups_ : ndarray
         The encoded examples, their labels and any groups, kept so that classes can be added.
+
+    Examples
+    --------
+    >>> from widemargin.fewshot import FewShotClassifier
+    >>> X = [[0, 0], [1, 0], [0, 1], [5, 5], [6, 5], [5, 6]]
+    >>> model = FewShotClassifier(unknown="other").fit(X, ["low"] * 3 + ["high"] * 3)
+    >>> model.predict([[0.5, 0.5], [5.5, 5], [40, 40]]).tolist()
+    ['low', 'high', 'other']
     """
 
-    encoder_: Any  # an `encoders.Description`, or None for feature vectors
     given_names_: list[str]  # a data set's `classes`, which name its numbered labels
     columns_: tuple[Any, Any]  # of the texts and the labels, if `fewshot fit` read a table
 
@@ -157,7 +156,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             return None
         described = self.names if isinstance(self.names, Mapping) else {}
         texts = language.describe_classes(classes.tolist(), described, given, encoder)
-        features = texts and _encoders().encode_names(encoder, texts, self.device)
+        features = texts and load_encoders().encode_names(encoder, texts, self.device)
         if features is None and described:
             raise ValueError(
                 "`names` needs an encoder that reads texts, such as 'text' or SigLIP, and a "
@@ -205,16 +204,6 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self.rule_, self.temperature_ = rule._asdict(), 1 / inverse_temperature
         return self
 
-    def _encode_views(self, encoder: Any, X: Any, augment: Augment) -> tuple[np.ndarray, Any]:
-        """The features of examples, and of their views if there are any."""
-        if augment is None:
-            return self._encode(encoder, X), None
-        if not callable(augment):
-            raise ValueError(f"augment must be a function of one input; got {augment!r:.60}.")
-        found = self._encode(encoder, X, augment)
-        found = found.reshape(-1, 1 + inputs.VIEWS, found.shape[1])
-        return found[:, 0].copy(), found[:, 1:].copy()
-
     def _encode_examples(self, X: inputs.Inputs, y: Any, augment: Augment) -> tuple[Any, ...]:
         """The encoder's description, features, views and labels. Faults are found early."""
 
@@ -228,21 +217,28 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             checked(y, X.count)
         elif not X.labels:
             raise ValueError("Pass the labels as y, or a Dataset of (input, label) pairs.")
-        encoder = _encoders().describe(self.encoder, X, self.device)
+        encoder = load_encoders().describe(self.encoder, X, self.device)
         features, views = self._encode_views(encoder, X, augment)
         return encoder, features, views, checked(X.labels if y is None else y, len(features))
 
     def fit(self, X: Any, y: Any = None, groups: Any = None, *, augment: Augment = None) -> Self:
         """Learn from feature vectors or, with an encoder, from a list of images or texts.
 
-        X may also be a torch `Dataset`, whose items give the labels if `y` does not. Examples with
-        the same value in `groups`, such as one patient's, are held out together. `augment` is a
-        function that changes one input at random; four such views of each example are learned too.
+        Parameters
+        ----------
+        X : array, list or torch.utils.data.Dataset
+            The examples. A data set is read once, an item at a time.
+        y : array, optional
+            Their labels. Without it, a data set's items must be (input, label).
+        groups : array, optional
+            Examples with the same value, such as one patient's, are held out together.
+        augment : callable, optional
+            Changes one input at random. Four such views of each example are learned too.
         """
         encoder, given = None, getattr(X, "classes", ()) if inputs.is_dataset(X) else ()
         if self.encoder is None:
             X, found = inputs.as_rows(X)
-            rows, y = validate_data(self, X, found if y is None else y, dtype=_FLOATS, copy=True)
+            rows, y = validate_data(self, X, found if y is None else y, dtype=FLOATS, copy=True)
             y = self._checked_labels(y)
             X, views = (rows, None) if augment is None else self._encode_views(None, X, augment)
         else:
@@ -263,7 +259,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         names = None
         if isinstance(self.encoder, str | os.PathLike):
             texts = language.describe_classes(classes.tolist(), self.names, (), {"kind": "text"})
-            encoder = _encoders().describe_for_names(self.encoder, texts or [""], self.device)
+            encoder = load_encoders().describe_for_names(self.encoder, texts or [""], self.device)
             names = self._encode_names(encoder, classes)
         if names is None:
             raise ValueError(
@@ -315,48 +311,3 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             features = inputs.sample(np.concatenate([earlier, features]), MOST_EXAMPLES)
         groups = getattr(self, "groups_", None)
         return self._learn_again(self.features_, self.labels_, groups, unlabelled=features)
-
-    def _encode(self, encoder: Any, X: Any, augment: Augment = None) -> np.ndarray:
-        if encoder is not None:
-            return _encoders().encode(encoder, X, self.device, self.encoder, augment)
-        X = validate_data(self, inputs.as_rows(X)[0], reset=False, dtype=_FLOATS)
-        return X if augment is None else check_array(np.stack([*inputs.with_views(X, augment)]))
-
-    def encode(self, X: Any) -> np.ndarray:
-        """The feature vectors of these inputs."""
-        check_is_fitted(self)
-        return self._encode(self.encoder_, X)
-
-    def assess(self, X: Any) -> Assessment:
-        """Labels, probabilities, best guesses and distances, for one pass through the encoder."""
-        features = self.encode(X)
-        rule = LinearRule(**self.rule_)
-        scores, novelty = rule.scores(features), rule.novelty(features)
-        answers = guesses = self.classes_[scores.argmax(1)]
-        if self.unknown is not None:
-            kinds = {answers.dtype.kind, np.asarray(self.unknown).dtype.kind}
-            if not (kinds == {"U"} or kinds <= set("iuf")):
-                answers = answers.astype(object)  # or numbers would turn into strings
-            answers = np.where(novelty > self.threshold_, self.unknown, answers)
-        distances = np.sqrt(novelty) / np.sqrt(np.maximum(self.threshold_, np.finfo(float).tiny))
-        return Assessment(
-            answers, special.softmax(scores / self.temperature_, axis=1), guesses, distances
-        )
-
-    def classify(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        """What `predict` and `predict_proba` give, for one pass through the encoder."""
-        return self.assess(X)[:2]
-
-    def predict(self, X: Any) -> np.ndarray:
-        return self.classify(X)[0]
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each of `classes_`, given that the input is one of them."""
-        return self.classify(X)[1]
-
-
-def _encoders() -> Any:
-    require("fewshot")
-    from widemargin.fewshot.classifier import encoders
-
-    return encoders
