@@ -1,7 +1,7 @@
 """`FewShotClassifier` on real features, beside logistic regression at its best C.
 
-Its constants were chosen on CLINC150 and on the even-numbered classes of CIFAR-100. BANKING77 and
-the odd-numbered classes were kept for this. Features are stored in DATA/fewshot/features.
+Its constants were chosen on CLINC150 and on the even-numbered classes of CIFAR-100, and the weight
+of captions on SigLIP's two sets. Features are stored in DATA/fewshot/features.
 """
 
 import json
@@ -24,13 +24,16 @@ from widemargin.fewshot.classifier.rules import Hints
 
 _EPISODES, _QUERIES, _UNLABELLED = 50, 10, 20  # the last two are for each class
 _C = (1, 10, 100, 1000)
-_CLASSES = 150  # over the episodes of one row, roughly
+_CLASSES, _MOST_EPISODES = 120, 25  # classes over the episodes of one row, roughly
+_MANY = 2000  # examples, from which a row has only one episode
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # its channels' means and deviations
+_SIGLIP = "google/siglip-base-patch16-224"
+_ALIKE = "baby boy girl man woman maple_tree oak_tree palm_tree pine_tree willow_tree"
 _PHOTO_ENCODERS = (
     "facebook/dinov2-small",
     "microsoft/resnet-50",
     "microsoft/swin-tiny-patch4-window7-224",
-    "google/siglip-base-patch16-224",
+    _SIGLIP,
 )
 _LANGUAGES = ["eng_Latn", "spa_Latn", "rus_Cyrl", "kor_Hang", "zho_Hans", "tam_Taml", "swh_Latn"]
 
@@ -47,7 +50,7 @@ def _intents(table, each):
 
 
 def _banking(folder):
-    return _intents(pd.read_csv(folder / "tables" / "banking77.csv.xz"), 65)
+    return _intents(pd.read_csv(folder / "tables" / "banking77.csv.xz"), 75)
 
 
 def _clinc(folder):
@@ -56,8 +59,15 @@ def _clinc(folder):
 
 
 def _cifar(classes, each):
+    """So many of the odd-numbered classes, or those named."""
+
     def read(folder):
-        folders = sorted((folder / "fewshot" / "cifar100" / "test").iterdir())[1::2][:classes]
+        folders = sorted((folder / "fewshot" / "cifar100" / "test").iterdir())
+        folders = (
+            folders[1::2][:classes]
+            if isinstance(classes, int)
+            else [kind for kind in folders if kind.name in classes]
+        )
         return [(path, kind.name) for kind in folders for path in sorted(kind.iterdir())[:each]]
 
     return read
@@ -81,11 +91,12 @@ _SETS = {
     "clinc": ("text", _clinc, "150x1 150x5 150x20"),
     "dino": (("facebook/dinov2-small", 84), _cifar(20, 65), "2x2 2x50 5x1 5x5 20x2 20x10 20x50"),
     "resnet": (("timm/resnet18.a1_in1k", 96), _cifar(50, 70), "2x10 5x2 5x50 20x5 50x1 50x20"),
-    "siglip": ("google/siglip-base-patch16-224", _cifar(20, 9), "20x1 20x2 20x5"),
+    "siglip": (_SIGLIP, _cifar(20, 9), "20x1 20x2 20x5"),
+    "siglip-alike": (_SIGLIP, _cifar(_ALIKE.split(), 15), "10x1 10x5 10x10"),
 }
 _DETECTION = [
     *(("banking", 5, 5), ("banking", 16, 2), ("banking", 16, 10), ("banking", 60, 10)),
-    *(("dino", 5, 5), ("dino", 16, 10), ("resnet", 16, 5), ("resnet", 40, 20)),
+    *(("dino", 5, 5), ("dino", 16, 10), ("resnet", 16, 5), ("resnet", 40, 10)),
 ]
 
 
@@ -117,7 +128,8 @@ class _Encoded(FewShotClassifier):
 
 def _episodes(data, ways, shots, queries):
     """The examples, their labels, the queries by class, and the classes."""
-    drawn = data.episodes(max(2, _CLASSES // ways), ways, shots, queries)
+    count = 1 if ways * shots >= _MANY else min(max(2, _CLASSES // ways), _MOST_EPISODES)
+    drawn = data.episodes(count, ways, shots, queries)
     for support, query in zip(*drawn, strict=True):
         y = np.arange(ways).repeat(shots)
         yield data.examples[support.ravel()], y, data.examples[query], data.labels[support[:, 0]]
@@ -130,8 +142,8 @@ def _rows(by_class):
 def _accuracies(data, names, kind, ways, shots):
     """Logistic regression's at each C; then ours without names, as it comes, and so on."""
     spare = min(map(len, data.members)) - shots
-    extra = _UNLABELLED * (spare >= _UNLABELLED + _QUERIES and shots <= 10)
-    for X, y, query, classes in _episodes(data, ways, shots, min(spare, extra + 3 * _QUERIES)):
+    extra = _UNLABELLED * (spare >= _UNLABELLED + _QUERIES and shots <= 5)
+    for X, y, query, classes in _episodes(data, ways, shots, spare):
         others, asked = _rows(query[:, :extra]), _rows(query[:, extra:])
         truth, own = np.arange(ways).repeat(query.shape[1] - extra), None
         theirs = [LogisticRegression(alpha=1 / C, max_iter=1000).fit(normalize(X), y) for C in _C]
@@ -149,7 +161,8 @@ def _accuracies(data, names, kind, ways, shots):
 
 def _detection(data, names, kind, ways, shots):
     """A quarter as many classes again are left out of the fit, to stand for the unknown."""
-    for X, y, query, classes in _episodes(data, ways + max(1, ways // 4), shots, 3 * _QUERIES):
+    spare = min(map(len, data.members)) - shots
+    for X, y, query, classes in _episodes(data, ways + max(1, ways // 4), shots, spare):
         X, y, asked = normalize(X[y < ways]), y[y < ways], normalize(_rows(query))
         new = np.arange(len(asked)) >= ways * query.shape[1]
         own = None if names is None else names[classes[:ways]]

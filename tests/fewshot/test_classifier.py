@@ -66,6 +66,14 @@ def test_the_svm_is_crammer_and_singers():
     assert_proportional(rule.scores(X), oracle.decision_function(X), 0.03)
 
 
+def test_the_logistic_rule_is_scikit_learns():
+    X, y = clusters([0, 1, 2, 3], 10, 3.0)
+    X = (X - X.mean(0)) / np.linalg.norm(X.std(0))
+    oracle = LogisticRegression(alpha=0.5, tol=1e-8).fit(X, y)
+    rule = fit_rule(X, y, Recipe("none", "logistic", 15.0))
+    assert_proportional(rule.scores(X), oracle.decision_function(X), 0.01)
+
+
 def test_many_classes_keep_the_svm_and_hold_out_only_enough():
     random = np.random.default_rng(0)
     y = np.arange(150).repeat(10)
@@ -121,7 +129,8 @@ def test_augmentation_teaches_what_to_ignore_and_leaves_the_estimate_honest():
 
     random = np.random.default_rng(0)
     (X, y), (asked, truth) = clusters(range(8), 3, 1.0), clusters(range(8), 50, 1.0, seed=1)
-    model, asked = FewShotClassifier(normalisation="none", head="lda"), shifted(asked)
+    model = FewShotClassifier(normalisation="none", head="lda", regularisation=0.05)
+    asked = shifted(asked)
     before = model.fit(X, y).score(asked, truth)
     assert model.fit(X, y, augment=shifted).score(asked, truth) > before + 0.1
     np.testing.assert_array_equal(model.features_, clusters(range(8), 3, 1.0)[0])

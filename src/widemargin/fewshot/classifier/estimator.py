@@ -27,7 +27,7 @@ from widemargin.svm import parameters
 from widemargin.svm.inputs import check_groups
 
 MOST_EXAMPLES = 10_000
-_REGULARISATIONS = (1.0, 4.0, 20.0, 0.2)
+_REGULARISATIONS = (1.0, 5.0, 0.2)
 _TEMPERATURES = {"image": 0.01, "text": 0.05}  # of cosines, as such encoders are usually trained
 _PARAMETERS = {
     "normalisation": parameters.one_of("auto", *NORMALISATIONS),
@@ -50,11 +50,11 @@ class FewShotClassifier(Predictor):
         of a trained learner, or a module that turns a batch of inputs into features.
     normalisation : {"auto", "unit", "centred", "standard", "none"}, default="auto"
         Unit length; unit length about the mean; unit variance in each feature; or nothing.
-    head : {"auto", "svm+lda", "svm", "lda", "ridge", "proto"}, default="auto"
-        Crammer and Singer's SVM; linear discriminant analysis with a shrunk covariance; the sum
-        of those two; ridge regression; or the nearest mean. "auto" tries "svm+lda" and "lda".
+    head : {"auto", "blend", "svm", "logistic", "lda", "ridge", "proto"}, default="auto"
+        "auto" is "blend", the sum of the next three: Crammer and Singer's SVM, logistic regression,
+        and discriminant analysis with a shrunk covariance. "proto" is the nearest mean.
     regularisation : "auto" or float, default="auto"
-        Divides the SVM's C, and multiplies LDA's shrinkage and the ridge. 1 is usual.
+        Divides C, and multiplies LDA's shrinkage and the ridge. 1 is usual.
     names : bool or dict, default=True
         Whether an encoder that reads texts learns from the classes' names too. A dict gives
         a description for any label, to be read in place of its name.
@@ -138,16 +138,15 @@ class FewShotClassifier(Predictor):
             raise ValueError(f"{self.unknown!r} is a class, so it cannot also stand for unknown.")
         return y
 
-    def _candidates(self, width: int) -> tuple[list[str], list[tuple[str, float]]]:
-        """The normalisations to try, and the heads with their regularisations. Defaults lead."""
+    def _candidates(self, width: int) -> tuple[list[str], str, list[float]]:
+        """The normalisations to try, the head, and its regularisations. Defaults lead."""
         normalisations = [*NORMALISATIONS][:: -1 if width < EMBEDDING_WIDTH else 1]
-        head, *others = ["svm+lda", "lda"] if self.head == "auto" else [self.head]
         auto = self.regularisation == "auto"
-        strengths = _REGULARISATIONS if auto else (float(self.regularisation),)
-        strengths = strengths[:1] if head == "proto" else strengths  # it has no use for one
+        strengths = [*_REGULARISATIONS] if auto else [float(self.regularisation)]
         return (
             normalisations if self.normalisation == "auto" else [self.normalisation],
-            [(head, each) for each in strengths] + [(each, strengths[0]) for each in others],
+            "blend" if self.head == "auto" else self.head,
+            strengths[:1] if self.head == "proto" else strengths,  # it has no use for one
         )
 
     def _encode_names(self, encoder: Any, classes: np.ndarray, given: Any = ()) -> Any:
@@ -167,7 +166,7 @@ class FewShotClassifier(Predictor):
     def _learn(
         self, features: np.ndarray, labels: np.ndarray, groups: Any, hints: Hints, encoder: Any
     ) -> Self:
-        normalisations, heads = self._candidates(features.shape[1])
+        normalisations, head, strengths = self._candidates(features.shape[1])
         classes, codes = np.unique(labels, return_inverse=True)
         X = features.astype(np.float64)
         # Folds follow the examples' values, so the order in which they came does not matter.
@@ -180,8 +179,9 @@ class FewShotClassifier(Predictor):
             codes, used = codes[order[firsts]], hints.of(order[firsts])
             folds, result = selection.deal(codes, related), None
             if sum(folds >= 0) > 1:
-                result = selection.choose(X, codes, folds, normalisations, heads, used)
-            recipe, used = result[:2] if result else (Recipe(normalisations[0], *heads[0]), used)
+                result = selection.choose(X, codes, folds, normalisations, head, strengths, used)
+            default = Recipe(normalisations[0], head, strengths[0])
+            recipe, used = result[:2] if result else (default, used)
             rule = fit_rule(X, codes, recipe, used)
         self.name_weight_ = name_weight(rule, hints.names)
         if result is None:

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, optimize, special
 
 # At a regularisation of 1. All are relative to the features' mean square, so units do not matter.
 _RIDGE = 0.5
 _SVM_C = 1.0
+_LOGISTIC_C = 30.0
 _SHRINKAGE = 2.0  # times the total variance within a class
-_SVM_GAP = 1e-3  # a tighter solution changes no accuracy
+_SVM_GAP, _LOGISTIC_GRADIENT = 1e-3, 1e-4  # tighter solutions change no accuracy
 
 Linear = tuple[np.ndarray, np.ndarray]  # (features, classes) and (classes,)
 
@@ -79,6 +80,25 @@ def _svm(examples: Examples, regularisation: float) -> Linear:
     return (np.c_[-W, W], np.r_[-bias, bias]) if len(bias) == 1 else (W, bias)
 
 
+def _logistic(examples: Examples, regularisation: float) -> Linear:
+    """Multinomial. scikit-learn's warns at one example a class, taking it for a regression."""
+    X, labels, weights, _ = examples
+    Y, shares = labels[:, None] == np.arange(labels.max() + 1), weights[:, None] / weights.sum()
+    penalty, shape = regularisation / _LOGISTIC_C / weights.sum(), (X.shape[1] + 1, Y.shape[1])
+
+    def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        W, bias = np.split(flat.reshape(shape), [-1])
+        logs = special.log_softmax(X @ W + bias, axis=1)
+        errors = shares * (np.exp(logs) - Y)
+        loss = penalty / 2 * (W**2).sum() - (shares * logs)[Y].sum()
+        return loss, np.vstack([X.T @ errors + penalty * W, errors.sum(0)]).ravel()
+
+    start, options = np.zeros(shape).ravel(), {"gtol": _LOGISTIC_GRADIENT}
+    found = optimize.minimize(loss_and_gradient, start, (), "L-BFGS-B", True, options=options)
+    solution = found.x.reshape(shape)
+    return solution[:-1], solution[-1]
+
+
 def as_distances(W: np.ndarray, bias: np.ndarray) -> Linear:
     """The same boundaries, with scores that sum to 0 and weights of length 1 on average."""
     W = W - W.mean(1, keepdims=True)
@@ -87,14 +107,15 @@ def as_distances(W: np.ndarray, bias: np.ndarray) -> Linear:
 
 
 def _blend(examples: Examples, regularisation: float) -> Linear:
-    """The SVM heeds the examples near a boundary and LDA heeds all, so their errors differ."""
-    (V, a), (W, b) = (as_distances(*head(examples, regularisation)) for head in (_svm, _lda))
-    return V + W, a + b
+    """These three weigh the examples near a boundary differently, so their errors differ."""
+    parts = [as_distances(*head(examples, regularisation)) for head in (_svm, _logistic, _lda)]
+    return np.sum([W for W, _ in parts], 0), np.sum([bias for _, bias in parts], 0)
 
 
 HEADS: dict[str, Callable[[Examples, float], Linear]] = {
-    "svm+lda": _blend,
+    "blend": _blend,
     "svm": _svm,
+    "logistic": _logistic,
     "lda": _lda,
     "ridge": _ridge,
     "proto": _proto,

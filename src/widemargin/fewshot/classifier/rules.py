@@ -15,7 +15,7 @@ _ORIGIN = 2
 # names for two classes, and the least that telling names usually have.
 _CHANCE_AGREEMENT, _FULL_AGREEMENT = 0.035, 0.15
 _SAME_NAMES = 1e-4  # names that differ by less differ only by rounding
-_CAPTION_WORTH = 6.0  # examples of each class, from which a rule is as good as one from captions
+_CAPTION_WORTH = 24.0  # examples of each class, from which a rule is as good as one from captions
 # Self-training takes these shares of the unlabelled rows in turn, each at this weight.
 _SHARES, _GUESS_WEIGHT = (0.25, 0.5, 0.7), 0.5
 _MOST_GUESSED = 10  # examples' worth in a class, or guesses would drown what is known

@@ -69,7 +69,7 @@ def _cross_validate(
     return CVResult(recipe, hints, *_calibrate(scores, labels), right, novelty)
 
 
-def _best(results: Sequence[CVResult], evidence: float = _EVIDENCE) -> CVResult:
+def _best(results: Sequence[CVResult]) -> CVResult:
     """The first, unless another is clearly better.
 
     With so few examples the best of several scores is mostly luck, so a rule is judged by a
@@ -78,7 +78,7 @@ def _best(results: Sequence[CVResult], evidence: float = _EVIDENCE) -> CVResult:
 
     def gain_lower_bound(result: CVResult) -> float:
         gains = results[0].losses - result.losses
-        return gains.mean() - evidence * gains.std(ddof=1) / np.sqrt(len(gains))
+        return gains.mean() - _EVIDENCE * gains.std(ddof=1) / np.sqrt(len(gains))
 
     return max(results, key=gain_lower_bound)
 
@@ -88,12 +88,13 @@ def choose(
     labels: np.ndarray,
     folds: np.ndarray,
     normalisations: Sequence[str],
-    heads: Sequence[tuple[str, float]],
+    head: str,
+    regularisations: Sequence[float],
     hints: Hints = NO_HINTS,
 ) -> CVResult:
-    """Choose the normalisation, then the head, and then whether to use the unlabelled rows.
+    """Choose the normalisation, the regularisation, and then whether to use the unlabelled rows.
 
-    Each head comes with its regularisation, and defaults lead. Two examples must be held out.
+    Defaults lead. Two examples must be held out.
     """
 
     def trial(*recipe: Any) -> CVResult:
@@ -102,8 +103,7 @@ def choose(
     normalisation = normalisations[0]
     if len(normalisations) > 1:
         normalisation = _best([trial(each, "lda") for each in normalisations]).recipe.normalisation
-    # Heads differ so little that a lucky one does no harm.
-    result = _best([trial(normalisation, *head) for head in heads], evidence=0)
+    result = _best([trial(normalisation, head, each) for each in regularisations])
     if hints.unlabelled is None:
         return result
     return _best([_cross_validate(X, labels, folds, result.recipe, hints), result])
