@@ -8,7 +8,16 @@ from importlib import import_module
 import pytest
 from matplotlib import pyplot
 
-MODULES = ["", ".fewshot", ".tuning", ".tables", ".plots", ".bias", ".plots.bias", ".plots.bias_models"]
+MODULES = [
+    "",
+    ".fewshot",
+    ".tuning",
+    ".tables",
+    ".plots",
+    ".bias",
+    ".plots.bias",
+    ".plots.bias_models",
+]
 
 
 def public_items():
