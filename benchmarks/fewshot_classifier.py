@@ -87,12 +87,12 @@ class _Small(torch.nn.Module):
 
 # The encoder, with its side if that is not its own; the rows; and the classes x examples to try.
 _SETS = {
-    "banking": ("text", _banking, "2x1 2x5 2x50 5x1 5x5 20x2 20x20 77x1 77x5 77x10 77x50"),
-    "clinc": ("text", _clinc, "150x1 150x5 150x20"),
+    "banking": ("text", _banking, "2x1 2x5 2x50 5x1 5x5 20x2 20x20 77x1 77x10"),
+    "clinc": ("text", _clinc, "150x1 150x5"),
     "dino": (("facebook/dinov2-small", 84), _cifar(20, 65), "2x2 2x50 5x1 5x5 20x2 20x10 20x50"),
     "resnet": (("timm/resnet18.a1_in1k", 96), _cifar(50, 70), "2x10 5x2 5x50 20x5 50x1 50x20"),
-    "siglip": (_SIGLIP, _cifar(20, 9), "20x1 20x2 20x5"),
-    "siglip-alike": (_SIGLIP, _cifar(_ALIKE.split(), 15), "10x1 10x5 10x10"),
+    "siglip": (_SIGLIP, _cifar(20, 9), "20x1 20x5"),
+    "siglip-alike": (_SIGLIP, _cifar(_ALIKE.split(), 15), "10x1 10x10"),
 }
 _DETECTION = [
     *(("banking", 5, 5), ("banking", 16, 2), ("banking", 16, 10), ("banking", 60, 10)),
