@@ -141,6 +141,8 @@ class FewShotClassifier(Predictor):
     def _candidates(self, width: int) -> tuple[list[str], str, list[float]]:
         """The normalisations to try, the head, and its regularisations. Defaults lead."""
         normalisations = [*NORMALISATIONS][:: -1 if width < EMBEDDING_WIDTH else 1]
+        if width < EMBEDDING_WIDTH and self.unknown is not None:
+            normalisations = ["none", "standard"]  # unit length would hide a far-out measurement
         auto = self.regularisation == "auto"
         strengths = [*_REGULARISATIONS] if auto else [float(self.regularisation)]
         return (
