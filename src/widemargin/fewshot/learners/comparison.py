@@ -69,6 +69,6 @@ def table(names: Sequence[str], rows: Sequence[LearnerScores]) -> list[list[str]
             [""] * len(gains) if row is rows[0] else [repr(ours - first) for ours, first in pairs]
         )
         measures, moved = [f"{row.clustering:.3f}", f"{row.variation:.3f}"], row.accuracies[0].moved
-        measures += ["" if moved is None else f"{100 * moved.mean():.2f}%"] * adapted
+        measures += ["" if moved is None else f"{100 * moved.mean():.2g}%"] * adapted
         lines.append([name, *map(repr, row.accuracies), *measures, *gains])
     return lines
