@@ -9,6 +9,8 @@ from sklearn.preprocessing import scale
 
 # Idle threads that spin would starve those of the other test process.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > 2_000_000:  # seconds; `poll` takes no more
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "2000000"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 if not shutil.which("nvidia-smi"):  # Triton reads this when it is imported
     os.environ["TRITON_INTERPRET"] = "1"
