@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > 2_000_000:  # seconds; `poll`
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 if not shutil.which("nvidia-smi"):  # Triton reads this when it is imported
     os.environ["TRITON_INTERPRET"] = "1"
+# A job that a shell starts in the background ignores Ctrl-C, which some tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",
