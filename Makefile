@@ -32,6 +32,7 @@ bench: .venv/.bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks --data $(DATA) $(ARGS)
 
 # With whatever PyTorch $(PYTHON) has, and no network. Each part runs even if another has failed.
+gpu-check: PYTHON = python3
 gpu-check:
 	@export PYTHONPATH=src:$$PYTHONPATH PYTHONUNBUFFERED=1; status=0; \
 	$(PYTHON) -m pytest --tb=short -k cuda tests/cuda tests/fewshot/test_heads.py || status=1; \
