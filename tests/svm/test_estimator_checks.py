@@ -32,12 +32,7 @@ KERNEL = [
     SVCCV([1, 10], ["scale"], cv=2),
     SVRCV([1, 10], ["scale"], cv=2),
 ]
-LINEAR = [
-    LinearSVC(),
-    LinearSVC(penalty="l1"),
-    LinearSVC(multi_class="crammer_singer"),
-    LinearSVR(),
-]
+LINEAR = [LinearSVC(), LinearSVC(multi_class="crammer_singer"), LinearSVR()]
 EQUIVALENCE = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
 
 
@@ -55,6 +50,13 @@ def expected_failures(estimator):
     [*KERNEL, BudgetSVC(budget=50), *LINEAR], expected_failed_checks=expected_failures
 )
 def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@estimator_checks.parametrize_with_checks(
+    [LinearSVC(penalty="l1")], expected_failed_checks=expected_failures, xfail_strict=False
+)
+def test_the_l1_penalty_whose_excused_checks_depend_on_rounding(estimator, check):
     check(estimator)
 
 
