@@ -32,7 +32,8 @@ def _timed(*arguments):
 
 def _train(path, test, *options):
     """The score in percent, the seconds, and whether the estimate's interval holds that score."""
-    _, seconds = _timed("widemargin", "train", path, "-o", path.with_name("model"), *options)
+    options = "--target", "target", "-o", path.with_name("model"), *options
+    _, seconds = _timed("widemargin", "train", path, *options)
     model = widemargin.load(path.with_name("model"))
     score, (_, _, low, high, *_) = model.score(test, test["target"]), model.summary_["scores"][0]
     return 100 * score, seconds, low <= score <= high
