@@ -16,12 +16,11 @@ from widemargin.fitting.model import Model
 from widemargin.kernels.class_squares import ClassSquares, PairGram
 from widemargin.runtime import costs
 from widemargin.solvers import direct
+from widemargin.solvers.problem import FLOAT32_SIDE
 from widemargin.solvers.solver import Solver, largest_block
 
 _SHARED_ROWS = 0.8 * direct.MAX_SHARED_ROWS  # of a fold; all the folds together have more
-_COSTLY_ROWS = (
-    1024  # in a batch whose squares are shared, so that a larger one costs no more values
-)
+_COSTLY_ROWS = 1024  # in a batch whose squares are shared: a larger one costs no more values
 
 
 class _Batch(NamedTuple):
@@ -85,7 +84,7 @@ def _solve_batch(
     """By step of the path, and then by fold."""
     posed = [folds[index].subproblems(batch.spans) for index in batch.folds]
     data = Subproblems.join([each.data for each in posed])
-    if squares is not None and len(data.rows) <= direct.ROUGH_SIDE * solver.limits.max_block:
+    if squares is not None and len(data.rows) <= FLOAT32_SIDE * solver.limits.max_block:
         solver = replace(solver, gram=PairGram(solver.gram, squares))
 
     def step(formulation: Formulation, solver: Solver) -> list[PairSolutions]:
@@ -112,7 +111,7 @@ def fit_models(
     folds = [FoldExamples(gram, data, start) for data in sets]
     batches, squares = _batches(session, folds), None
     if classes > 1:
-        room = int(direct.ROUGH_SIDE * largest_block(session.memory)), session.memory / 2
+        room = int(FLOAT32_SIDE * largest_block(session.memory)), session.memory / 2
         firsts = np.unique([span.start for batch in batches for span in batch.spans])
         spans = firsts[1:].searchsorted(sets[0].labels, "right")
         squares = ClassSquares.if_they_pay(gram, spans, len(folds), *room)

@@ -90,7 +90,10 @@ def with_own_classes(data: TrainingSet) -> TrainingSet:
 
 
 def _drop_constant_columns(estimator: Any, data: TrainingSet) -> TrainingSet:
-    """They add nothing to a distance, and within one cell most flags are constant."""
+    """They add nothing to a distance, and within one cell most flags are constant.
+
+    The `estimator` must be the cell's own copy, since a gamma by feature is cut to match.
+    """
     function, X = estimator._function(), data.X
     if not (function.record.of_distance and isinstance(X, np.ndarray)):
         return data

@@ -11,13 +11,12 @@ from widemargin.runtime.jit import compiled, helper
 from widemargin.runtime.threads import ThreadPool, take_ticket
 from widemargin.solvers.certificate import may_bound, summarise, widen
 from widemargin.solvers.counting import is_cheap
-from widemargin.solvers.problem import TARGET, B, G, Limits, Problems
+from widemargin.solvers.problem import FLOAT32_SIDE, TARGET, B, G, Limits, Problems
 from widemargin.solvers.report import REPORT_COLUMNS, STEPS, VIOLATION
 from widemargin.solvers.smo import WORK_ROWS, smo
 
 MAX_ROWS = 400  # up to which a whole tile costs less than the driver's rounds
 MAX_SHARED_ROWS = 1600  # for a batch whose problems overlap, as folds and small class pairs do
-ROUGH_SIDE = 1.5  # of a float32 tile, over that of a float64 one that has a Newton factor beside it
 _STEPS_PER_VARIABLE = 50  # a problem that needs more is ill-conditioned, and SMO alone is slow
 _LEAST_STEP = 400  # variables' worth of time that a step takes, however few it has
 _MOST_WORK = 8_000_000  # steps x variables; beyond it, shrinking would pay
@@ -140,11 +139,13 @@ def suits(problems: Problems) -> bool:
 def suits_float32(gram: Gram, problems: Problems, limits: Limits) -> bool:
     """Whether its values are costly, and descent would compute most of the tile anyway."""
     rows, n = problems.rows, len(problems.rows)
-    if not may_bound(gram, limits) or suits(problems):
-        return may_bound(gram, limits)
+    if not may_bound(gram, limits):
+        return False
+    if suits(problems):
+        return True
     brief = gram.tile_values(rows) * gram.seconds_per_value < costs.GROWING_ROUNDS
     shared = gram.tile_values(rows) <= n * n / 3  # the squares within its classes are at hand
-    fits = 0 < n == len(problems.members) <= ROUGH_SIDE * limits.max_block
+    fits = 0 < n == len(problems.members) <= FLOAT32_SIDE * limits.max_block
     return fits and (brief or shared or is_cheap(gram, rows))
 
 

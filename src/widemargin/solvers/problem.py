@@ -60,6 +60,10 @@ class KnownProduct(NamedTuple):
     optimal: bool = False  # whether b is a solution whose certificate still holds
 
 
+# The side of a float32 tile, over that of a float64 one that has a Newton factor beside it.
+FLOAT32_SIDE = 1.5
+
+
 class Limits(NamedTuple):
     """What a solve must reach, and what it may use."""
 

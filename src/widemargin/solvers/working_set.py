@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.runtime.jit import compiled, reduction
-from widemargin.solvers.problem import GROUP, HIGH, LOW, B, G, is_free
+from widemargin.solvers.problem import FLOAT32_SIDE, GROUP, HIGH, LOW, B, G, is_free
 from widemargin.solvers.run import Run
 
 LARGEST_ACTIVE = 0.75  # a larger active set, as a share of the variables, is not worth its copy
@@ -21,8 +21,7 @@ _FEW_FREE = 300  # cannot damp the swing of g from one round to the next
 _ALL_FREE = 0.7  # the free variables all join a block if they fill no more of it than this
 _NEIGHBOURS = 0.8  # otherwise, the share of it that is taken from one place
 _ROOM = 1.8  # places for each free variable, to which a block grows if it can then hold them all
-# The side of a float32 tile in the memory of a float64 one and its factor; or of two, if `alone`.
-_FLOAT32_SIDE = {False: 1.5, True: 2.2}
+_ALONE_SIDE = 2.2  # as `FLOAT32_SIDE`, for a problem that has the memory of two
 
 
 @reduction
@@ -171,7 +170,7 @@ def _largest_tile(run: Run, now: Violations) -> int:
     gram, limits = run.gram, run.limits
     computes = gram.precision is np.float32 and not (limits.memory or gram.source.accelerator)
     if computes and now.free > _ALL_FREE * limits.max_block:
-        return int(limits.max_block * _FLOAT32_SIDE[limits.alone])
+        return int(limits.max_block * (_ALONE_SIDE if limits.alone else FLOAT32_SIDE))
     return min(limits.max_block, 2 * run.block_size)
 
 

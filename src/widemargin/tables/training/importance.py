@@ -25,7 +25,7 @@ from widemargin.tables.training.scores import HeldOut, Score, measure, measure_r
 from widemargin.tables.training.two_classes import positive_decisions
 
 _PREDICTIONS = 30_000  # for all the columns together
-_STACKED_CELLS = 1 << 22
+_STACKED_CELLS = 1 << 22  # in one call of the model: 32 MB of features
 _LEAST_ROWS, _MOST_ROWS = 100, 2000  # for each column; fewer would rank them by chance
 _EFFECTS, _EFFECT_ROWS = 4, 150
 _EXAMPLE_ROWS = 600  # so few that the values of a rare class are among the typical ones
